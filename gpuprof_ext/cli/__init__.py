@@ -1,0 +1,44 @@
+"""The gpuprof command. Each module here adds its subcommands through ``register(commands)``."""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ..model.errors import GpuprofError
+from ..model.version import VERSION
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = Any
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpuprof", description="Record, read and compare GPU traces.")
+    parser.add_argument("--version", action="version", version=VERSION)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f".{module.name}", __name__).register(commands)
+    return parser
+
+
+def print_json(value: Any) -> None:
+    """What ``--json`` prints: one value. Dataclasses become objects."""
+    import orjson
+
+    print(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS).decode())
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the chosen command's ``run(arguments)``, which may return an exit status."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        return arguments.run(arguments) or 0
+    except GpuprofError as error:
+        print(f"gpuprof: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Other processes: children, running jobs and clusters."""

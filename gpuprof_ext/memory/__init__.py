@@ -1,0 +1,1 @@
+"""GPU memory: backends, the sampler, and who holds what."""

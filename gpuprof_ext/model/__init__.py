@@ -1,0 +1,1 @@
+"""The event model that every source fills and every output reads. It depends on numpy alone."""

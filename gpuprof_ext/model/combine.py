@@ -1,0 +1,89 @@
+"""Joining and cutting Events."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import astuple, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .events import COLUMNS, Counter, Events, Frame, Lane
+from .provenance import Losses, Process
+
+Entry = TypeVar("Entry", bound=Hashable)
+
+
+def intern(table: dict[Entry, int], entries: Iterable[Entry]) -> NDArray[np.int32]:
+    """Each entry's index in the table, which grows as needed."""
+    return np.array([table.setdefault(entry, len(table)) for entry in entries], np.int32)
+
+
+def merge(parts: Sequence[Events]) -> Events:
+    """All the parts on one clock. Equal processes become one; provenance is the first part's."""
+    origin = min(part.origin_ns for part in parts)
+    names: dict[str, int] = {}
+    lanes: dict[Lane, int] = {}
+    processes: dict[Process, int] = {}
+    stacks: dict[tuple[Frame, ...], int] = {(): 0}
+    columns: list[dict[str, NDArray[Any]]] = []
+    counters: list[Counter] = []
+    detail_rows = arg_rows = 0
+    for part in parts:
+        shift = part.origin_ns - origin
+        process = intern(processes, part.processes).tolist()
+        moved_lanes = (lane._replace(process=process[lane.process]) for lane in part.lanes)
+        columns.append(
+            {
+                "start": part.start + shift,
+                "end": part.end + shift,
+                "kind": part.kind,
+                "name": intern(names, part.names)[part.name],
+                "lane": intern(lanes, moved_lanes)[part.lane],
+                "correlation": part.correlation,
+                "detail": np.where(part.detail > 0, part.detail + detail_rows, 0),
+                "args": np.where(part.args > 0, part.args + arg_rows, 0),
+                "stack": intern(stacks, part.stacks)[part.stack],
+            }
+        )
+        detail_rows += len(part.details)
+        arg_rows += len(part.arg_sets)
+        counters += (replace(c, process=process[c.process], time=c.time + shift) for c in part.counters)
+    losses = zip(*(astuple(part.losses) for part in parts), strict=True)
+    return Events.of(
+        **{column: np.concatenate([part[column] for part in columns]) for column in COLUMNS},
+        names=tuple(names),
+        lanes=tuple(lanes),
+        details=np.concatenate([part.details for part in parts]),
+        arg_sets=tuple(args for part in parts for args in part.arg_sets),
+        stacks=tuple(stacks),
+        counters=tuple(counters),
+        processes=tuple(processes),
+        origin_ns=origin,
+        provenance=parts[0].provenance,
+        losses=Losses(*(None if None in counts else sum(counts) for counts in losses)),
+        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        listing=parts[0].listing,
+    )
+
+
+def between(events: Events, start: int, end: int) -> Events:
+    """The events that overlap [start, end), clipped to it, with the launches of their GPU work.
+
+    A launch that lies wholly before the slice stays as it is, so that its work keeps its cause.
+    """
+    inside = (events.start < end) & ((events.end > start) | (events.start >= start))
+    clipped = replace(
+        events,
+        start=np.where(inside, np.maximum(events.start, start), events.start),
+        end=np.where(inside, np.minimum(events.end, end), events.end),
+        counters=tuple(_counter_between(counter, start, end) for counter in events.counters),
+    )
+    launches = events.launch[inside]
+    inside[launches[launches >= 0]] = True
+    return clipped.take(inside)
+
+
+def _counter_between(counter: Counter, start: int, end: int) -> Counter:
+    first = max(int(np.searchsorted(counter.time, start, side="right")) - 1, 0)
+    kept = slice(first, int(np.searchsorted(counter.time, end)))
+    return replace(counter, time=np.maximum(counter.time[kept], start), value=counter.value[kept])

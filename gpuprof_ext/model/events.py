@@ -1,0 +1,225 @@
+"""Events: a struct of arrays, with the small tables that its columns index."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .intervals import Times
+from .provenance import Losses, Process, Provenance
+
+UNKNOWN = -1
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+class Kind(IntEnum):
+    KERNEL = 0
+    MEMCPY = 1
+    MEMSET = 2
+    RUNTIME = 3  # a host call to the CUDA runtime
+    DRIVER = 4  # a host call to the CUDA driver
+    OPERATOR = 5  # a framework operator
+    RANGE = 6  # an NVTX, record_function or gp.annotate range on a host thread
+    GPU_RANGE = 7  # a range, projected onto a stream
+    PYTHON = 8  # a Python function or a module's forward
+    STEP = 9  # one iteration, on a host thread, named ProfilerStep#N
+    SYNC = 10  # a synchronisation record on a stream, which is not GPU work
+    OTHER = 11
+
+
+GPU_KINDS = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
+CALL_KINDS = (Kind.RUNTIME, Kind.DRIVER)
+
+# Both are indexed by CUPTI's values, and spelled as Kineto spells them.
+DIRECTIONS = ("Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP")
+MEMORY_KINDS = (
+    "Unknown",
+    "Pageable",
+    "Pinned",
+    "Device",
+    "Array",
+    "Managed",
+    "Device Static",
+    "Managed Static",
+)
+
+# The per-kind columns. Events with equal values may share a row.
+DETAIL = np.dtype(
+    [
+        ("grid", np.int32, 3),
+        ("block", np.int32, 3),
+        ("registers", np.int32),
+        ("shared_bytes", np.int32),  # static and dynamic together
+        ("graph", np.int64),  # 0 outside a CUDA graph
+        ("bytes", np.int64),
+        ("direction", np.int8),  # into DIRECTIONS
+        ("source", np.int8),  # into MEMORY_KINDS
+        ("destination", np.int8),  # into MEMORY_KINDS; also of a memset
+        ("source_device", np.int16),  # these two of a peer-to-peer copy
+        ("destination_device", np.int16),
+        ("stream", np.int64),  # of a host call: the stream that it waits for, queries or makes wait
+    ]
+)
+
+
+def blank_details(count: int) -> NDArray[np.void]:
+    """Rows of DETAIL in which nothing is known."""
+    details = np.empty(count, DETAIL)
+    for name in DETAIL.names or ():
+        details[name] = 0 if name in ("direction", "source", "destination") else UNKNOWN
+    return details
+
+
+def copy_name(direction: int, source: int, destination: int) -> str:
+    return f"Memcpy {DIRECTIONS[direction]} ({MEMORY_KINDS[source]} -> {MEMORY_KINDS[destination]})"
+
+
+class Lane(NamedTuple):
+    """A stream of a device or, where `device` is None, a host thread."""
+
+    process: int  # into Events.processes
+    device: int | None
+    id: int | str  # the stream or the thread; foreign files may use text
+    name: str = ""
+
+
+class Frame(NamedTuple):
+    """One level of the Python stack under which a call was made."""
+
+    file: str  # a path, or "Cell In[3]"; empty for a module
+    line: int
+    function: str  # of a module: "nn.Module: Linear_0"
+    role: Literal["user", "library", "module"] = "user"
+    source: str = ""  # the line's text, for the user's lines only
+
+
+class Listing(NamedTuple):
+    """The traced cell. It is shown, but never exported."""
+
+    file: str
+    lines: tuple[str, ...]  # line 1 comes first
+
+
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """A value over time, such as memory in use. It holds from each sample to the next."""
+
+    name: str
+    process: int
+    device: int
+    time: Times
+    value: NDArray[np.int64]  # bytes
+
+
+COLUMNS: dict[str, type[np.integer[Any]]] = {
+    "start": np.int64,
+    "end": np.int64,
+    "kind": np.uint8,
+    "name": np.int32,
+    "lane": np.int32,
+    "correlation": np.int64,
+    "detail": np.int32,
+    "args": np.int32,
+    "stack": np.int32,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Events:
+    """Timed events, in no particular order. Tables may hold entries that no event uses.
+
+    Every event has a time and `end >= start`; records without one are counted in `losses`.
+    """
+
+    start: Times  # nanoseconds from origin_ns
+    end: Times
+    kind: NDArray[np.uint8]
+    name: NDArray[np.int32]  # into names
+    lane: NDArray[np.int32]  # into lanes
+    correlation: NDArray[np.int64]  # shared by a host call and its GPU work, or UNKNOWN
+    detail: NDArray[np.int32]  # into details; 0 for none
+    args: NDArray[np.int32]  # into arg_sets; 0 for none
+    stack: NDArray[np.int32]  # into stacks; 0 for none. Set on host calls and on their GPU work.
+
+    names: tuple[str, ...] = ()  # distinct; kernels' are demangled and whole
+    lanes: tuple[Lane, ...] = ()
+    details: NDArray[np.void] = field(default_factory=lambda: blank_details(1))
+    # Further JSON values under Kineto's keys, such as "Input Dims" or "Collective name".
+    arg_sets: tuple[Mapping[str, Any], ...] = ({},)
+    stacks: tuple[tuple[Frame, ...], ...] = ((),)  # outermost frame first
+    counters: tuple[Counter, ...] = ()
+    processes: tuple[Process, ...] = (Process(),)
+
+    origin_ns: int = 0  # since the Unix epoch
+    provenance: Provenance = field(default_factory=Provenance)
+    losses: Losses = field(default_factory=Losses)
+    warnings: tuple[str, ...] = ()  # whole sentences
+    listing: Listing | None = None
+
+    @classmethod
+    def of(cls, **fields: Any) -> "Events":
+        """Build from any sequences. A column that is left out is blank."""
+        count = len(fields.get("start", ()))
+        for column, dtype in COLUMNS.items():
+            if column in fields:
+                fields[column] = np.asarray(fields[column], dtype)
+            else:
+                fields[column] = np.full(count, UNKNOWN if column == "correlation" else 0, dtype)
+        return cls(**fields)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def duration(self) -> Times:
+        return self.end - self.start
+
+    def is_kind(self, *kinds: Kind) -> Mask:
+        wanted = np.zeros(len(Kind), bool)
+        wanted[list(kinds)] = True
+        return wanted[self.kind]
+
+    def detail_of(self, name: str, which: Mask | Indices | slice = slice(None)) -> NDArray[Any]:
+        """One field of DETAIL, for the chosen events."""
+        values: NDArray[Any] = self.details[name][self.detail[which]]
+        return values
+
+    def process_of(self, which: Mask | Indices | slice = slice(None)) -> NDArray[np.int64]:
+        return np.array([lane.process for lane in self.lanes], np.int64)[self.lane[which]]
+
+    def device_of(self, which: Mask | Indices | slice = slice(None)) -> NDArray[np.int64]:
+        """UNKNOWN for events on host threads."""
+        devices = [UNKNOWN if lane.device is None else lane.device for lane in self.lanes]
+        return np.array(devices, np.int64)[self.lane[which]]
+
+    def take(self, which: Mask | Indices) -> "Events":
+        """The chosen events, with the same tables."""
+        return replace(self, **{column: getattr(self, column)[which] for column in COLUMNS})
+
+    def warn(self, *sentences: str) -> "Events":
+        return replace(self, warnings=(*self.warnings, *sentences))
+
+    @cached_property
+    def launch(self) -> Indices:
+        """For each GPU event or sync record, the index of the host call that caused it; else UNKNOWN.
+
+        Where a runtime call and the driver call inside it share an id, the outer one is chosen.
+        """
+        launch = np.full(len(self), UNKNOWN, np.intp)
+        joinable = self.correlation != UNKNOWN
+        calls = np.flatnonzero(self.is_kind(*CALL_KINDS) & joinable)
+        work = np.flatnonzero(self.is_kind(*GPU_KINDS, Kind.SYNC) & joinable)
+        if len(calls) and len(work):
+            call_keys, work_keys = (
+                self.correlation[which] * len(self.processes) + self.process_of(which)
+                for which in (calls, work)
+            )
+            order = np.lexsort((self.kind[calls], self.start[calls], call_keys))
+            found = order[np.minimum(np.searchsorted(call_keys[order], work_keys), len(calls) - 1)]
+            launch[work] = np.where(call_keys[found] == work_keys, calls[found], UNKNOWN)
+        return launch

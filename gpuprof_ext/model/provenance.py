@@ -1,0 +1,53 @@
+"""Where events came from, and what is missing from them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A device as its process numbers it. None means unknown."""
+
+    index: int
+    name: str = ""
+    uuid: str = ""
+    memory_bytes: int | None = None
+    multiprocessors: int | None = None
+    compute_capability: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    """One traced process. Correlation ids and device numbers mean something only within it."""
+
+    pid: int = 0
+    host: str = ""
+    name: str = ""
+    rank: int | None = None
+    world_size: int | None = None
+    gpus: tuple[Gpu, ...] = ()
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Empty text means unknown."""
+
+    # "native", "portable", or the tool that wrote a foreign file, such as "torch.profiler".
+    collector: str = ""
+    cupti_version: str = ""
+    runtime_version: str = ""
+    driver_version: str = ""
+    # What was asked for, so that an absent kind is not read as zero. Empty if unknown.
+    activities: tuple[str, ...] = ()
+    # The file that the events were read from; such a trace is shown as a recording. Never exported.
+    file: str = ""
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Counts of records that are left out or incomplete. None means unknown."""
+
+    outside_window: int | None = 0
+    without_time: int | None = 0
+    # These are kept: GPU events whose host call was not seen.
+    without_launch: int | None = 0
+    dropped: int | None = 0

@@ -1,0 +1,148 @@
+"""Trace: the facade that users hold."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from .model import combine
+from .model.errors import GpuprofError, OptionError
+from .model.events import Events
+from .model.units import parse_duration
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from .analysis.attribution import LineRow, OperatorRow, RangeRow, StepRow
+    from .analysis.findings import Finding
+    from .analysis.summary import Summary
+    from .analysis.tables import CopyRow, KernelRow
+    from .view.rows import Rows
+
+
+class Trace:
+    """What the GPU did. Get one from ``%%gputrace -o NAME``, `record`, `load` or `last`.
+
+    Times are integer nanoseconds, counted as on the timeline's axis.
+    """
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+
+    def summary(self) -> "Summary":
+        """Counts, busy time and warnings."""
+        from .analysis.summary import summarize
+
+        return summarize(self._events)
+
+    def kernels(self) -> "Rows[KernelRow]":
+        """Kernels by total time."""
+        from .analysis.tables import kernel_rows
+
+        return _rows(kernel_rows(self._events))
+
+    def copies(self) -> "Rows[CopyRow]":
+        """Copies by direction, with their bandwidth."""
+        from .analysis.tables import copy_rows
+
+        return _rows(copy_rows(self._events))
+
+    def lines(self) -> "Rows[LineRow]":
+        """The GPU work that each line of the user's code launched."""
+        from .analysis.attribution import line_rows
+
+        return _rows(line_rows(self._events))
+
+    def ranges(self) -> "Rows[RangeRow]":
+        """The GPU work launched within each named range."""
+        from .analysis.attribution import range_rows
+
+        return _rows(range_rows(self._events))
+
+    def operators(self) -> "Rows[OperatorRow]":
+        """The GPU work that each torch operator launched. Needs ``--ops``."""
+        from .analysis.attribution import operator_rows
+
+        return _rows(operator_rows(self._events))
+
+    def steps(self) -> "Rows[StepRow]":
+        """The time and the GPU work of each step."""
+        from .analysis.attribution import step_rows
+
+        return _rows(step_rows(self._events))
+
+    def findings(self) -> "Rows[Finding]":
+        """What to fix, costliest first."""
+        from .analysis.findings import find
+
+        return _rows(find(self._events))
+
+    def between(self, start: int | str, end: int | str) -> "Trace":
+        """The slice between two times, given in nanoseconds or as text such as ``"20ms"``."""
+        first, stop = (parse_duration(time) if isinstance(time, str) else int(time) for time in (start, end))
+        if stop < first:
+            raise OptionError(f"The slice ends ({end}) before it starts ({start}): swap the two.")
+        return Trace(combine.between(self._events, first, stop))
+
+    def to_pandas(self) -> "DataFrame":
+        """One row for each event. Needs pandas."""
+        from .formats.dataframe import to_dataframe
+
+        return to_dataframe(self._events)
+
+    def figure(self) -> Any:
+        """The timeline as a plain Plotly figure."""
+        from .view.figure import timeline_figure
+
+        return timeline_figure(self._events)
+
+    def show(self) -> Any:
+        """Display the report. Returns the live viewer in a notebook, and None in a terminal."""
+        from .view.report import show
+
+        return show(self._events)
+
+    def save(self, path: str | os.PathLike[str]) -> str:
+        """Write .json.gz or .json for Perfetto and `load`, or .html for a browser. Returns the path."""
+        if os.fspath(path).lower().endswith(".html"):
+            from .view.page import save_page
+
+            return save_page(self._events, path)
+        from .formats import save
+
+        return save(self._events, path)
+
+    def __repr__(self) -> str:
+        from .view.text import verdict
+
+        return f"<Trace: {verdict(self._events)}>"
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+def _rows(rows: list[Any]) -> "Rows[Any]":
+    from .view.rows import Rows
+
+    return Rows(rows)
+
+
+_last: Trace | None = None
+
+
+def remember(trace: Trace) -> Trace:
+    global _last
+    _last = trace
+    return trace
+
+
+def last() -> Trace:
+    """The trace most recently recorded, or opened by ``%gputrace --open``."""
+    if _last is None:
+        raise GpuprofError("Nothing has been traced yet: run a cell under %%gputrace, or use gp.record().")
+    return _last
+
+
+def load(source: Any) -> Trace:
+    """Open a trace file, given as a path or URL, or a finished ``torch.profiler.profile``."""
+    from .formats import read
+
+    return Trace(read(source))

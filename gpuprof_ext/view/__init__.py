@@ -1,0 +1,1 @@
+"""The widget, the static picture and plain text."""

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    if not os.path.exists("/dev/nvidiactl"):
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU: run scripts/gpu on one"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public traces and odd files, which lie beside the checkout and are not part of the project."""
+    if not (SHARED / "traces").is_dir():
+        pytest.skip("the public traces are not in ../shared")
+    return SHARED
+
+
+@pytest.fixture
+def shell():
+    """A real IPython shell with the extension loaded."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), colors="nocolor")
+    shell.run_line_magic("load_ext", "gpuprof_ext")
+    yield shell
+    shell.run_line_magic("unload_ext", "gpuprof_ext")
+    shell.reset()
+    shell.restore_sys_module_state()
+    InteractiveShell.clear_instance()
