@@ -1,4 +1,4 @@
-"""One table of options, behind the magics' flags, their help, %config, the keywords and the reference page."""
+"""One table of options, behind the flags, their help, %config, the keywords and the reference page."""
 
 import argparse
 import re

@@ -35,7 +35,7 @@ def parse_size(text: str) -> int:
 
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     """Three significant digits, in the largest unit that keeps the number at 1 or more."""
-    for unit in units:  # noqa: B007
+    for unit in units:
         if abs(value) < step - 0.5 or unit == units[-1]:
             break
         value /= step
