@@ -160,6 +160,16 @@ REPORTING = (
     Option("output", "Put the result in this variable.", parse=_variable, metavar="NAME", short="-o"),
     Option("quiet", "Show no report. Warnings are still shown.", False, short="-q"),
 )
+COMPARING = (
+    Option("compare", "Compare with the trace in this variable or file.", parse=str, metavar="NAME"),
+)
+# What the line magic can do instead of tracing a statement.
+MODES = (
+    Option("start", "Trace everything until --stop.", False),
+    Option("auto", "Trace each later cell until --stop, with one line under those that use the GPU.", False),
+    Option("stop", "End --start or --auto.", False),
+    Option("open", "Show a trace file, or a folder with one for each rank.", parse=str, metavar="PATH"),
+)
 
 
 def add_flags(parser: argparse.ArgumentParser, options: Iterable[Option]) -> None:

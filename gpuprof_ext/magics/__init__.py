@@ -1,0 +1,39 @@
+"""The magics: parse, call, show. Nothing heavy is imported until one runs."""
+
+from contextlib import ExitStack
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from .cells import CellWrapper
+from .config import GpuProf
+from .gpumem import MemoryMagics
+from .gputrace import TraceMagics
+
+_loaded: dict[InteractiveShell, ExitStack] = {}
+
+
+def load(shell: InteractiveShell) -> None:
+    unload(shell)
+    undo = _loaded[shell] = ExitStack()
+
+    config = GpuProf(parent=shell)
+    shell.configurables.append(config)
+    undo.callback(shell.configurables.remove, config)
+
+    tracing, memory = TraceMagics(shell), MemoryMagics(shell)
+    for magics in (tracing, memory):
+        shell.register_magics(magics)
+        undo.callback(shell.configurables.remove, magics)
+        for kind, table in magics.magics.items():
+            for name in table:
+                undo.callback(shell.magics_manager.magics[kind].pop, name, None)
+
+    cells = CellWrapper(shell, {"gputrace": tracing.around_cell, "gpumem": memory.around_cell})
+    cells.install()
+    undo.callback(cells.uninstall)
+    undo.callback(tracing.close)
+
+
+def unload(shell: InteractiveShell) -> None:
+    if undo := _loaded.pop(shell, None):
+        undo.close()

@@ -1,0 +1,81 @@
+"""A magic's line: flags from the option table, then perhaps a statement."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+from ..model.errors import GpuprofError
+from ..options import Option, add_flags
+
+_WORD = re.compile(r"""\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)""")
+_QUOTED = re.compile(r"""(["'])(.*?)\1""")
+# So that "--duration 1.5 s" needs no quotes.
+_SPACED_QUANTITY = re.compile(
+    r"\s*([0-9.]+ +(?:[nuµm]?s|sec|min|[mh]|[kKMG]i?B|steps?))(?=\s+[-#]|\s*$|\s+\w)"
+)
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """IPython shows a UsageError as one sentence, without a traceback."""
+    try:
+        yield
+    except GpuprofError as error:
+        raise UsageError(str(error)) from None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. {self.prog}? lists the options.")
+
+
+class Arguments:
+    """The flags of one magic."""
+
+    def __init__(self, magic: str, options: Sequence[Option]) -> None:
+        self._options = options
+        self._parser = _Parser(f"%{magic}", argparse.SUPPRESS, add_help=False, allow_abbrev=False)
+        add_flags(self._parser, options)
+
+    def help(self) -> str:
+        return self._parser.format_help()
+
+    def parse(self, shell: InteractiveShell, line: str) -> tuple[dict[str, Any], str]:
+        """The options that were given, checked but still as text, and the statement after them.
+
+        ``$name`` and ``{name}`` are expanded in the flags' values, and never in the statement.
+        """
+        words, statement = self._split(line)
+        namespace = self._parser.parse_args([shell.var_expand(word) for word in words])
+        given = vars(namespace)
+        with usage_errors():
+            for option in self._options:
+                option.value(given.get(option.name))
+        return given, "" if statement.startswith("#") else statement
+
+    def parse_cell(self, shell: InteractiveShell, line: str) -> dict[str, Any]:
+        given, statement = self.parse(shell, line)
+        if statement:
+            self._parser.error(f"{statement!r} is not an option: the cell's code goes on the lines below")
+        return given
+
+    def _split(self, line: str) -> tuple[list[str], str]:
+        valued = {flag for option in self._options if option.parse for flag in (option.short, option.flag)}
+        words: list[str] = []
+        position = 0
+        while (flag := _WORD.match(line, position)) and flag[1].startswith("-"):
+            position = flag.end()
+            if flag[1] == "--":
+                break
+            words.append(flag[1])
+            value = _SPACED_QUANTITY.match(line, position) or _WORD.match(line, position)
+            if value and flag[1] in valued:
+                position = value.end()
+                words.append(value[1])
+        # Not shlex, which would eat the backslashes of a Windows path.
+        return [_QUOTED.sub(r"\2", word) for word in words], line[position:].strip()

@@ -1,0 +1,131 @@
+"""Running the user's code inside a context manager, as it would run without one.
+
+A cell magic normally gets its cell as a string, which costs top-level await and puts the magic into every
+traceback. So the header of a ``%%gputrace`` cell is rewritten in place, on its own line, and the rest of the
+cell is wrapped in a ``with`` only in its syntax tree. IPython then runs it like any other cell.
+"""
+
+import ast
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+Opener = Callable[[str], AbstractContextManager[Any]]
+
+_HEADER = re.compile(r"%%(\w+)(?:[ \t]+(.*?))?\s*")
+_MARKER = "get_ipython().gpuprof"
+
+
+class CellWrapper:
+    """Wraps each ``%%name`` cell in the context manager that `openers[name]` makes from its line."""
+
+    # Tells IPython not to apply the text transform while it only checks whether input is complete.
+    has_side_effects = True
+
+    def __init__(self, shell: InteractiveShell, openers: Mapping[str, Opener]) -> None:
+        self._shell = shell
+        self._openers = openers
+        self._tree_transformer = _WrapInWith()
+
+    def install(self) -> None:
+        setattr(self._shell, "gpuprof", _Handle(self._openers))  # noqa: B010
+        self._shell.input_transformers_cleanup.append(self)
+        self._shell.ast_transformers.append(self._tree_transformer)
+
+    def uninstall(self) -> None:
+        delattr(self._shell, "gpuprof")
+        self._shell.input_transformers_cleanup.remove(self)
+        self._shell.ast_transformers.remove(self._tree_transformer)
+
+    def __call__(self, lines: list[str]) -> list[str]:
+        markers = []
+        for line in lines:
+            header = _HEADER.fullmatch(line)
+            if not header or header[1] not in self._openers:
+                break
+            markers.append(f"{_MARKER}({header[1]!r}, {header[2] or ''!r})\n")
+        body = lines[len(markers) :]
+        first = next((line for line in body if line.strip()), "")
+        # An empty cell, an indented one, or another cell magic: the ordinary magic deals with those.
+        if not first or first[0].isspace() or first.startswith("%%"):
+            return lines
+        return markers + body
+
+
+class _Handle:
+    """What a rewritten cell calls."""
+
+    def __init__(self, openers: Mapping[str, Opener]) -> None:
+        self._openers = openers
+        self._values: list[Any] = []
+
+    def __call__(self, magic: str, line: str) -> None:
+        """Reached only under magics, such as %%prun, that skip IPython's syntax tree transformers."""
+        print(f"%%{magic} did nothing under another magic: put it on the cell's first line.", file=sys.stderr)
+
+    def open(self, magic: str, line: str) -> AbstractContextManager[Any]:
+        return self._openers[magic](line)
+
+    def keep(self, value: Any) -> None:
+        self._values[:] = [value]
+
+    def take(self) -> Any:
+        return self._values.pop()
+
+
+class _WrapInWith(ast.NodeTransformer):
+    def visit_Module(self, module: ast.Module) -> ast.Module:
+        body = list(module.body)
+        openings: list[ast.Call] = []
+        while body and (marker := _marker_call(body[0])):
+            openings.append(_call("open", marker.args, at=body.pop(0)))
+        if not openings:
+            return module
+        futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+        body = [node for node in body if node not in futures]
+        after: list[ast.stmt] = []
+        if body and isinstance(last := body[-1], ast.Expr):
+            # The last value is shown outside the `with`: printing a tensor launches kernels.
+            body[-1] = ast.copy_location(ast.Expr(_call("keep", [last.value], at=last)), last)
+            after = [ast.copy_location(ast.Expr(_call("take", [], at=last)), last)]
+        wrapped = ast.With([ast.withitem(opening) for opening in openings], body or [ast.Pass()])
+        module.body = [*futures, ast.copy_location(wrapped, openings[0]), *after]
+        return ast.fix_missing_locations(module)
+
+
+def _marker_call(node: ast.stmt) -> ast.Call | None:
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), "gpuprof")) as call):
+            return call
+    return None
+
+
+def _call(method: str, arguments: list[ast.expr], at: ast.AST) -> ast.Call:
+    function = ast.parse(f"{_MARKER}.{method}", mode="eval").body
+    for node in ast.walk(function):
+        ast.copy_location(node, at)
+    return ast.copy_location(ast.Call(function, arguments, []), at)
+
+
+def run_source(shell: InteractiveShell, source: str, local_ns: dict[str, Any] | None = None) -> Any:
+    """Run a line magic's statement, or a cell that was not rewritten. Returns its last value."""
+    __tracebackhide__ = True
+    code = shell.transform_cell(source)
+    # IPython strips leading blank lines; put them back so that line numbers stay the user's.
+    code = "\n" * (len(source) - len(source.lstrip("\n"))) + code
+    filename = shell.compile.cache(code, running_cell_number(shell), raw_code=source)
+    tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    exec(shell.compile(tree, filename, "exec"), shell.user_global_ns, local_ns)
+    if last is None:
+        return None
+    return eval(shell.compile(ast.Expression(last.value), filename, "eval"), shell.user_global_ns, local_ns)
+
+
+def running_cell_number(shell: InteractiveShell) -> int:
+    result = shell.displayhook.exec_result
+    return int(result and result.execution_count or shell.execution_count)
