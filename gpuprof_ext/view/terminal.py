@@ -1,0 +1,36 @@
+"""Pieces of plain-text reports, and the choice between text and HTML."""
+
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from .cells import Grid, as_cell, clip, printable
+
+
+def table(header: Sequence[str], rows: Grid, left: Collection[int] = (0,), widest: int = 64) -> str:
+    """Aligned columns, as `html.table` takes them. No cell is longer than `widest`."""
+    grid = [[clip(printable(as_cell(value).text), widest) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    return "\n".join(
+        "  ".join(
+            text.ljust(width) if column in left else text.rjust(width)
+            for column, (text, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in grid
+    )
+
+
+def html_shell() -> Any:
+    """The running IPython shell if it can show HTML, else None."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return shell if shell and "text/html" in shell.display_formatter.active_types else None
+
+
+def publish(text: str, html: Callable[[], str]) -> None:
+    """Show one output: both forms in a notebook, and the text alone in a terminal."""
+    if html_shell():
+        from IPython.display import display
+
+        display({"text/plain": text, "text/html": html()}, raw=True)
+    else:
+        print(text)
