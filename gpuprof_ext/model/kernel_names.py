@@ -1,0 +1,100 @@
+"""What a kernel's name tells: a short form for labels, and whether it is communication."""
+
+import re
+from functools import lru_cache
+
+_COMMUNICATION = re.compile(
+    r"^(nccl|rccl|msccl|nvshmem)"
+    # torch's symmetric memory, vLLM, TensorRT-LLM, FlashInfer, Transformer Engine and DeepEP
+    r"|cross_device_reduce|userbuffers_|^deep_ep::|multimem_"
+    r"|(?<![a-z])all_?(reduce|gather|to_?all)|reduce_?scatter|(?-i:All(Reduce|Gather|ToAll))",
+    re.IGNORECASE,
+)
+# Inductor names a kernel after the operations around it, and a block's all-reduce stays on one GPU.
+_LOCAL = re.compile(r"^triton_|(warp|block)_?all", re.IGNORECASE)
+
+# torch runs most operations through a few generic kernels; the operation is a template argument.
+_GENERIC = re.compile(r"elementwise_\w*kernel|^(reduce|multi_tensor_apply)_kernel$")
+_WRAPPER = re.compile(r"(?i)^(device_)?kernel2?$")
+_CANDIDATE = re.compile(r"\b[A-Za-z_]\w*\b(?!::)")
+_PLUMBING = re.compile(
+    r"gpu_(kernel|index_kernel).*|[AB]?(Unary|Binary)Functor|ReduceOp|func_wrapper_t|OpaqueType"
+    r"|.*TensorListMetadata|(Binary|Unary|Pointwise|Ternary)Op\w*Functor"
+    r"|Half|BFloat16|Float8\w*|complex|float|double|bool|char|short|int|long|(un)?signed|true|false"
+)
+_DECORATION = re.compile(
+    r"^(CUDAFunctor(On(Self|Other))?_|launch_|direct_)|_and_transform$"
+    r"|(_?(kernel|cuda|impl|out|functor|scalar|internal|ops))+$",
+    re.IGNORECASE,
+)
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_SYNONYMS = {"plus": "add", "minus": "sub", "multiplies": "mul", "divides": "div", "welford": "var"}
+_MANGLED_LENGTH = re.compile(r"[0-9]{1,4}")
+
+
+@lru_cache(maxsize=2**16)
+def short_name(name: str) -> str:
+    """A label without namespaces, template arguments or parameters: ``add``, ``rms_norm_kernel``."""
+    if name.startswith("_Z"):
+        return _from_mangled(name)
+    if name.startswith(("Memcpy ", "Memset ")):
+        return name
+    qualified, arguments = _split(name)
+    function = qualified.rpartition("::")[2]
+    if _GENERIC.search(function) and (operation := _operation(arguments)):
+        return f"foreach_{operation}" if function.startswith("multi_tensor") else operation
+    if _WRAPPER.match(function) and (wrapped := _CANDIDATE.search(arguments)):
+        return wrapped[0]
+    # rocBLAS spells out some fifty tuning parameters after the tile size.
+    return re.sub(r"^(Cijk_.*?_MT\w+?)_.*", r"\1", function) or name
+
+
+@lru_cache(maxsize=2**16)
+def is_communication(name: str) -> bool:
+    """Whether a kernel is one of NCCL, RCCL or a known custom collective."""
+    function = _from_mangled(name) if name.startswith("_Z") else _split(name)[0]
+    return bool(_COMMUNICATION.search(function)) and not _LOCAL.search(function)
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A C++ function's qualified name, and the text from its template arguments on."""
+    name = name.replace("(anonymous namespace)::", "")
+    is_signature = bool(re.search(r"\w[<(]", name))
+    angles = parentheses = begin = 0
+    end = None
+    for token in re.finditer(r"[<>() ]", name if is_signature else ""):
+        character, at = token[0], token.start()
+        outermost = not angles and not parentheses
+        if outermost and character == "(":
+            end = at if end is None else end
+            break
+        if outermost and character == " ":  # what came before was the return type
+            begin, end = at + 1, None
+        elif outermost and character == "<":
+            end = at
+        if character in "()":
+            parentheses += 1 if character == "(" else -1
+        elif character in "<>" and not parentheses:
+            angles += 1 if character == "<" else -1
+    if end is None:
+        return name[begin:], ""
+    return name[begin:end], name[end + 1 :] if name[end] == "<" else ""
+
+
+def _operation(arguments: str) -> str:
+    """The first template argument that names what a generic kernel does."""
+    for candidate in _CANDIDATE.finditer(arguments):
+        if not _PLUMBING.fullmatch(candidate[0]):
+            word = _WORD_START.sub("_", _DECORATION.sub("", candidate[0])).lower()
+            return _SYNONYMS.get(word, word)
+    return ""
+
+
+def _from_mangled(name: str) -> str:
+    """torch leaves very long names mangled. The longest of their first identifiers says the most."""
+    identifiers: list[str] = []
+    at = 0
+    while len(identifiers) < 5 and (length := _MANGLED_LENGTH.search(name, at)):
+        at = length.end() + int(length[0])
+        identifiers.append(name[length.end() : at])
+    return max(identifiers, key=len, default="") or name
