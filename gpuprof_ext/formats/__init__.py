@@ -1,1 +1,92 @@
-"""Trace files, out and in."""
+"""Chrome traces, in and out."""
+
+import io
+import os
+from contextlib import closing
+from dataclasses import replace
+from typing import IO, Any
+
+from ..model.combine import merge
+from ..model.errors import TraceFileError
+from ..model.events import Events
+from . import export, limits, storage
+from .foreign import read_foreign
+from .own import read_own
+from .progress import Progress
+from .scanner import OWN_KEY, Scanner
+from .storage import Location
+from .tables import parse_tables
+from .unpack import text_blocks
+
+__all__ = ["check_writable", "export_bytes", "read", "save"]
+
+
+def read(source: Any) -> Events:
+    """Read a path or URL, or a finished ``torch.profiler.profile``.
+
+    A name with {rank}, {pid} or {host} in it gives all the files that match, on one clock.
+    """
+    if not isinstance(source, str | os.PathLike):
+        from .torch_profile import read_profile
+
+        return read_profile(source, _read_file)
+    parts = [_read_file(path) for path in storage.matching(source)]
+    events = parts[0] if len(parts) == 1 else merge(parts)
+    return replace(events, provenance=replace(events.provenance, file=os.fspath(source)))
+
+
+def _read_file(path: str) -> Events:
+    try:
+        with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
+            return _parse(file, size, progress)
+    except limits.Unusable as cause:
+        raise TraceFileError(f"Cannot read {path}: {cause}") from None
+    except RecursionError:
+        raise TraceFileError(f"Cannot read {path}: {limits.too_deep()}") from None
+    except MemoryError:
+        raise TraceFileError(f"Cannot read {path}: there is not enough memory for it.") from None
+
+
+def _parse(file: IO[bytes], size: int, progress: Progress) -> Events:
+    warnings: list[str] = []
+    scanner = Scanner(text_blocks(file, size, warnings, progress.update), warnings)
+    ours = OWN_KEY in scanner.header
+    if ours and (tables := parse_tables(scanner.header.pop(OWN_KEY))):
+        events = read_own(scanner, *tables, warnings)
+    else:
+        if ours:
+            warnings.append(
+                "The export's tables are damaged, so its Python lines and counters were not read."
+            )
+        events = read_foreign(scanner, warnings)
+    return events.warn(*dict.fromkeys(warnings))
+
+
+def save(events: Events, path: Location) -> str:
+    """Write .json.gz or .json. Returns the path, with {rank}, {pid} and {host} filled in."""
+    path = storage.expand(path, events.processes)
+    _check_suffix(path, (".gz", ".json"))
+    with storage.writing(path) as file:
+        export.write(events, file, packed=path.lower().endswith(".gz"))
+    return path
+
+
+def check_writable(path: Location) -> None:
+    """Refuse, before anything is recorded, a path that a trace or its page could not be saved to."""
+    path = storage.expand(path)
+    _check_suffix(path, (".gz", ".json", ".html"))
+    storage.check_writable(path)
+
+
+def _check_suffix(path: str, suffixes: tuple[str, ...]) -> None:
+    if not path.lower().endswith(suffixes):
+        raise TraceFileError(
+            f"Cannot write {path}: the name must end in .json.gz or .json, or .html for a page."
+        )
+
+
+def export_bytes(events: Events) -> bytes:
+    """The content of a .json.gz export."""
+    file = io.BytesIO()
+    export.write(events, file, packed=True)
+    return file.getvalue()

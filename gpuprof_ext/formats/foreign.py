@@ -1,0 +1,205 @@
+"""Events from a trace that another profiler wrote."""
+
+from collections import Counter as Tally
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Counter, Events, Kind, Lane, Mask, blank_details
+from ..model.provenance import Losses, Provenance
+from ..model.units import counted, format_duration
+from . import kineto, xla
+from .meaning import Meaning
+from .records import KEPT_ARGS, NO_TIME, integer
+from .scanner import Scanner
+from .slices import Form, Slices, collect
+from .stacks import with_stacks
+
+_DAY_NS = 86_400 * 10**9
+_LONGEST_NS = 365 * _DAY_NS
+_LARGEST_CORRELATION = 2**48
+_IGNORED = -1
+_KEPT_ARGS = frozenset(KEPT_ARGS)
+
+
+def read_foreign(scanner: Scanner, warnings: list[str]) -> Events:
+    slices = collect(scanner, warnings)
+    events = assemble(slices, scanner.header, warnings)
+    if scanner.cut_off or scanner.damaged:
+        events = replace(events, losses=replace(events.losses, dropped=None))
+    return events
+
+
+def assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Events:
+    from_xla = xla.wrote(slices)
+    meanings = [(xla.meaning if from_xla else kineto.meaning)(form, slices) for form in slices.forms]
+    hosts = _host_pids(slices, meanings)
+    if len(hosts) > 1:
+        meanings = [_named_by_pid(*pair) for pair in zip(meanings, slices.forms, strict=True)]
+    columns, tables = _tabulate(slices.forms, meanings)
+
+    kind = columns["kind"][slices.form]
+    wanted = kind != _IGNORED
+    untimed = wanted & _untimed(slices, np.isin(kind, GPU_KINDS))
+    kept = wanted & ~untimed
+    form, start, correlation = slices.form[kept], slices.start[kept], slices.correlation[kept]
+    memory = slices.memory[(slices.memory[:, 0] != NO_TIME) & (slices.memory[:, 1] > 0)]
+    first = int(start.min()) if len(start) else int(memory[:, 0].min()) if len(memory) else 0
+    correlation[(correlation < 0) | (correlation > _LARGEST_CORRELATION)] = UNKNOWN
+    start -= first
+    origin = first + integer(header.get("baseTimeNanoseconds"), 0, bits=62)
+
+    pid = hosts[0] if hosts else 0
+    events = Events.of(
+        start=start,
+        end=start + slices.duration[kept],
+        correlation=correlation,
+        **{name: column[form] for name, column in columns.items()},
+        **tables,
+        counters=_memory_counters(memory, first),
+        processes=(
+            kineto.process(header, integer(pid, 0), "" if from_xla else slices.process_names.get(pid, "")),
+        ),
+        origin_ns=origin,
+        provenance=Provenance(collector="JAX") if from_xla else kineto.provenance(header, slices),
+    )
+    if from_xla:
+        events.kind[(events.kind == Kind.RANGE) & (events.correlation != UNKNOWN)] = Kind.DRIVER
+    if len(hosts) > 1:
+        _forget_shared_correlations(events, warnings)
+    without_time = int(untimed.sum())
+    if without_time:
+        warnings.append(f"Left out {counted(without_time, 'event')} without a valid start or duration.")
+    warnings += _doubts(events, slices)
+    without_launch = int((events.is_kind(*GPU_KINDS) & (events.launch == UNKNOWN)).sum())
+    events = with_stacks(_with_waited_streams(events))
+    return replace(events, losses=Losses(without_time=without_time, without_launch=without_launch))
+
+
+def _host_pids(slices: Slices, meanings: list[Meaning | None]) -> list[int | str]:
+    """The processes that have host events, the busiest first."""
+    uses = np.bincount(slices.form, minlength=len(slices.forms)).tolist()
+    tally: Tally[int | str] = Tally()
+    for form, meaning, count in zip(slices.forms, meanings, uses, strict=True):
+        if meaning and meaning.lane.device is None and form.category != "overhead" and count:
+            tally[form.pid] += count
+    return [pid for pid, _ in tally.most_common()]
+
+
+def _named_by_pid(meaning: Meaning | None, form: Form) -> Meaning | None:
+    """Keeps the threads of different processes apart, even where their ids are equal."""
+    if not meaning or meaning.lane.device is not None:
+        return meaning
+    name = f"{meaning.lane.name or f'thread {form.tid}'}, process {form.pid}"
+    return meaning._replace(lane=meaning.lane._replace(name=name))
+
+
+def _tabulate(
+    forms: list[Form], meanings: list[Meaning | None]
+) -> tuple[dict[str, NDArray[np.int32]], dict[str, Any]]:
+    """Each form's value in the columns of Events, and the tables that those index."""
+    names: dict[str, int] = {}
+    lanes: dict[Lane, int] = {}
+    details: dict[tuple[tuple[str, Any], ...], int] = {(): 0}
+    arg_sets: dict[bytes, int] = {b"{}": 0}
+    rows = []
+    for form, meaning in zip(forms, meanings, strict=True):
+        if meaning is None:
+            rows.append((_IGNORED, 0, 0, 0, 0))
+            continue
+        args = {key: value for key, value in form.args.items() if key in _KEPT_ARGS}
+        if "Input dims" in form.args:  # as it was spelled in 2021
+            args["Input Dims"] = form.args["Input dims"]
+        rows.append(
+            (
+                meaning.kind,
+                names.setdefault(meaning.name, len(names)),
+                lanes.setdefault(meaning.lane, len(lanes)),
+                details.setdefault(tuple(meaning.details.items()), len(details)),
+                arg_sets.setdefault(msgspec.json.encode(args), len(arg_sets)),
+            )
+        )
+    detail_rows = blank_details(len(details))
+    for row, fields in enumerate(details):
+        for name, value in fields:
+            detail_rows[name][row] = value
+    columns = np.array(rows, np.int32).reshape(-1, 5).T
+    return dict(zip(("kind", "name", "lane", "detail", "args"), columns, strict=True)), {
+        "names": tuple(names),
+        "lanes": tuple(lanes),
+        "details": detail_rows,
+        "arg_sets": tuple(map(msgspec.json.decode, arg_sets)),
+    }
+
+
+def _untimed(slices: Slices, on_gpu: Mask) -> Mask:
+    """CUPTI leaves a time at 0 if it never learnt it, but a trace may also truly begin at 0."""
+    start, duration = slices.start, slices.duration
+    untimed: Mask = (start == NO_TIME) | (duration < 0) | (duration > _LONGEST_NS)
+    at_zero = ~untimed & (start <= 0)
+    if at_zero.any():
+        later = start[~untimed & ~at_zero]
+        blank = at_zero & on_gpu & (start == 0) & (duration == 0)
+        if not len(later):
+            return untimed | blank
+        if later.min() > later.max() - later.min():
+            untimed |= blank
+        untimed |= at_zero & (start < later.min() - _DAY_NS)
+    return untimed
+
+
+def _memory_counters(memory: NDArray[np.int64], first: int) -> tuple[Counter, ...]:
+    counters = []
+    memory = memory[np.argsort(memory[:, 0], kind="stable")]
+    for device in np.unique(memory[:, 2]).tolist():
+        for name, column in (("allocated", 3), ("reserved", 4)):
+            rows = memory[(memory[:, 2] == device) & (memory[:, column] >= 0)]
+            if len(rows) and device >= 0:
+                counters.append(Counter(name, 0, device, rows[:, 0] - first, rows[:, column].copy()))
+    return tuple(counters)
+
+
+def _forget_shared_correlations(events: Events, warnings: list[str]) -> None:
+    """In a file joined from several, an id that two threads use no longer tells which launched what."""
+    calls = events.is_kind(*CALL_KINDS) & (events.correlation != UNKNOWN)
+    uses = np.unique(np.stack((events.correlation[calls], events.lane[calls])), axis=1)[0]
+    shared = np.isin(events.correlation, uses[1:][uses[1:] == uses[:-1]])
+    if shared.any():
+        events.correlation[shared] = UNKNOWN
+        warnings.append(
+            "The file holds several processes whose correlation ids collide, so some GPU work is not joined "
+            "to its launch. Open the folder of the original files instead."
+        )
+
+
+def _with_waited_streams(events: Events) -> Events:
+    """Tell a synchronising call its stream, which only the sync record that it caused knows."""
+    streams = np.array([integer(lane.id, UNKNOWN) for lane in events.lanes], np.int64)
+    syncs = np.flatnonzero((events.kind == Kind.SYNC) & (events.launch != UNKNOWN))
+    syncs = syncs[streams[events.lane[syncs]] != UNKNOWN]
+    if not len(syncs):
+        return events
+    rows = blank_details(len(streams))
+    rows["stream"] = streams
+    detail = events.detail.copy()
+    detail[events.launch[syncs]] = len(events.details) + events.lane[syncs]
+    return replace(events, detail=detail, details=np.concatenate((events.details, rows)))
+
+
+def _doubts(events: Events, slices: Slices) -> list[str]:
+    doubts = []
+    work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
+    early = events.start[events.launch[work]] - events.start[work]
+    if count := int((early > 0).sum()):
+        doubts.append(
+            f"{counted(count, 'GPU event')} began before being launched, by up to "
+            f"{format_duration(int(early.max()))}: the clocks of the host and the GPU disagree."
+        )
+    if not len(events):
+        doubts.append("The file holds no timed events.")
+    elif any(form.category == kineto.COUNTER_MODE for form in slices.forms):
+        doubts.append("This trace was recorded in CUPTI's counter mode, which records no kernels or copies.")
+    return doubts

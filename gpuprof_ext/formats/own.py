@@ -1,0 +1,69 @@
+"""Events from one of our own exports."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..model.events import UNKNOWN, Counter, Events
+from ..model.units import counted
+from .records import NO_TIME, OwnRecord, nanoseconds, whole_numbers
+from .scanner import Scanner
+from .tables import Tables
+
+
+def read_own(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str]) -> Events:
+    slices, samples = [], []
+    for batch in scanner.batches(OwnRecord):
+        complete = [event for event in batch if event.ph == "X"]
+        slices.append(
+            (
+                whole_numbers([event.gp for event in complete], UNKNOWN),
+                nanoseconds([event.ts for event in complete]),
+                nanoseconds([event.dur for event in complete]),
+                whole_numbers([event.args.correlation for event in complete], UNKNOWN),
+            )
+        )
+        counts = [event for event in batch if event.ph == "C"]
+        samples.append(
+            (
+                whole_numbers([event.gp for event in counts], UNKNOWN),
+                nanoseconds([event.ts for event in counts]),
+                whole_numbers([event.args.bytes for event in counts], UNKNOWN),
+            )
+        )
+    form, start, duration, correlation = map(np.concatenate, zip(*slices, strict=True))
+    del slices
+    sound = (form >= 0) & (form < len(forms)) & (start != NO_TIME) & (duration >= 0)
+    if strangers := int((~sound).sum()):
+        warnings.append(f"Left out {counted(strangers, 'event')} added or changed since the export.")
+        form, start, duration, correlation = (
+            column[sound] for column in (form, start, duration, correlation)
+        )
+    losses = forms.losses
+    if (missing := tables.events - len(form)) > 0:
+        warnings.append(
+            f"The file lacks {missing:,} of the {counted(tables.events, 'event')} that were exported."
+        )
+        losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
+    start -= tables.shift_ns
+    counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))
+    return replace(
+        forms.take(form),
+        start=start,
+        end=start + duration,
+        correlation=correlation,
+        counters=counters,
+        losses=losses,
+    )
+
+
+def _counters(
+    tables: Tables, which: NDArray[np.int64], time: NDArray[np.int64], value: NDArray[np.int64]
+) -> tuple[Counter, ...]:
+    counters = []
+    for index, (name, process, device) in enumerate(tables.counters):
+        here = np.flatnonzero((which == index) & (time != NO_TIME))
+        here = here[np.argsort(time[here], kind="stable")]
+        counters.append(Counter(name, process, device, time[here] - tables.shift_ns, value[here]))
+    return tuple(counters)

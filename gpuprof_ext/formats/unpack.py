@@ -1,0 +1,84 @@
+"""From a stored file to blocks of UTF-8 text. The content decides how, never the file's name."""
+
+import codecs
+import json
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import IO
+
+from isal import isal_zlib
+from isal.igzip_lib import IsalError
+
+from . import limits
+from .limits import Unusable
+
+# Small enough for a block's events to stay in the processor's cache.
+BLOCK_BYTES = 2**19
+GZIP_WINDOW = 16 + isal_zlib.MAX_WBITS
+_GZIP_MAGIC = b"\x1f\x8b"
+CUT_OFF = "The file is cut off: its whole events were read, and any after them are missing."
+
+
+def text_blocks(
+    file: IO[bytes], size: int, warnings: list[str], on_progress: Callable[[int, float], None]
+) -> Iterator[bytes]:
+    stored = 0
+
+    def stored_blocks() -> Iterator[bytes]:
+        nonlocal stored
+        while block := file.read(BLOCK_BYTES):
+            stored += len(block)
+            yield block
+
+    if size > limits.UNPACKED_BYTES:
+        raise limits.too_large()
+    # Twice, since web servers pack what is already packed.
+    blocks = _gunzipped(_gunzipped(stored_blocks(), warnings), warnings)
+    unpacked = 0
+    for block in _as_utf8(blocks):
+        unpacked += len(block)
+        if unpacked > limits.UNPACKED_BYTES:
+            raise limits.too_large()
+        if unpacked > max(limits.PACKING_EXEMPT_BYTES, limits.PACKING_RATIO * stored):
+            raise Unusable(
+                f"it unpacks to more than {limits.PACKING_RATIO} times its size, which no real trace does. "
+                "If you trust it, unpack it with gunzip first."
+            )
+        on_progress(unpacked, stored / max(size, stored, 1))
+        yield block
+
+
+def _gunzipped(blocks: Iterator[bytes], warnings: list[str]) -> Iterator[bytes]:
+    """Unlike GzipFile, this gives all that can be unpacked from a stream that is cut off."""
+    first = next(blocks, b"")
+    if not first.startswith(_GZIP_MAGIC):
+        yield from chain([first], blocks)
+        return
+    member = isal_zlib.decompressobj(GZIP_WINDOW)
+    try:
+        for packed in chain([first], blocks):
+            while True:
+                if member.eof:
+                    # Another member may follow, or padding.
+                    if not (packed := packed.lstrip(b"\0")):
+                        break
+                    member = isal_zlib.decompressobj(GZIP_WINDOW)
+                block = member.decompress(packed, BLOCK_BYTES)
+                packed = member.unused_data if member.eof else member.unconsumed_tail
+                if block:
+                    yield block
+                elif not packed:
+                    break
+    except IsalError:
+        warnings.append("The gzip data is damaged, so events may be missing or wrong. Copy the file again.")
+        return
+    if not member.eof:
+        warnings.append(CUT_OFF)
+
+
+def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(blocks, b"")
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        texts = codecs.iterdecode(chain([first], blocks), json.detect_encoding(first), "replace")
+        return (text.encode() for text in texts)
+    return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)
