@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         trace = trace.between(start, max(start, last + 1) if end is None else end)
         if not len(trace._events):
             raise OptionError(
-                f"No event of {arguments.file} lies in that slice. Its timeline ends at {format_duration(last)}."
+                f"{arguments.file} has no event in that slice. Its timeline ends at {format_duration(last)}."
             )
     path = trace.save(arguments.output)
     for warning in trace._events.warnings:

@@ -12,7 +12,7 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from ..model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Kind
+from ..model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
 from ..model.intervals import Times
 from ..model.provenance import Gpu
 from .kineto import CATEGORIES
@@ -50,9 +50,11 @@ def write(events: Events, file: IO[bytes], packed: bool) -> None:
 
 
 def _text(events: Events) -> Iterator[bytes]:
-    launch = events.launch
+    calls, work = _arrows(events)
+    has_arrow = np.zeros(len(events), bool)
+    has_arrow[calls] = has_arrow[work] = True
     events = publishable(events)
-    layout = lay_out(events)
+    layout = lay_out(events, has_arrow)
     examples, form = distinct_rows(*(getattr(events, column) for column in FORM_COLUMNS))
     shift = -int(min(times.min(initial=0) for times in (events.start, *(c.time for c in events.counters))))
     yield b"{\n"
@@ -60,8 +62,8 @@ def _text(events: Events) -> Iterator[bytes]:
     yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(to_tables(events, examples, shift)))
     # Each later event brings the comma before it, and there are none without these.
     yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
-    yield from _slices(events, layout, form, shift)
-    yield from _flows(events, launch, layout, shift)
+    yield from _slices(events, layout, form, has_arrow, shift)
+    yield from _flows(events, calls, work, layout, shift)
     yield from _counters(events, layout, shift)
     yield b"\n]\n}\n"
 
@@ -133,7 +135,7 @@ def _batches(count: int) -> Iterator[slice]:
     return (slice(first, first + _BATCH) for first in range(0, count, _BATCH))
 
 
-def _slices(events: Events, layout: Layout, form: NDArray[np.intp], shift: int) -> Iterator[bytes]:
+def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shift: int) -> Iterator[bytes]:
     examples, which = distinct_rows(form, layout.track, events.correlation != UNKNOWN)
     details = [_detail_args(row) for row in events.details.tolist()]
     templates = np.empty(len(examples), object)
@@ -141,7 +143,9 @@ def _slices(events: Events, layout: Layout, form: NDArray[np.intp], shift: int) 
         _template(events, index, layout.ids[layout.track[index]], form[index], details)
         for index in examples.tolist()
     ]
-    for batch in _batches(len(events)):
+    # Of two slices with the same times Perfetto nests the later one inside, and gives it the arrow.
+    order = np.lexsort((has_arrow, events.start))
+    for batch in (order[part] for part in _batches(len(events))):
         start = events.start[batch]
         yield _fill(
             templates[which[batch]].tolist(),
@@ -185,12 +189,16 @@ def _template(
     )
 
 
-def _flows(events: Events, launch: NDArray[np.intp], layout: Layout, shift: int) -> Iterator[bytes]:
-    """An arrow from each launch to its GPU work. They follow the slices, which they bind to by time."""
-    work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (launch != UNKNOWN))
+def _arrows(events: Events) -> tuple[Indices, Indices]:
+    """Launches, and their GPU work."""
+    work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
     # To Perfetto, an arrow that goes back in time is an error.
-    work = work[events.start[launch[work]] <= events.start[work]]
-    calls = launch[work]
+    work = work[events.start[events.launch[work]] <= events.start[work]]
+    return events.launch[work], work
+
+
+def _flows(events: Events, calls: Indices, work: Indices, layout: Layout, shift: int) -> Iterator[bytes]:
+    """They follow the slices, which they bind to by time."""
     ids = _flow_ids(events.correlation[work])
     examples, which = distinct_rows(layout.track[calls], layout.track[work])
     half = b',\n{"ph":"%s","id":%%d,"pid":%d,"tid":%d,"ts":%s,"cat":"ac2g","name":"ac2g"%s}'

@@ -144,7 +144,8 @@ def _untimed(slices: Slices, on_gpu: Mask) -> Mask:
         later = start[~untimed & ~at_zero]
         blank = at_zero & on_gpu & (start == 0) & (duration == 0)
         if not len(later):
-            return untimed | blank
+            untimed |= blank
+            return untimed
         if later.min() > later.max() - later.min():
             untimed |= blank
         untimed |= at_zero & (start < later.min() - _DAY_NS)

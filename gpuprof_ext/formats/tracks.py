@@ -41,8 +41,8 @@ class _Ids:
         return int(wanted)
 
 
-def lay_out(events: Events) -> Layout:
-    row = _rows(events)
+def lay_out(events: Events, has_arrow: Mask) -> Layout:
+    row = _rows(events, has_arrow)
     examples, track = distinct_rows(row, events.lane)
     tracks = [(events.lanes[events.lane[example]], int(row[example])) for example in examples]
     owners = {(lane.process, lane.device) for lane, _ in tracks}
@@ -91,7 +91,7 @@ def _track_name(lane: Lane, row: int) -> str:
     return f"{name}, overlapping {row}" if row else name
 
 
-def _rows(events: Events) -> NDArray[np.int32]:
+def _rows(events: Events, has_arrow: Mask) -> NDArray[np.int32]:
     """0 for the events that nest on their lane's own track; the others get further tracks."""
     rows = np.zeros(len(events), np.int32)
     is_work = events.is_kind(*GPU_KINDS)
@@ -102,7 +102,13 @@ def _rows(events: Events) -> NDArray[np.int32]:
         # In a chain of overlapping kernels, every other one can stay.
         moved[work] = pack_rows(start[work], end[work]) > 0
         moved[~moved] = _crossed(start[~moved], end[~moved])
-        rows[here[moved]] = 1 + pack_rows(start[moved], end[moved])
+        # An arrow binds to the shortest slice at its time, so an instant would take its neighbour's.
+        instants = np.flatnonzero(start == end)
+        if len(instants):
+            arrows, times = np.sort(start[has_arrow[here]]), start[instants]
+            at_once = np.searchsorted(arrows, times, side="right") - np.searchsorted(arrows, times)
+            moved[instants] |= at_once > has_arrow[here[instants]]
+        rows[here[moved]] = 1 + pack_rows(start[moved], np.maximum(end[moved], start[moved] + 1))
     return rows
 
 

@@ -7,7 +7,6 @@ from itertools import chain
 from typing import IO
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from . import limits
 from .limits import Unusable
@@ -69,7 +68,7 @@ def _gunzipped(blocks: Iterator[bytes], warnings: list[str]) -> Iterator[bytes]:
                     yield block
                 elif not packed:
                     break
-    except IsalError:
+    except isal_zlib.error:  # type: ignore[misc]
         warnings.append("The gzip data is damaged, so events may be missing or wrong. Copy the file again.")
         return
     if not member.eof:
