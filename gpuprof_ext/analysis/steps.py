@@ -68,10 +68,15 @@ def step_of(events: Events) -> Indices:
 
 def step_rows(events: Events) -> list[StepRow]:
     """In order of time, one process after the other."""
-    step, marks = step_of(events), in_order(events, of_kind(events, Kind.STEP))
+    return list(timed_steps(events, step_of(events)).values())
+
+
+def timed_steps(events: Events, step: Indices) -> dict[int, StepRow]:
+    """The row of each STEP event, given `step_of(events)`."""
+    marks = in_order(events, of_kind(events, Kind.STEP))
     work = np.flatnonzero(step != UNKNOWN)
     work_of = dict(split_by(step[work], work))
-    rows = []
+    rows = {}
     for process, steps in split_by(events.process_of(marks), marks):
         done = None
         for position, mark in enumerate(steps.tolist()):
@@ -81,19 +86,17 @@ def step_rows(events: Events) -> list[StepRow]:
             done = max(begun, int(events.end[own].max(initial=end)))
             number = re.search(r"#([0-9]{1,18})$", events.names[events.name[mark]])
             kernels, gpu_ns, copied = amounts(events, own).sum(axis=1).tolist()
-            rows.append(
-                StepRow(
-                    step=int(number[1]) if number else position,
-                    pid=events.processes[process].pid,
-                    start_ns=begun,
-                    end_ns=done,
-                    time_ns=done - begun,
-                    host_ns=end - start,
-                    kernels=kernels,
-                    gpu_ns=gpu_ns,
-                    memcpy_bytes=copied,
-                    busy_ns=covered(events, own).total,
-                )
+            rows[mark] = StepRow(
+                step=int(number[1]) if number else position,
+                pid=events.processes[process].pid,
+                start_ns=begun,
+                end_ns=done,
+                time_ns=done - begun,
+                host_ns=end - start,
+                kernels=kernels,
+                gpu_ns=gpu_ns,
+                memcpy_bytes=copied,
+                busy_ns=covered(events, own).total,
             )
     return rows
 

@@ -1,13 +1,43 @@
-"""What to fix."""
+"""What to fix. Each rule is a pure function from a Scene to a Finding, or to None."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 from ...model.events import Events
+from . import copies, host, kernels
 from .finding import Finding
+from .scene import Scene, scenes
 
-__all__ = ["MOST_SHOWN", "Finding", "find"]
+__all__ = ["MOST_SHOWN", "Finding", "find", "shortlist"]
 
-MOST_SHOWN = 5  # in a report; `find` returns all
+MOST_SHOWN = 5
+
+RULES: tuple[Callable[[Scene], Finding | None], ...] = (
+    host.first_call,
+    host.launch_bound,
+    host.idle_gap,
+    host.frequent_sync,
+    host.allocator_churn,
+    copies.pageable_copy,
+    copies.small_copies,
+    copies.unsynced_copy,
+    kernels.small_grid,
+    kernels.no_tensor_cores,
+    kernels.exposed_communication,
+)
 
 
 def find(events: Events) -> list[Finding]:
-    """Costliest first."""
-    return []
+    """Costliest first. Of several processes, each rule reports the worst."""
+    worst: dict[str, Finding] = {}
+    for scene in scenes(events):
+        for finding in filter(None, (rule(scene) for rule in RULES)):
+            if finding.rule not in worst or finding.cost_ns > worst[finding.rule].cost_ns:
+                worst[finding.rule] = replace(finding, message=scene.label + finding.message)
+    return sorted(worst.values(), key=lambda finding: -finding.cost_ns)
+
+
+def shortlist(findings: list[Finding]) -> list[Finding]:
+    """What a report shows. A bug costs no time, and must not be crowded out by what does."""
+    bugs = [finding for finding in findings if not finding.cost_ns]
+    return [finding for finding in findings if finding.cost_ns][: MOST_SHOWN - len(bugs)] + bugs

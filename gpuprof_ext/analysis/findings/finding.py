@@ -1,3 +1,5 @@
+"""The row that every rule returns."""
+
 from dataclasses import dataclass, field
 
 

@@ -1,0 +1,76 @@
+"""Summary and findings on 10 million events in memory, and the kernel table of 200,000 kernels.
+
+python benchmarks/analysis_speed.py
+"""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuprof_ext.analysis.findings import find
+from gpuprof_ext.analysis.summary import summarize
+from gpuprof_ext.analysis.tables import kernel_rows
+from gpuprof_ext.model.events import Events, Frame, Kind, Lane, blank_details
+from gpuprof_ext.model.provenance import Gpu, Process
+
+ROUNDS = 3
+KERNEL_NAMES = [f"void kernel_{number}<float>(float*)" for number in range(300)]
+NAMES = (*KERNEL_NAMES, "ncclDevKernel_AllReduce", "Memcpy HtoD", "cudaLaunchKernel", "cudaMemcpyAsync")
+NCCL, COPY, LAUNCH, COPY_CALL, SYNC = range(len(KERNEL_NAMES), len(NAMES) + 1)
+
+
+def training_run(launches: int) -> Events:
+    """A launch-bound job with collectives, small copies and waits, so that the rules have work to do."""
+    random = np.random.default_rng(0)
+    turn = np.arange(launches)
+    copies, collectives = turn % 20 == 0, turn % 100 == 1
+    called = np.cumsum(random.integers(8_000, 16_000, launches))
+    began = called + 5_000
+    ended = began + random.integers(1_000, 8_000, launches) + collectives * 40_000
+    waits = called[copies] + 3_500
+    stack = random.integers(1, 100, launches)
+    details = blank_details(3)
+    details["grid"][1] = 512, 1, 1
+    details[["bytes", "direction", "source", "destination"]][2] = 4096, 1, 1, 3
+
+    def column(calls: object, work: object, syncs: object) -> np.ndarray:
+        parts = (calls, launches), (work, launches), (syncs, len(waits))
+        return np.concatenate([np.broadcast_to(np.asarray(values), count) for values, count in parts])
+
+    kernel = np.where(collectives, NCCL, random.integers(0, len(KERNEL_NAMES), launches))
+    return Events.of(
+        start=column(called, began, waits),
+        end=column(called + 3_000, ended, waits + 4_000),
+        kind=column(Kind.RUNTIME, np.where(copies, Kind.MEMCPY, Kind.KERNEL), Kind.RUNTIME),
+        name=column(np.where(copies, COPY_CALL, LAUNCH), np.where(copies, COPY, kernel), SYNC),
+        lane=column(0, 1 + collectives, 0),
+        correlation=column(turn, turn, launches + np.arange(len(waits))),
+        detail=column(0, 1 + copies, 0),
+        stack=column(stack, stack, stack[copies]),
+        names=(*NAMES, "cudaStreamSynchronize"),
+        lanes=(Lane(0, None, 1), Lane(0, 0, 7), Lane(0, 0, 8)),
+        details=details,
+        stacks=((), *((Frame("train.py", line, "step"),) for line in range(1, 100))),
+        processes=(Process(gpus=(Gpu(0, multiprocessors=132, compute_capability=(9, 0)),)),),
+    )
+
+
+def best_seconds(launches: int, *analyses: Callable[[Events], object]) -> float:
+    """Processor time, on fresh events each round, so that nothing is cached."""
+    rounds = []
+    for _ in range(ROUNDS):
+        events = training_run(launches)
+        began = time.process_time()
+        for analysis in analyses:
+            analysis(events)
+        rounds.append(time.process_time() - began)
+    return min(rounds)
+
+
+if __name__ == "__main__":
+    table = best_seconds(210_527, summarize, kernel_rows)
+    print(f"200,000 kernels, summary and kernel table: {table * 1000:.0f} ms")
+    print(
+        f"10 million events, summary and findings: {best_seconds(4_878_049, summarize, find):.1f} s (target: 5 s)"
+    )

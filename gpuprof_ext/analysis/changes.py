@@ -1,0 +1,231 @@
+"""What changed between two traces."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ..model.kernel_names import short_name
+from ..model.units import format_share
+from .groups import amounts, covered, durations, of_kind, split_by, sum_by
+from .lines import NO_LINE, user_frames
+from .steps import step_of, timed_steps
+
+Verdict = Literal["grew", "shrank", "came", "went", "noise", "same"]
+Samples = NDArray[Any]  # one value for each step, or one for the whole trace
+
+
+@dataclass(frozen=True)
+class Change:
+    before: float
+    after: float
+    fraction: float | None  # 0.1 is 10% more; None if there was none before
+    spread: float | None  # of the steps; None without steps
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class ChangeRow:
+    """The GPU time of a kernel or of a line."""
+
+    label: str  # a kernel's short name, or a line's source
+    name: str  # the whole name, or the file and line
+    verdict: Verdict
+    before_ns: int
+    after_ns: int
+    change_ns: int
+    before_kernels: float
+    after_kernels: float
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Every figure is per step if both traces have steps, and otherwise of the whole trace."""
+
+    per_step: bool
+    before_steps: int
+    after_steps: int
+    span_ns: Change  # per step, the step's time
+    busy_ns: Change
+    launches: Change  # host calls that launched kernels: one for a whole CUDA graph
+    kernel_count: Change
+    memcpy_bytes: Change
+    kernels: list[ChangeRow]  # largest change first
+    lines: list[ChangeRow]  # empty unless both traces have lines
+    warnings: list[str]
+
+
+class _Side(NamedTuple):
+    """The GPU work of one trace that is compared, cut into steps or left in one piece."""
+
+    events: Events
+    work: Indices
+    piece: Indices  # of each of `work`
+    times: list[int]  # of each piece
+
+
+class _Item(NamedTuple):
+    label: str
+    name: str
+    gpu_ns: Samples
+    kernels: float
+
+
+def changes(before: Events, after: Events) -> Changes:
+    sides = [_by_step(before), _by_step(after)]
+    steps = [len(side.times) for side in sides]
+    per_step = all(steps)
+    if not per_step:
+        sides = [_whole(before), _whole(after)]
+    old, new = (_totals(side) for side in sides)
+    frames = [_own_frames(side) for side in sides]
+    has_lines = all(any(frame.line for frame in side.values()) for side in frames)
+    by_source = all(any(frame.source for frame in side.values()) for side in frames)
+    lines = [
+        _lines(side, own, by_source) if has_lines else {} for side, own in zip(sides, frames, strict=True)
+    ]
+    return Changes(
+        per_step=per_step,
+        before_steps=steps[0],
+        after_steps=steps[1],
+        **{name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old},
+        kernels=_rows(_kernels(sides[0]), _kernels(sides[1])),
+        lines=_rows(*lines),
+        warnings=[*_warnings("Before", sides[0]), *_warnings("After", sides[1])],
+    )
+
+
+def regression(found: Changes, limit: float) -> tuple[str, float] | None:
+    """The time that grew by more than a fraction and beyond noise, with its growth.
+
+    More busy time counts too, since a slow host hides it, unless the whole became faster.
+    """
+    watched = {"span_ns": found.span_ns} | (
+        {} if found.span_ns.verdict == "shrank" else {"busy_ns": found.busy_ns}
+    )
+    for name, change in watched.items():
+        if change.verdict == "grew" and change.fraction and change.fraction > limit:
+            return name, change.fraction
+    return None
+
+
+def _by_step(events: Events) -> _Side:
+    """Steps that launched nothing, such as the one in which a profiler stops, are left out."""
+    step = step_of(events)
+    work = np.flatnonzero(step != UNKNOWN)
+    marks, piece = np.unique(step[work], return_inverse=True)
+    rows = timed_steps(events, step)
+    return _Side(events, work, piece, [rows[mark].time_ns for mark in marks.tolist()])
+
+
+def _whole(events: Events) -> _Side:
+    work = of_kind(events, *GPU_KINDS)
+    span = int(events.end[work].max() - events.start[work].min()) if len(work) else 0
+    return _Side(events, work, np.zeros(len(work), np.intp), [span])
+
+
+def _totals(side: _Side) -> dict[str, Samples]:
+    events, count = side.events, len(side.times)
+    is_kernel, _, copied = amounts(events, side.work)
+    busy, launches = np.zeros((2, count), np.int64)
+    for piece, work in split_by(side.piece, side.work):
+        calls = events.launch[work[events.kind[work] == Kind.KERNEL]]
+        busy[piece] = covered(events, work).total
+        launches[piece] = len(np.unique(calls[calls != UNKNOWN])) + (calls == UNKNOWN).sum()
+    return {
+        "span_ns": np.array(side.times),
+        "busy_ns": busy,
+        "launches": launches,
+        "kernel_count": sum_by(side.piece, is_kernel, count),
+        "memcpy_bytes": sum_by(side.piece, copied, count),
+    }
+
+
+def _item(side: _Side, positions: Indices, label: str, name: str) -> _Item:
+    work, count = side.work[positions], len(side.times)
+    kernels = int((side.events.kind[work] == Kind.KERNEL).sum())
+    return _Item(
+        label, name, sum_by(side.piece[positions], durations(side.events, work), count), kernels / count
+    )
+
+
+def _kernels(side: _Side) -> dict[Hashable, _Item]:
+    events = side.events
+    kernels = np.flatnonzero(events.kind[side.work] == Kind.KERNEL)
+    groups = ((events.names[name], same) for name, same in split_by(events.name[side.work[kernels]], kernels))
+    return {name: _item(side, same, short_name(name), name) for name, same in groups}
+
+
+def _own_frames(side: _Side) -> dict[int, Frame]:
+    """The line that owns each stack in use."""
+    used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
+    return {stack: [Frame(NO_LINE, 0, ""), *user_frames(side.events.stacks[stack])][-1] for stack in used}
+
+
+def _lines(side: _Side, frames: Mapping[int, Frame], by_source: bool) -> dict[Hashable, _Item]:
+    """A line is known by its text, since editing moves lines, and running a cell again renumbers it."""
+    groups: dict[Hashable, tuple[Frame, list[Indices]]] = {}
+    for stack, same in split_by(side.events.stack[side.work], np.arange(len(side.work))):
+        frame = frames[stack]
+        file = "" if frame.file.startswith("Cell In[") else re.split(r"[/\\]", frame.file)[-1]
+        key = file, frame.function, frame.source.strip() if by_source and frame.source else frame.line
+        groups.setdefault(key, (frame, []))[1].append(same)
+    items: dict[Hashable, _Item] = {}
+    for known_as, (frame, parts) in groups.items():
+        place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE
+        items[known_as] = _item(side, np.concatenate(parts), frame.source.strip() or place, place)
+    return items
+
+
+def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[ChangeRow]:
+    absent = _Item("", "", np.zeros(1), 0)
+    rows = []
+    for key, item in {**old, **new}.items():
+        before, after = old.get(key, absent), new.get(key, absent)
+        change = _change(before.gpu_ns, after.gpu_ns, typical=False)
+        first, second = round(change.before), round(change.after)
+        times = first, second, second - first
+        rows.append(ChangeRow(item.label, item.name, change.verdict, *times, before.kernels, after.kernels))
+    return sorted(rows, key=lambda row: (-abs(row.change_ns), row.name))
+
+
+def _change(old: Samples, new: Samples, typical: bool) -> Change:
+    """A step's time is a median, which one slow step cannot move. Parts are means, which add up."""
+    before, after = (float(np.median(values) if typical else np.mean(values)) for values in (old, new))
+    spread = max((_spread(values) for values in (old, new) if len(values) > 1), default=None)
+    verdict: Verdict
+    if before == after:
+        verdict = "same"
+    elif not before or not after:
+        verdict = "went" if before else "came"
+    elif spread is not None and abs(after - before) <= spread:
+        verdict = "noise"
+    else:
+        verdict = "grew" if after > before else "shrank"
+    return Change(before, after, (after - before) / before if before else None, spread, verdict)
+
+
+def _spread(values: Samples) -> float:
+    """The width of the middle half of the steps."""
+    low, high = np.percentile(values, [25, 75])
+    return float(high - low)
+
+
+def _warnings(label: str, side: _Side) -> Sequence[str]:
+    events = side.events
+    work = of_kind(events, *GPU_KINDS)
+    sentences = list(events.warnings)
+    if not len(work):
+        sentences.append("The trace holds no GPU work.")
+    whole = int(durations(events, work).sum())
+    if outside := whole - int(durations(events, side.work).sum()):
+        sentences.append(
+            f"{format_share(outside, whole)} of the GPU time belongs to no step and is not compared."
+        )
+    if unknown := int((events.detail_of("bytes", of_kind(events, Kind.MEMCPY)) == UNKNOWN).sum()):
+        sentences.append(f"The bytes copied leave out the copies of unknown size ({unknown:,}).")
+    return [f"{label}: {sentence}" for sentence in sentences]

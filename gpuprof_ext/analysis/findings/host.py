@@ -1,0 +1,191 @@
+"""Rules about a GPU that waits for its host."""
+
+import numpy as np
+
+from ...model.events import CALL_KINDS, UNKNOWN, Indices, Kind
+from ...model.intervals import Times
+from ...model.units import counted, format_duration
+from ..groups import covered, durations, of_kind, sum_by
+from ..lines import user_frames
+from .finding import Finding
+from .scene import LOOP, MANY, STALL_NS, SUBSTANTIAL, Scene
+
+# With a quarter of the trace gone to start-up, every other share in the report misleads.
+DOMINANT = 0.25
+# Compiling or loading a library takes longer than this; a few first allocations do not.
+LEAST_STARTUP_NS = 10_000_000
+# The host's scheduler or Python's garbage collector can take a few ms on their own.
+LEAST_STALLED_NS = 5_000_000
+
+
+def first_call(scene: Scene) -> Finding | None:
+    startup, work = scene.startup, scene.work
+    if startup.total < LEAST_STARTUP_NS or not scene.matters(startup.total, DOMINANT):
+        return None
+    lengths = startup.end - startup.start
+    longest = np.argmax(lengths)
+    return scene.finding(
+        "first-call",
+        f"Compiling, loading and setting up took {scene.of_the_trace(startup.total)}.",
+        "Run the code once and trace it again, or skip its start with --warmup.",
+        cost_ns=startup.total,
+        culprits=work[np.searchsorted(scene.events.start[work], startup.end)],
+        weights=lengths,
+        zoom=(startup.start[longest], startup.end[longest]),
+    )
+
+
+def launch_bound(scene: Scene) -> Finding | None:
+    events, gaps = scene.events, scene.gaps
+    # Gaps around waits, allocations and transfers have rules of their own.
+    otherwise = covered(events, np.concatenate([scene.waits, scene.allocator_calls]))
+    chosen = (scene.starved_ns > 0) & (gaps.end - gaps.start < STALL_NS)
+    chosen &= otherwise.within(gaps.start, gaps.end) == 0
+    chosen &= ~np.isin(gaps.next, scene.copies_going("HtoD", "DtoH"), kind="table")
+    late, waited = gaps.next[chosen], scene.starved_ns[chosen]
+    cost = int(waited.sum())
+    if len(late) < MANY or not scene.matters(cost, SUBSTANTIAL):
+        return None
+    wait, work = float(np.median(waited)), float(np.median(durations(events, late)))
+    if work > wait:  # the kernels are not short
+        return None
+    return scene.finding(
+        "launch-bound",
+        f"The GPU waited for {len(late):,} launches, {scene.of_the_trace(cost)}: it typically waited "
+        f"{format_duration(wait)} and then worked {format_duration(work)}.",
+        "Launch fewer, larger kernels: batch the small operations, or capture them in a CUDA graph, as "
+        'torch.compile(mode="reduce-overhead") does.',
+        cost_ns=cost,
+        culprits=late,
+        weights=waited,
+        zoom=scene.stretch(late, MANY),
+    )
+
+
+def idle_gap(scene: Scene) -> Finding | None:
+    events, gaps = scene.events, scene.gaps
+    long = np.flatnonzero(gaps.end - gaps.start >= STALL_NS)
+    start, end = gaps.start[long], gaps.end[long]
+    # Allocations and transfers have rules of their own.
+    launches = np.setdiff1d(events.launch[scene.copies_going("HtoD", "DtoH")], [UNKNOWN])
+    otherwise = covered(events, np.concatenate([scene.allocator_calls, launches]))
+    stalled = end - start - scene.startup.within(start, end) - otherwise.within(start, gaps.ready[long])
+    long, stalled = long[stalled >= STALL_NS], stalled[stalled >= STALL_NS]
+    cost = int(stalled.sum())
+    if cost < LEAST_STALLED_NS or not scene.matters(cost, SUBSTANTIAL):
+        return None
+    longest = long[np.argmax(stalled)]
+    cause, advice = _cause_of_stall(scene, longest)
+    during = "Meanwhile" if len(long) == 1 else f"In the longest, of {format_duration(stalled.max())},"
+    return scene.finding(
+        "idle-gap",
+        f"The GPU stood still in {counted(len(long), 'stall')}, {scene.of_the_trace(cost)}. "
+        f"{during} {cause}.",
+        advice,
+        cost_ns=cost,
+        culprits=gaps.next[long],
+        weights=stalled,
+        zoom=(gaps.start[longest], gaps.end[longest]),
+    )
+
+
+def frequent_sync(scene: Scene) -> Finding | None:
+    """Without the waits, host and GPU would work side by side. So they cost the smaller of the time that
+    the host spent in them, and the time that the GPU then starved."""
+    events = scene.events
+    waits, blocked, rounds = _repeated_waits(scene)
+    if rounds < LOOP:
+        return None
+    after = scene.gaps.end > events.end[waits[0]]
+    starved = int(scene.starved_ns[after].sum())
+    cost = min(int(blocked.sum()), starved)
+    if not scene.matters(cost):
+        return None
+    return scene.finding(
+        "frequent-sync",
+        f"The host stopped for the GPU {rounds:,} times, for {format_duration(blocked.sum())} in all. "
+        f"Each time the queue ran empty, and the GPU waited {format_duration(starved)} for new work.",
+        "Keep values on the GPU inside the loop and read them once after it: .item(), .cpu(), print() and "
+        "`if tensor` all wait, and so does .cuda() without non_blocking=True.",
+        cost_ns=cost,
+        culprits=waits,
+        weights=blocked,
+        zoom=scene.stretch(waits, LOOP),
+    )
+
+
+def allocator_churn(scene: Scene) -> Finding | None:
+    calls = scene.allocator_calls
+    idle = scene.idle_within(calls) - scene.startup.within(scene.events.start[calls], scene.events.end[calls])
+    cost = int(idle.sum())
+    if scene.allocator_rounds < LOOP or not scene.matters(cost):
+        return None
+    return scene.finding(
+        "allocator-churn",
+        f"Memory went back to the driver and was asked for again {scene.allocator_rounds:,} times. The GPU "
+        f"stood still in {len(calls):,} calls to allocate and free it, {scene.of_the_trace(cost)}.",
+        "Keep the memory: take torch.cuda.empty_cache() out of the loop, or allocate buffers once. If memory "
+        "is nearly full, torch frees its cache by itself: use a smaller batch.",
+        cost_ns=cost,
+        culprits=calls,
+        weights=idle,
+        zoom=scene.stretch(calls, 2 * LOOP),
+    )
+
+
+def _repeated_waits(scene: Scene) -> tuple[Indices, Times, int]:
+    """The waits in loops that emptied the queue, the time lost in each, and how often the queue ran empty."""
+    events, gaps = scene.events, scene.gaps
+    if not len(gaps.start):
+        return scene.waits[:0], gaps.start, 0
+    waits = scene.waits
+    gap = np.minimum(np.searchsorted(gaps.end, events.end[waits]), len(gaps.end) - 1)
+    emptied = (gaps.start[gap] <= events.end[waits]) & (events.end[waits] <= gaps.end[gap])
+    waits, gap = waits[emptied], gap[emptied]
+    # One .item() is a copy and a synchronisation, which return in the same gap.
+    first = np.diff(gap, prepend=UNKNOWN) != 0
+    stacks = events.stack[waits]
+    in_loop = sum_by(stacks, first, len(events.stacks))[stacks] >= LOOP
+    waits, gap, first = waits[in_loop], gap[in_loop], first[in_loop]
+    # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
+    uploading = np.isin(gaps.previous[gap], scene.copies_going("HtoD"))
+    behind_kernels = scene.computing.within(events.start[waits], events.end[waits])
+    return waits, np.where(uploading, behind_kernels, durations(events, waits)), int(first.sum())
+
+
+def _cause_of_stall(scene: Scene, gap: int) -> tuple[str, str]:
+    """What held the GPU up, and the remedy."""
+    gaps = scene.gaps
+    launched = scene.events.launch[gaps.next[gap]] != UNKNOWN
+    if launched and 2 * gaps.ready[gap] < gaps.start[gap] + gaps.end[gap]:
+        return (
+            "the next work was already queued, behind something that the trace does not hold",
+            "Check with nvidia-smi whether another process shares this GPU, and give the job one of its own.",
+        )
+    activity = _host_activity(scene, gap)
+    if "dataloader" in activity.lower():
+        return f"the host {activity}", "Let the loader work ahead: DataLoader(..., num_workers=4)."
+    advice = "Do that host work ahead of time, or in a thread or DataLoader workers while the GPU runs."
+    return f"the host {activity}", advice
+
+
+def _host_activity(scene: Scene, gap: int) -> str:
+    """The narrowest host event that fills half of the gap or, without one, the lines on its two sides."""
+    events, gaps = scene.events, scene.gaps
+    start, end, launch = gaps.start[gap], gaps.end[gap], events.launch[gaps.next[gap]]
+    host = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, *CALL_KINDS)
+    if launch != UNKNOWN:
+        host = host[events.lane[host] == events.lane[launch]]
+    inside = np.minimum(events.end[host], end) - np.maximum(events.start[host], start)
+    filling = host[2 * inside >= end - start]
+    if len(filling):
+        names = [events.names[name] for name in events.name[filling[np.argsort(durations(events, filling))]]]
+        return f"was in {next((name for name in names if 'DataLoader' in name), names[0])}"
+    before, after = (
+        user_frames(events.stacks[events.stack[side[gap]]]) for side in (gaps.previous, gaps.next)
+    )
+    if not (before and after):
+        return "ran code that the trace does not name"
+    last, following = before[-1], after[-1]
+    elsewhere = "" if last.file == following.file else f" of {last.file}"
+    return f"ran its own code, between the launches of line {last.line}{elsewhere} and line {following.line}"

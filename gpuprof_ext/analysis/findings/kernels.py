@@ -1,0 +1,142 @@
+"""Rules about what runs on the GPU."""
+
+import re
+
+import numpy as np
+
+from ...model.events import Events, Indices
+from ...model.intervals import Times, union
+from ...model.kernel_names import is_communication, short_name
+from ...model.provenance import Gpu
+from ...model.units import counted, format_duration, format_share
+from ..groups import covered, durations, named, shared_ns, sum_by
+from .finding import Finding
+from .scene import COSTLY_KERNEL_NS, SUBSTANTIAL, Scene
+
+# A block runs on one multiprocessor. Libraries choose grids of half the GPU on purpose, but not of a quarter.
+FEW_MULTIPROCESSORS = 0.25
+
+# cuBLAS, CUTLASS, MAGMA and cuDNN name their kernels after the arithmetic that they use.
+_PLAIN_FLOAT32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32.*ffma|(dgrad\w*|wgrad\w*)_engine<float")
+_TENSOR_CORES = re.compile(
+    r"tf32|tensorop|tensor\d|[hs]884|[hs]1688|[hs]16816|[wg]mma|fp16|bf16|__half|bfloat"
+)
+_ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
+
+
+def small_grid(scene: Scene) -> Finding | None:
+    return _worst([_small_grid(scene, gpu, kernels) for gpu, kernels in scene.devices()])
+
+
+def no_tensor_cores(scene: Scene) -> Finding | None:
+    return _worst([_no_tensor_cores(scene, gpu, kernels) for gpu, kernels in scene.devices()])
+
+
+def exposed_communication(scene: Scene) -> Finding | None:
+    return _worst([_exposed_communication(scene, kernels) for _, kernels in scene.devices()])
+
+
+def _small_grid(scene: Scene, gpu: Gpu, kernels: Indices) -> Finding | None:
+    events = scene.events
+    if not gpu.multiprocessors:
+        return None
+    costly = kernels[durations(events, kernels) >= COSTLY_KERNEL_NS]
+    grids = events.detail_of("grid", costly)
+    blocks = np.where((grids > 0).all(axis=1), grids.prod(axis=1, dtype=float), np.inf)
+    # Collectives use few blocks by design, to leave room for compute.
+    small = (blocks <= FEW_MULTIPROCESSORS * gpu.multiprocessors) & ~named(events, costly, is_communication)
+    if not small.any():
+        return None
+    culprits, blocks = costly[small], blocks[small]
+    unused = (_alone_ns(events, culprits, kernels) * (1 - blocks / gpu.multiprocessors)).astype(np.int64)
+    if not scene.matters(int(unused.sum()), SUBSTANTIAL):
+        return None
+    name, its = _costliest(events, culprits, unused)
+    return scene.finding(
+        "small-grid",
+        f"{counted(len(culprits), 'kernel')} ran for {format_duration(durations(events, culprits).sum())} "
+        f"on a small part of the GPU. The costliest, {name}, has "
+        f"{counted(int(np.median(blocks[its])), 'block')} for {gpu.multiprocessors} multiprocessors.",
+        "Give each launch more independent work: a larger batch, many inputs in one call, or a grid of at "
+        f"least {gpu.multiprocessors} blocks.",
+        cost_ns=int(unused.sum()),
+        culprits=culprits[its],
+        weights=unused[its],
+    )
+
+
+def _no_tensor_cores(scene: Scene, gpu: Gpu, kernels: Indices) -> Finding | None:
+    events = scene.events
+    costly = kernels[durations(events, kernels) >= COSTLY_KERNEL_NS]
+    plain = costly[
+        named(events, costly, lambda name: _PLAIN_FLOAT32.search(name) and not _TENSOR_CORES.search(name))
+    ]
+    cost, times = covered(events, plain).total, durations(events, plain)
+    if not scene.matters(cost, SUBSTANTIAL) or (generation := _generation(events, gpu, plain)) < 7:
+        return None
+    return scene.finding(
+        "no-tensor-cores",
+        f"{len(plain):,} float32 products and convolutions, above all {_costliest(events, plain, times)[0]}, "
+        f"ran without tensor cores for {scene.of_the_trace(cost)}.",
+        'Allow TF32 with torch.set_float32_matmul_precision("high"), or run them under '
+        'torch.autocast("cuda", torch.bfloat16).'
+        if generation >= 8
+        else 'Run them under torch.autocast("cuda", torch.float16).',
+        cost_ns=cost,
+        culprits=plain,
+        weights=times,
+    )
+
+
+def _exposed_communication(scene: Scene, kernels: Indices) -> Finding | None:
+    events = scene.events
+    communicates = named(events, kernels, is_communication)
+    if not communicates.any():
+        return None
+    collectives = kernels[communicates]
+    communication, compute = covered(events, collectives), covered(events, kernels[~communicates])
+    cost = communication.total - shared_ns(compute, communication)
+    if not scene.matters(cost, SUBSTANTIAL):
+        return None
+    exposed = durations(events, collectives) - compute.within(
+        events.start[collectives], events.end[collectives]
+    )
+    name, its = _costliest(events, collectives, exposed)
+    return scene.finding(
+        "exposed-communication",
+        f"{counted(len(collectives), 'collective')} took {format_duration(communication.total)}, "
+        f"{format_share(cost, communication.total)} of it with no compute beside them, above all "
+        f"{name}. That includes any wait for a slower rank.",
+        "Look for a straggler with `gpuprof ranks`. If there is none, start collectives with "
+        "async_op=True and compute before waiting for them.",
+        cost_ns=cost,
+        culprits=collectives[its],
+        weights=exposed[its],
+    )
+
+
+def _worst(findings: list[Finding | None]) -> Finding | None:
+    return max(filter(None, findings), key=lambda finding: finding.cost_ns, default=None)
+
+
+def _alone_ns(events: Events, chosen: Indices, kernels: Indices) -> Times:
+    """How long each chosen kernel ran with no other beside it. Small grids side by side do fill a GPU."""
+    start, end = np.sort(events.start[kernels])[1:], np.sort(events.end[kernels])[:-1]
+    crowded = union(start[start < end], end[start < end])
+    return durations(events, chosen) - crowded.within(events.start[chosen], events.end[chosen])
+
+
+def _costliest(events: Events, kernels: Indices, weights: Times) -> tuple[str, Indices]:
+    """The short name that has the most weight, and its positions among the kernels."""
+    name = np.argmax(sum_by(events.name[kernels], weights))
+    return short_name(events.names[name]), np.flatnonzero(events.name[kernels] == name)
+
+
+def _generation(events: Events, gpu: Gpu, kernels: Indices) -> int:
+    """The major compute capability; 0 for a GPU without tensor cores. Old traces tell it in names alone."""
+    if re.search(r"GTX|T\d{3,4}\b|MX\d", gpu.name):  # these Turing cards have none
+        return 0
+    if gpu.compute_capability:
+        return gpu.compute_capability[0]
+    prefixes = {events.names[name].partition("_")[0] for name in np.unique(events.name[kernels])}
+    return max(_ARCHITECTURES.get(prefix, 0) for prefix in prefixes)

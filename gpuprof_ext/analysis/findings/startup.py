@@ -1,0 +1,52 @@
+"""Telling compilation, loading and set-up from the host's ordinary work."""
+
+import re
+
+import numpy as np
+
+from ...model.events import UNKNOWN, Events, Indices, Kind
+from ...model.intervals import Spans, union
+from ..groups import covered, durations, named, of_kind
+
+# Triton, CuPy, Numba and XLA hand fresh code to the driver through these.
+_COMPILED = re.compile(r"ModuleLoad|LinkComplete")
+_LOADING = re.compile(r"Library(Load|Get)|Init$|CtxCreate|PrimaryCtxRetain|GraphInstantiate")
+_COMPILING = re.compile(r"dynamo_timed|compile_inner|backend_compile|^Xla(Compil|Autotun)")
+_REPEATED = re.compile(r"Launch|Memcpy|Memset")
+# A call that does not wait takes some µs. One that takes a hundred times that is loading something.
+SLOW_CALL_NS = 500_000
+# Libraries do much of their set-up outside CUDA calls. A gap with this share inside them is all set-up.
+TELLING_SHARE = 0.25
+
+
+def startup_spans(
+    events: Events, calls: Indices, kernels: Indices, busy: Spans, growth: Indices, usual: Indices
+) -> Spans:
+    """The GPU's idle time that went to first calls, from the first host call on.
+
+    `growth` are allocations that stay, and `usual` the calls that are slow at any time.
+    """
+    if not len(calls):
+        return union(busy.start[:0], busy.end[:0])
+    slow = np.setdiff1d(calls[durations(events, calls) >= SLOW_CALL_NS], usual)
+    slow = slow[~named(events, slow, _REPEATED.search) | np.isin(slow, _first_launches(events, kernels))]
+    loads = calls[named(events, calls, lambda name: _COMPILED.search(name) or _LOADING.search(name))]
+    scopes = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, Kind.OTHER)
+    compiling = scopes[named(events, scopes, _COMPILING.search)]
+    setup = covered(events, np.concatenate([slow, loads, growth, compiling]))
+    if not len(setup.start):
+        return setup
+
+    start = np.append(min(events.start[calls[0]], setup.start[0], busy.start[0]), busy.end[:-1])
+    end = busy.start
+    compiled = events.start[loads[named(events, loads, _COMPILED.search)]]
+    whole = np.searchsorted(compiled, end) > np.searchsorted(compiled, start)
+    whole |= setup.within(start, end) >= TELLING_SHARE * (end - start)
+    return Spans(start[whole & (start < end)], end[whole & (start < end)])
+
+
+def _first_launches(events: Events, kernels: Indices) -> Indices:
+    """The call that first launched each kernel, which is when CUDA loads it."""
+    first = np.full(len(events.names), UNKNOWN, np.intp)
+    np.put(first, events.name[kernels[::-1]], kernels[::-1])
+    return np.asarray(events.launch[first[first != UNKNOWN]])

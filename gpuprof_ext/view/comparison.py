@@ -1,0 +1,170 @@
+"""A comparison as text, as a page and as a chart."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..analysis.changes import Change, ChangeRow, Changes
+from ..model.units import counted, format_bytes, format_duration, format_share
+from . import html, terminal
+from .cells import Cell, Grid, clip, printable
+
+_SHOWN = 10
+_LONGEST_LABEL = 60
+_PLOTLY = "application/vnd.plotly.v1+json"
+
+Table = tuple[list[str], Grid, tuple[int, ...]]
+
+
+def verdict(found: Changes) -> str:
+    time = found.span_ns
+    subject = "A step takes" if found.per_step else "The GPU's span is"
+    times = f"{subject} {format_duration(time.after)}, against {format_duration(time.before)} before"
+    if not (time.before and time.after):
+        return f"Nothing to compare. {times}."
+    if time.verdict == "same":
+        return f"No change. {times}."
+    if time.verdict == "noise":
+        spread = format_duration(time.spread or 0)
+        return f"No change beyond noise. {times}, within the steps' spread of {spread}."
+    ratio = max(time.before, time.after) / min(time.before, time.after)
+    if ratio >= 2:
+        return f"{ratio:,.1f} times {'slower' if time.verdict == 'grew' else 'faster'}. {times}."
+    share = format_share(abs(time.after - time.before), time.before)
+    return f"{share} {'more' if time.verdict == 'grew' else 'less'} time. {times}."
+
+
+def text_report(found: Changes) -> str:
+    parts = [
+        "\n".join(
+            [verdict(found), _basis(found), *(f"Warning: {printable(text)}" for text in found.warnings)]
+        )
+    ]
+    parts.append(terminal.table(*_totals(found)))
+    for noun, rows in _sections(found):
+        table = [terminal.table(*_table(noun, rows))] if _changed(rows) else []
+        parts.append("\n".join([*table, _rest(noun, rows)]).strip())
+    return "\n\n".join(parts)
+
+
+def html_report(found: Changes) -> str:
+    parts = [html.headline(verdict(found)), html.note(_basis(found)), *map(html.warning, found.warnings)]
+    parts.append(html.table(*_totals(found)))
+    for noun, rows in _sections(found):
+        parts.append(html.heading(f"GPU time by {noun}"))
+        parts += [html.table(*_table(noun, rows))] if _changed(rows) else []
+        parts.append(html.note(_rest(noun, rows)))
+    return html.report(*parts)
+
+
+def chart(found: Changes) -> dict[str, Any]:
+    """Plotly's data and layout: GPU time before and after, for the lines and kernels that changed most."""
+    sections = [(noun, _changed(rows) or list(rows[:_SHOWN])) for noun, rows in _sections(found)]
+    labels: list[str] = []
+    bars: dict[int, ChangeRow] = {}
+    for noun, rows in sections:
+        labels.append(f"<b>{noun.capitalize()}s</b>")
+        bars |= dict(enumerate(rows, len(labels)))
+        labels += (_plot_text(clip(row.label, _LONGEST_LABEL)) for row in rows)
+
+    def series(name: str, color: str, times: list[int]) -> dict[str, Any]:
+        return {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": list(bars),
+            "x": [time / 1e6 for time in times],
+            "marker": {"color": color},
+            "hovertext": [f"{name}: {format_duration(time)}" for time in times],
+            "hoverinfo": "text",
+        }
+
+    grid = "rgba(128,128,128,0.2)"
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": labels, "range": [len(labels) - 0.4, -0.6]}
+    return {
+        "data": [
+            series("before", "#a9b0b8", [row.before_ns for row in bars.values()]),
+            series("after", html.ACCENT, [row.after_ns for row in bars.values()]),
+        ],
+        "layout": {
+            "height": 90 + 24 * len(labels),
+            "margin": {"t": 30, "b": 45, "r": 20},
+            "font": {"color": html.MUTED},
+            "paper_bgcolor": "rgba(0,0,0,0)",
+            "plot_bgcolor": "rgba(0,0,0,0)",
+            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+            "xaxis": {"title": {"text": f"GPU time{' per step' * found.per_step} (ms)"}, "gridcolor": grid},
+            "yaxis": {**ticks, "automargin": True, "zeroline": False, "showgrid": False, "ticksuffix": " "},
+        },
+    }
+
+
+def show(found: Changes) -> None:
+    terminal.publish(text_report(found), lambda: html_report(found))
+    if terminal.html_shell() and (found.kernels or found.lines):
+        from IPython.display import display
+
+        # The bundle alone: Figure.show() may put all of plotly.js into the notebook.
+        figure = {**chart(found), "config": {"showSendToCloud": False, "displaylogo": False}}
+        display({_PLOTLY: figure, "text/plain": "A Plotly chart of the tables above."}, raw=True)
+
+
+def _plot_text(text: str) -> str:
+    """Plotly reads tags, and typesets what lies between dollar signs."""
+    return html.escape(text).replace("$", "&#36;").replace("&quot;", "&#34;")
+
+
+def _basis(found: Changes) -> str:
+    if found.per_step:
+        return f"Per step: {counted(found.before_steps, 'step')} before, {found.after_steps:,} after."
+    which = "Only one trace has steps" if found.before_steps or found.after_steps else "There are no steps"
+    return f"{which}, so whole traces are compared and noise is unknown. gp.step() marks a step."
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if value.is_integer() or value >= 100 else f"{value:.3g}"
+
+
+def _totals(found: Changes) -> Table:
+    def row(title: str, change: Change, unit: Callable[[float], str]) -> list[str]:
+        percent = f"{change.fraction:+,.1%}" if change.fraction else ""
+        return [title, unit(change.before), unit(change.after), percent, change.verdict]
+
+    rows = [
+        row("Step time" if found.per_step else "Span", found.span_ns, format_duration),
+        row("GPU busy", found.busy_ns, format_duration),
+        row("Launches", found.launches, _count),
+        row("Kernels", found.kernel_count, _count),
+        row("Bytes copied", found.memcpy_bytes, format_bytes),
+    ]
+    return ["", "before", "after", "change", ""], rows, (0, 4)
+
+
+def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
+    return ((noun, rows) for noun, rows in (("line", found.lines), ("kernel", found.kernels)) if rows)
+
+
+def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
+    return [row for row in rows if row.verdict not in ("same", "noise")][:_SHOWN]
+
+
+def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
+    grid: Grid = [
+        [
+            Cell(clip(row.label, _LONGEST_LABEL), tooltip=row.name, code=True),
+            format_duration(row.before_ns) if row.verdict != "came" else "",
+            format_duration(row.after_ns) if row.verdict != "went" else "",
+            "+" * (row.change_ns > 0) + format_duration(row.change_ns),
+            f"{_count(float(row.before_kernels))} → {_count(float(row.after_kernels))}",
+            row.verdict,
+        ]
+        for row in _changed(rows)
+    ]
+    return [noun, "before", "after", "change", "kernels", ""], grid, (0, 5)
+
+
+def _rest(noun: str, rows: Sequence[ChangeRow]) -> str:
+    steady = sum(row.verdict in ("same", "noise") for row in rows)
+    smaller = len(rows) - steady - len(_changed(rows))
+    sentences = [f"{counted(smaller, f'more {noun}')} changed by less."] if smaller else []
+    sentences += [f"{counted(steady, noun)} stayed the same or within noise."] if steady else []
+    return " ".join(sentences)
