@@ -71,6 +71,5 @@ def best_seconds(launches: int, *analyses: Callable[[Events], object]) -> float:
 if __name__ == "__main__":
     table = best_seconds(210_527, summarize, kernel_rows)
     print(f"200,000 kernels, summary and kernel table: {table * 1000:.0f} ms")
-    print(
-        f"10 million events, summary and findings: {best_seconds(4_878_049, summarize, find):.1f} s (target: 5 s)"
-    )
+    findings = best_seconds(4_878_049, summarize, find)
+    print(f"10 million events, summary and findings: {findings:.1f} s (target: 5 s)")

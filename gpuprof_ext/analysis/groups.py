@@ -1,6 +1,7 @@
 """Grouping and summing of event columns."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,13 @@ def named(events: Events, which: Indices, test: Callable[[str], object]) -> Mask
 
 
 def of_kind(events: Events, *kinds: Kind) -> Indices:
-    return np.flatnonzero(events.is_kind(*kinds))
+    # Comparing bytes is several times faster than the table look-up of `is_kind`.
+    return np.flatnonzero(reduce(np.logical_or, (events.kind == int(kind) for kind in kinds)))
 
 
 def in_order(events: Events, which: Indices) -> Indices:
-    return which[np.argsort(events.start[which], kind="stable")]
+    start = events.start[which]
+    return which[np.argsort(start, kind="stable")] if (start[1:] < start[:-1]).any() else which
 
 
 def durations(events: Events, which: Indices) -> Counts:
@@ -64,11 +67,18 @@ def durations(events: Events, which: Indices) -> Counts:
 
 def covered(events: Events, which: Indices) -> Spans:
     """The time during which any of the chosen events ran."""
-    return union(events.start[which], events.end[which])
+    start, end = events.start[which], events.end[which]
+    if not len(start) or (start[1:] < start[:-1]).any():
+        return union(start, end)
+    # Events mostly come in order, and then need no sorting.
+    reached = np.maximum.accumulate(end)
+    breaks = start[1:] > reached[:-1]
+    return Spans(start[np.append(True, breaks)], reached[np.append(breaks, True)])
 
 
 def shared_ns(first: Spans, second: Spans) -> int:
-    return int(first.within(second.start, second.end).sum())
+    few, many = sorted((first, second), key=lambda spans: len(spans.start))
+    return int(many.within(few.start, few.end).sum())
 
 
 def amounts(events: Events, work: Indices) -> Counts:
@@ -81,6 +91,12 @@ def amounts(events: Events, work: Indices) -> Counts:
 def sums_by(keys: NDArray[Any], rows: Counts, size: int) -> Counts:
     """One row for each key, with the sum of each given row."""
     return np.stack([sum_by(keys, row, size) for row in rows], axis=1)
+
+
+def launches_of(events: Events, work: Indices) -> Indices:
+    """The host calls of some GPU events, as far as they are in the trace."""
+    launches = events.launch[work]
+    return np.compress(launches != UNKNOWN, launches)
 
 
 def launched_work(events: Events) -> Indices:

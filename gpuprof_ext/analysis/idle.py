@@ -43,14 +43,15 @@ class Gaps(NamedTuple):
 
 
 def gaps_in(events: Events, work: Indices) -> Gaps:
-    work = in_order(events, work)
+    """`work` is in order of time."""
     reached, starts = np.maximum.accumulate(events.end[work]), events.start[work]
-    paused = np.flatnonzero(starts[1:] > reached[:-1])
-    start, end, previous, following = reached[paused], starts[paused + 1], work[paused], work[paused + 1]
+    paused = starts[1:] > reached[:-1]
+    start, end = reached[:-1][paused], starts[1:][paused]
+    previous, following = work[:-1][paused], work[1:][paused]
     launch = events.launch[following]
-    # One graph launch queues all its kernels, however long the call takes to return.
-    late = (launch != UNKNOWN) & (events.end[launch] > start) & (launch != events.launch[previous])
     launched = events.end[launch]
+    # One graph launch queues all its kernels, however long the call takes to return.
+    late = (launch != UNKNOWN) & (launched > start) & (launch != events.launch[previous])
     ready = np.where(late, np.where(end - launched > LAUNCH_LATENCY_NS, launched, end), start)
     return Gaps(start, end, previous, following, ready)
 
@@ -62,7 +63,7 @@ def idle_rows(events: Events) -> list[IdleRow]:
     for process, own in split_by(events.process_of(work), work):
         running = covered(events, own)
         for index, stream in split_by(events.lane[own], own):
-            gaps, lane = gaps_in(events, stream), events.lanes[index]
+            gaps, lane = gaps_in(events, in_order(events, stream)), events.lanes[index]
             lengths = gaps.end - gaps.start
             known = events.launch[gaps.next] != UNKNOWN
             held = known & (gaps.end - gaps.ready > LAUNCH_LATENCY_NS)

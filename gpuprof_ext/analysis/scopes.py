@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ..model.events import UNKNOWN, Events, Indices, Kind
 from ..model.intervals import pack_rows
-from .groups import Counts, amounts, durations, launched_work, named, of_kind, split_by, sums_by
+from ..model.projection import calling_lanes, work_by_launch
+from .groups import Counts, amounts, durations, of_kind, split_by, sums_by
 
 # Where the two matrices are among each product's inputs.
 _FIRST_MATRIX = {"aten::mm": 0, "aten::bmm": 0, "aten::_scaled_mm": 0, "aten::_int_mm": 0}
@@ -121,8 +122,7 @@ def _outermost(events: Events, scopes: Indices) -> Indices:
 
 def _charges(events: Events, scopes: Indices, across_threads: bool) -> tuple[Counts, Counts]:
     """The own and the inclusive amounts of each scope."""
-    work = launched_work(events)
-    work = work[np.argsort(events.start[events.launch[work]], kind="stable")]
+    work = work_by_launch(events)
     calls, charged = events.launch[work], amounts(events, work)
     lanes = events.lane[calls]
     callers = calling_lanes(events, calls) if across_threads else lanes
@@ -150,22 +150,3 @@ def _innermost(start: Counts, end: Counts, times: Counts) -> Indices:
         latest = level[np.searchsorted(start[level], times, side="right") - 1]
         found = np.where((start[latest] <= times) & (times < end[latest]), latest, found)
     return found
-
-
-def calling_lanes(events: Events, calls: Indices) -> NDArray[np.int32]:
-    """The thread for which each of the launches, given in order of time, was made.
-
-    Autograd's threads work for the thread that waits in backward(), which is the last other one to have
-    launched anything: backward() begins by filling in the first gradient.
-    """
-    lanes = events.lane[calls]
-    operators = of_kind(events, Kind.OPERATOR)
-    is_autograd = np.array(["autograd" in lane.name for lane in events.lanes], bool)
-    is_autograd[
-        events.lane[operators[named(events, operators, lambda name: name.startswith("autograd::"))]]
-    ] = True
-    for _, own in split_by(events.process_of(calls), np.arange(len(calls))):
-        for_itself = np.where(is_autograd[lanes[own]], UNKNOWN, own)
-        latest = np.maximum.accumulate(for_itself)
-        lanes[own] = lanes[np.where(latest == UNKNOWN, own, latest)]
-    return lanes

@@ -8,7 +8,8 @@ from statistics import median, stdev
 import numpy as np
 
 from ..model.events import UNKNOWN, Events, Indices, Kind
-from .groups import amounts, covered, in_order, launched_work, of_kind, split_by
+from ..model.projection import work_by_launch
+from .groups import amounts, covered, in_order, of_kind, split_by
 from .idle import LAUNCH_LATENCY_NS
 
 
@@ -55,7 +56,7 @@ def step_of(events: Events) -> Indices:
     found = np.full(len(events), UNKNOWN, np.intp)
     marks = in_order(events, of_kind(events, Kind.STEP))
     if len(marks):
-        work = launched_work(events)
+        work = work_by_launch(events)
         work_of = dict(split_by(events.process_of(work), work))
         for process, steps in split_by(events.process_of(marks), marks):
             own = work_of.get(process, work[:0])

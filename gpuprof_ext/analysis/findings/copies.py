@@ -88,7 +88,7 @@ def small_copies(scene: Scene) -> Finding | None:
 def unsynced_copy(scene: Scene) -> Finding | None:
     """A bug rather than a delay, so one copy is enough. Whatever may have been a wait counts as one."""
     events = scene.events
-    if getattr(events.provenance, "ends_early", False):  # the wait may lie beyond the end
+    if events.provenance.ends_early:  # the wait may lie beyond the end
         return None
     copies = scene.copies_going("DtoH")
     copies = copies[_touches(scene, copies, "Pinned") & (events.launch[copies] != UNKNOWN)]

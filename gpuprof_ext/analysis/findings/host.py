@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ...model.events import CALL_KINDS, UNKNOWN, Indices, Kind
-from ...model.intervals import Times
+from ...model.events import CALL_KINDS, UNKNOWN, Indices, Kind, Mask
+from ...model.intervals import Spans, Times
 from ...model.units import counted, format_duration
-from ..groups import covered, durations, of_kind, sum_by
+from ..groups import covered, durations, launches_of, of_kind, sum_by
+from ..idle import Gaps
 from ..lines import user_frames
 from .finding import Finding
 from .scene import LOOP, MANY, STALL_NS, SUBSTANTIAL, Scene
@@ -38,9 +39,9 @@ def first_call(scene: Scene) -> Finding | None:
 def launch_bound(scene: Scene) -> Finding | None:
     events, gaps = scene.events, scene.gaps
     # Gaps around waits, allocations and transfers have rules of their own.
-    otherwise = covered(events, np.concatenate([scene.waits, scene.allocator_calls]))
+    otherwise = np.concatenate([scene.waits, scene.allocator_calls])
     chosen = (scene.starved_ns > 0) & (gaps.end - gaps.start < STALL_NS)
-    chosen &= otherwise.within(gaps.start, gaps.end) == 0
+    chosen &= ~_touched(gaps, covered(events, otherwise))
     chosen &= ~np.isin(gaps.next, scene.copies_going("HtoD", "DtoH"), kind="table")
     late, waited = gaps.next[chosen], scene.starved_ns[chosen]
     cost = int(waited.sum())
@@ -67,7 +68,7 @@ def idle_gap(scene: Scene) -> Finding | None:
     long = np.flatnonzero(gaps.end - gaps.start >= STALL_NS)
     start, end = gaps.start[long], gaps.end[long]
     # Allocations and transfers have rules of their own.
-    launches = np.setdiff1d(events.launch[scene.copies_going("HtoD", "DtoH")], [UNKNOWN])
+    launches = launches_of(events, scene.copies_going("HtoD", "DtoH"))
     otherwise = covered(events, np.concatenate([scene.allocator_calls, launches]))
     stalled = end - start - scene.startup.within(start, end) - otherwise.within(start, gaps.ready[long])
     long, stalled = long[stalled >= STALL_NS], stalled[stalled >= STALL_NS]
@@ -133,6 +134,15 @@ def allocator_churn(scene: Scene) -> Finding | None:
     )
 
 
+def _touched(gaps: Gaps, spans: Spans) -> Mask:
+    count = len(gaps.start) + 1
+    first, beyond = (
+        np.searchsorted(gaps.end, spans.start, side="right"),
+        np.searchsorted(gaps.start, spans.end),
+    )
+    return np.cumsum(np.bincount(first, minlength=count) - np.bincount(beyond, minlength=count))[:-1] > 0
+
+
 def _repeated_waits(scene: Scene) -> tuple[Indices, Times, int]:
     """The waits in loops that emptied the queue, the time lost in each, and how often the queue ran empty."""
     events, gaps = scene.events, scene.gaps
@@ -148,7 +158,7 @@ def _repeated_waits(scene: Scene) -> tuple[Indices, Times, int]:
     in_loop = sum_by(stacks, first, len(events.stacks))[stacks] >= LOOP
     waits, gap, first = waits[in_loop], gap[in_loop], first[in_loop]
     # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
-    uploading = np.isin(gaps.previous[gap], scene.copies_going("HtoD"))
+    uploading = np.isin(gaps.previous[gap], scene.copies_going("HtoD"), kind="table")
     behind_kernels = scene.computing.within(events.start[waits], events.end[waits])
     return waits, np.where(uploading, behind_kernels, durations(events, waits)), int(first.sum())
 

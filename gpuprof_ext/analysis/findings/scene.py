@@ -58,11 +58,11 @@ class Scene:
         """In order of time."""
         matching = np.zeros(len(self.events.names), bool)
         matching[[name for name in self._distinct_calls if pattern.search(self.events.names[name])]] = True
-        return np.asarray(self.calls[matching[self._call_names]])
+        return np.compress(matching[self._call_names], self.calls) if matching.any() else self.calls[:0]
 
     def copies_going(self, *directions: str) -> Indices:
         wanted = [DIRECTIONS.index(direction) for direction in directions]
-        return self.copies[np.isin(self.events.detail_of("direction", self.copies), wanted)]
+        return np.compress(np.isin(self.events.detail_of("direction", self.copies), wanted), self.copies)
 
     def devices(self) -> Iterator[tuple[Gpu, Indices]]:
         """Each GPU with its kernels."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...model.events import UNKNOWN, Events, Indices, Kind
 from ...model.intervals import Spans, union
-from ..groups import covered, durations, named, of_kind
+from ..groups import covered, durations, launches_of, named, of_kind
 
 # Triton, CuPy, Numba and XLA hand fresh code to the driver through these.
 _COMPILED = re.compile(r"ModuleLoad|LinkComplete")
@@ -28,8 +28,10 @@ def startup_spans(
     """
     if not len(calls):
         return union(busy.start[:0], busy.end[:0])
-    slow = np.setdiff1d(calls[durations(events, calls) >= SLOW_CALL_NS], usual)
-    slow = slow[~named(events, slow, _REPEATED.search) | np.isin(slow, _first_launches(events, kernels))]
+    slow = calls[durations(events, calls) >= SLOW_CALL_NS]
+    slow = slow[~np.isin(slow, usual)]
+    if len(slow):
+        slow = slow[~named(events, slow, _REPEATED.search) | np.isin(slow, _first_launches(events, kernels))]
     loads = calls[named(events, calls, lambda name: _COMPILED.search(name) or _LOADING.search(name))]
     scopes = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, Kind.OTHER)
     compiling = scopes[named(events, scopes, _COMPILING.search)]
@@ -49,4 +51,4 @@ def _first_launches(events: Events, kernels: Indices) -> Indices:
     """The call that first launched each kernel, which is when CUDA loads it."""
     first = np.full(len(events.names), UNKNOWN, np.intp)
     np.put(first, events.name[kernels[::-1]], kernels[::-1])
-    return np.asarray(events.launch[first[first != UNKNOWN]])
+    return launches_of(events, first[first != UNKNOWN])

@@ -1,0 +1,155 @@
+import json
+
+import pytest
+
+import gpuprof_ext as gp
+from gpuprof_ext.cli import main
+from tests.support.synthetic import MS, US, Builder, line
+
+
+def run(*times_ms, steps=True, extra=(), cell=1, gap_ms=0, source=True):
+    """One product of each given time, then a copy and the extra kernels; each round is a step."""
+    trace, now = Builder(), 0
+
+    def place(offset, text):
+        return line(cell + offset, text if source else "", f"Cell In[{cell}]")
+
+    for step, time in enumerate(times_ms):
+        began = now
+        for name, duration in [("gemm", round(time * MS)), *((name, MS) for name in extra)]:
+            trace.kernel(name, now, duration, launch=now, stack=place(name != "gemm", f"{name}()"))
+            now += duration
+        trace.copy("HtoD", now, 10 * US, "Pinned", bytes=1000, launch=now, stack=place(2, "x.cuda()"))
+        now += 10 * US + gap_ms * MS
+        if steps:
+            trace.step(step, began, now - began)
+    return gp.Trace(trace.events())
+
+
+def verdicts(rows):
+    return {row.label: row.verdict for row in rows}
+
+
+def test_whole_traces():
+    found = gp.compare(run(10, 10, extra=["old"], steps=False), run(4, 4, 4, extra=["new"], cell=5))
+    assert not found.per_step
+    assert (found.busy_ns.before, found.busy_ns.after) == (22_020 * US, 15_030 * US)
+    assert (found.launches.before, found.launches.after, found.memcpy_bytes.fraction) == (4, 6, 0.5)
+    assert [(row.name, row.verdict, row.change_ns) for row in found.kernels] == [
+        ("gemm", "shrank", -8 * MS),
+        ("new", "came", 3 * MS),
+        ("old", "went", -2 * MS),
+    ]
+    assert verdicts(found.lines) == {"gemm()": "shrank", "new()": "came", "old()": "went", "x.cuda()": "grew"}
+    assert found.lines[0].name == "Cell In[5], line 5"
+
+
+def test_more_steps_are_no_change():
+    found = gp.compare(run(10, 10), run(10, 10, 10, 10))
+    assert (found.per_step, found.before_steps, found.after_steps) == (True, 2, 4)
+    assert {found.span_ns.verdict, found.launches.verdict, *verdicts(found.kernels).values()} == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [
+        ((9.5, 10.5, 11.5, 10, 11), "noise"),
+        ((12, 13, 14, 12.5, 13.5), "grew"),
+        ((500, 7, 7.1, 7.2, 7), "shrank"),
+    ],
+)
+def test_a_change_within_the_spread_is_noise(after, verdict):
+    found = gp.compare(run(9, 10, 11, 9.5, 10.5), run(*after))
+    assert found.span_ns.verdict == verdict
+    assert ("beyond noise" in repr(found)) == (verdict == "noise")
+
+
+def test_a_graph_is_one_launch():
+    graph = Builder()
+    launch = graph.call("cudaGraphLaunch", 0, US)
+    for node in range(3):
+        graph.kernel("gemm", node * MS, MS, correlation=launch)
+    found = gp.compare(run(1, 1, 1), gp.Trace(graph.events()))
+    assert (found.launches.after, found.kernel_count.verdict, found.lines) == (1, "same", [])
+
+
+def test_without_source_lines_match_by_number():
+    assert verdicts(gp.compare(run(5), run(9, source=False)).lines) == {
+        "Cell In[1], line 1": "grew",
+        "Cell In[1], line 3": "same",
+    }
+
+
+def test_what_is_left_out_is_said():
+    trace = Builder()
+    trace.step(0, 0, MS)
+    trace.kernel("gemm", 0, MS, launch=0)
+    trace.copy("HtoD", 2 * MS, MS, launch=2 * MS)
+    warnings = gp.compare(run(1), gp.Trace(trace.events(warnings=("Records were dropped.",)))).warnings
+    assert warnings == [
+        "After: Records were dropped.",
+        "After: 50% of the GPU time belongs to no step and is not compared.",
+        "After: The bytes copied leave out the copies of unknown size (1).",
+    ]
+
+
+def test_a_notebook_gets_tables_and_a_chart_in_which_names_stay_text(shell):
+    from IPython.utils.capture import capture_output
+
+    shell.display_formatter.active_types = shell.display_formatter.format_types
+    with capture_output() as shown:
+        gp.compare(run(10), run(4, extra=["<b>$x$"])).show()
+    page, chart = (output.data for output in shown.outputs)
+    assert "times faster" in page["text/plain"]
+    assert "&lt;b&gt;$x$" in page["text/html"]
+    figure = chart["application/vnd.plotly.v1+json"]
+    assert "&lt;b&gt;&#36;x&#36;" in figure["layout"]["yaxis"]["ticktext"]
+    assert [series["x"][0] for series in figure["data"]] == [10, 4]
+
+
+def test_the_chart_is_a_plotly_figure():
+    assert [series.name for series in gp.compare(run(10), run(4)).figure().data] == ["before", "after"]
+
+
+@pytest.fixture
+def command(tmp_path, capsys):
+    def command(before, after, *flags):
+        paths = before.save(tmp_path / "before.json"), after.save(tmp_path / "after.json")
+        return main(["compare", *paths, *flags]), capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (run(10, 10), run(10.4, 10.4), 0),
+        (run(10, 10), run(10.6, 10.6), 1),
+        (run(10, steps=False), run(10.6, steps=False), 1),
+        (run(10, 10), run(5, 5), 0),
+        (run(8, 10, 12), run(9, 11, 13), 0),  # noise
+        (run(10, 10), run(10, 10, gap_ms=1), 1),  # a slower host
+        (run(10, 10, gap_ms=10), run(15, 15, gap_ms=5), 1),  # more GPU work, hidden by the host
+        (run(10, 10, gap_ms=10), run(12, 12), 0),  # more GPU work, for a faster step
+        (run(10, 10), run(), 2),
+    ],
+)
+def test_fail_above(command, before, after, status):
+    found, output = command(before, after, "--fail-above", "5%")
+    assert found == status
+    assert bool(output.err) == bool(status)
+    assert command(before, after)[0] == 0
+
+
+def test_json(command):
+    status, output = command(run(10, 10), run(20, 20), "--json", "--fail-above", "5%")
+    found = json.loads(output.out)
+    assert (status, found["per_step"], found["span_ns"]["verdict"]) == (1, True, "grew")
+    assert found["kernels"][0]["change_ns"] == 10 * MS
+
+
+@pytest.mark.parametrize("limit", ["0.05", "five%", "nan%"])
+def test_a_limit_needs_its_percent_sign(command, capsys, limit):
+    with pytest.raises(SystemExit, match="2"):
+        command(run(1), run(1), "--fail-above", limit)
+    assert "such as 5%" in capsys.readouterr().err
