@@ -51,7 +51,7 @@ def _cell(name: str, value: Any) -> Cell:
         return Cell(clip(text, _WIDEST), tooltip=text if len(text) > _WIDEST else "")
     if name.endswith("_ns"):
         return Cell(format_duration(value))
-    if name.endswith(("bandwidth", "bytes_per_second")):
+    if name.endswith("bandwidth"):
         return Cell(format_bytes(value) + "/s")
     if name.endswith("bytes"):
         return Cell(format_bytes(value))

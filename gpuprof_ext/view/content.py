@@ -1,0 +1,136 @@
+"""What a report says, apart from how it is drawn."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+from ..analysis.findings import MOST_SHOWN, Finding, find
+from ..analysis.summary import DeviceRow, Summary, summarize
+from ..model.events import Events
+from ..model.units import counted, format_bytes, format_duration, format_share
+from .tables import Table, report_tables
+
+_MOST_DEVICES = 16
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A finding in words."""
+
+    title: str
+    message: str
+    place: str
+    remedy: str
+    span: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Content:
+    verdict: str
+    notes: list[str]
+    warnings: list[str]
+    findings: list[Advice]
+    tables: list[Table]
+    footer: list[str]
+
+
+def report_content(events: Events) -> Content:
+    summary, findings = summarize(events), find(events)
+    footer = [_provenance(events), _record_counts(events)]
+    if len(findings) > MOST_SHOWN:
+        footer.insert(0, f"trace.findings() has {counted(len(findings) - MOST_SHOWN, 'more finding')}.")
+    return Content(
+        verdict=verdict_of(events, summary),
+        notes=_notes(events, summary),
+        warnings=summary.warnings,
+        findings=[_advice(finding) for finding in findings[:MOST_SHOWN]],
+        tables=report_tables(events),
+        footer=[line for line in footer if line],
+    )
+
+
+def verdict_of(events: Events, summary: Summary) -> str:
+    if not (summary.kernels or summary.memcpys or summary.memsets):
+        calls = f", only {counted(summary.runtime_calls, 'host call')}" if summary.runtime_calls else ""
+        return f"No GPU work: no kernel, copy or memset was recorded{calls}"
+    asked = events.provenance.activities
+    work = [counted(summary.kernels, "kernel") if not asked or "kernel" in asked else "kernels not recorded"]
+    if summary.memcpys:
+        size = format_bytes(summary.memcpy_bytes)
+        if summary.memcpys_without_bytes:
+            size = "size unknown" if summary.memcpys_without_bytes == summary.memcpys else f"at least {size}"
+        work.append(f"{counted(summary.memcpys, 'copy', 'copies')} ({size})")
+    elif asked and "memcpy" not in asked:
+        work.append("copies not recorded")
+    if summary.memsets:
+        work.append(counted(summary.memsets, "memset"))
+    subject = "GPU" if len(summary.devices) < 2 else f"At least one of {len(summary.devices)} GPUs"
+    busy = format_share(summary.busy_ns, summary.span_ns)
+    return f"{subject} busy {busy} of {format_duration(summary.span_ns)}: {', '.join(work)}"
+
+
+def _notes(events: Events, summary: Summary) -> list[str]:
+    notes = []
+    if events.provenance.file:
+        # The name alone, since a saved notebook is passed on, and a URL's query may hold a token.
+        name = os.path.basename(events.provenance.file.partition("?")[0].rstrip("/\\"))
+        notes.append(f"A recording, read from {name}.")
+    if len(summary.devices) > 1:
+        shares = [
+            f"{_device_name(events, device)} {format_share(device.busy_ns, summary.span_ns)}"
+            for device in summary.devices[:_MOST_DEVICES]
+        ]
+        rest = len(summary.devices) - len(shares)
+        notes.append(f"Busy: {', '.join(shares)}{f', and {rest:,} more' if rest else ''}.")
+    if summary.comm_ns:
+        notes.append(
+            f"Communication took {format_duration(summary.comm_ns)}, "
+            f"{format_share(summary.overlap_ns, summary.comm_ns)} of it beside other kernels."
+        )
+    return notes
+
+
+def _device_name(events: Events, device: DeviceRow) -> str:
+    owner = f"process {device.pid}" if device.rank is None else f"rank {device.rank}"
+    return f"GPU {device.device}" + (f" of {owner}" if len(events.processes) > 1 else "")
+
+
+def _advice(finding: Finding) -> Advice:
+    cost = f", up to {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
+    span = finding.start_ns, finding.end_ns
+    return Advice(finding.rule + cost, finding.message, finding.place, finding.advice, span)
+
+
+def _provenance(events: Events) -> str:
+    source = events.provenance
+    used = {(lane.process, lane.device) for lane in events.lanes}
+    gpus = {
+        gpu.uuid or (number, gpu.index): gpu.name
+        for number, process in enumerate(events.processes)
+        for gpu in process.gpus
+        if gpu.name and (number, gpu.index) in used
+    }
+    parts = [name if count == 1 else f"{count} × {name}" for name, count in Counter(gpus.values()).items()]
+    versions = {
+        "driver": source.driver_version,
+        "runtime": source.runtime_version,
+        "CUPTI": source.cupti_version,
+    }
+    parts += [f"{what} {version}" for what, version in versions.items() if version]
+    if source.collector:
+        ours = source.collector in ("native", "portable")
+        parts.append(f"{source.collector} collector" if ours else f"recorded by {source.collector}")
+    return " · ".join(parts)
+
+
+def _record_counts(events: Events) -> str:
+    losses = {
+        "outside the window": events.losses.outside_window,
+        "without a time": events.losses.without_time,
+        "without a launch": events.losses.without_launch,
+        "dropped at the buffer cap": events.losses.dropped,
+    }
+    known = [f"{count:,} {what}" for what, count in losses.items() if count is not None]
+    unknown = [what for what, count in losses.items() if count is None]
+    sentence = f"Records: {', '.join([f'{len(events):,} kept', *known])}."
+    return sentence + (f" Not known: how many were {' or '.join(unknown)}." if unknown else "")

@@ -1,0 +1,46 @@
+"""The costly parts of a report, each worked out once and only when it is needed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..model.events import Events
+from ..model.units import format_duration
+from .content import Content, report_content
+from .layout import Layout, lay_out
+
+MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes for each
+SKETCHED_FROM = 300_000  # events, from which a sketch is shown while the rest is prepared
+
+
+@dataclass(frozen=True)
+class Prepared:
+    events: Events
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.events) >= SKETCHED_FROM
+
+    @cached_property
+    def content(self) -> Content:
+        return report_content(self.events)
+
+    @cached_property
+    def layout(self) -> Layout:
+        if len(self.events) <= MOST_EVENTS:
+            return lay_out(self.events)
+        earliest = np.argpartition(self.events.start, MOST_EVENTS)[:MOST_EVENTS]
+        return lay_out(self.events.take(np.sort(earliest)))
+
+    @property
+    def notice(self) -> str:
+        """Empty if the timeline has every event."""
+        shown = self.layout.events
+        if len(shown) == len(self.events):
+            return ""
+        return (
+            f"The timeline shows the first {len(shown):,} of {len(self.events):,} events, those up to "
+            f"{format_duration(int(shown.start.max()))}. The verdict and the tables cover them all. "
+            "To see a later part, show trace.between(start, end)."
+        )

@@ -1,0 +1,231 @@
+"""The report's tables, as plain values. The static report and the viewer both draw from these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ..analysis import attribution
+from ..analysis.idle import idle_rows
+from ..analysis.tables import copy_rows, kernel_rows
+from ..model.events import Events, Listing
+from ..model.units import format_duration, format_share
+
+Unit = Literal["text", "code", "count", "time", "bytes", "rate", "share", "number"]
+Row = dict[str, Any]
+
+
+class Column(NamedTuple):
+    field: str
+    title: str
+    unit: Unit
+    bar: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Besides its columns' fields, a row may have a `tooltip`, a `key` by which the viewer finds its
+    events, and a `span` of time to zoom to. A value of None is shown as a blank.
+    """
+
+    id: str
+    title: str
+    columns: list[Column]
+    rows: list[Row]
+    caption: str = ""
+    shown: int = 10  # the rows of a static report, and of the viewer until more are asked for
+    optional: Sequence[str] = field(default=(), repr=False)  # fields to leave out if all are blank
+
+    def __post_init__(self) -> None:
+        blank = {name for name in self.optional if not any(row.get(name) for row in self.rows)}
+        self.columns[:] = [column for column in self.columns if column.field not in blank]
+
+
+def report_tables(events: Events) -> list[Table]:
+    """Those that have rows."""
+    builders = (_lines, _kernels, _copies, _ranges, _operators, _steps, _idle)
+    return [table for build in builders if (table := build(events)).rows]
+
+
+def _kernels(events: Events) -> Table:
+    index = {name: number for number, name in enumerate(events.names)}
+    columns = [
+        Column("short_name", "Kernel", "text"),
+        Column("total_ns", "Total", "time", bar=True),
+        Column("share", "Share", "share"),
+        Column("count", "Count", "count"),
+        Column("mean_ns", "Mean", "time"),
+        Column("max_ns", "Longest", "time"),
+    ]
+    rows = [_values(row, columns, key=index[row.name], tooltip=row.name) for row in kernel_rows(events)]
+    return Table("kernels", "Kernels", columns, rows)
+
+
+def _copies(events: Events) -> Table:
+    columns = [
+        Column("direction", "Direction", "text"),
+        Column("route", "Memory", "text"),
+        Column("total_ns", "Total", "time", bar=True),
+        Column("count", "Count", "count"),
+        Column("bytes", "Size", "bytes"),
+        Column("bandwidth", "Bandwidth", "rate"),
+        Column("without_bytes", "Of unknown size", "count"),
+    ]
+    rows = [
+        _values(
+            row,
+            columns,
+            route=f"{row.source} → {row.destination}",
+            key=f"{row.direction} {row.source} {row.destination}",
+        )
+        for row in copy_rows(events)
+    ]
+    return Table("copies", "Copies", columns, rows, optional=["without_bytes"])
+
+
+def _lines(events: Events) -> Table:
+    """The cell in its own order, then other functions' lines by their cost, then work without a line."""
+    columns = [
+        Column("place", "Line", "text"),
+        Column("source", "Source", "code"),
+        Column("gpu_ns", "GPU time", "time", bar=True),
+        Column("inclusive_gpu_ns", "With calls", "time"),
+        Column("kernels", "Kernels", "count"),
+        Column("memcpy_bytes", "Copied", "bytes"),
+        Column("blocked_ns", "Host blocked", "time"),
+    ]
+    found = attribution.line_rows(events) if len(events.stacks) > 1 else []
+    if not any(row.line for row in found):
+        return Table("lines", "Lines", columns, [])
+    listing = events.listing or Listing("", ())
+    calls_matter = any(row.inclusive_gpu_ns != row.gpu_ns for row in found)
+    in_cell: dict[int, Row] = {}
+    elsewhere = []
+    for row in sorted(found, key=lambda row: not row.line):
+        values = {name: value or None for name, value in _values(row, columns, place=None).items()}
+        values["key"] = f"{row.file}:{row.line}" if row.line else ""
+        if not calls_matter:
+            values["inclusive_gpu_ns"] = None
+        if row.file == listing.file and 0 < row.line <= len(listing.lines):
+            in_cell[row.line] = values
+        else:
+            elsewhere.append(values | _place(row))
+    cell = [
+        in_cell.get(number, {}) | {"place": str(number), "source": listing.lines[number - 1].expandtabs(4)}
+        for number in _listed_lines(listing, set(in_cell))
+    ]
+    optional = ["source", "inclusive_gpu_ns", "memcpy_bytes", "blocked_ns"]
+    shown = min(len(cell), 60) + 10
+    without_line = [row for row in elsewhere if not row["key"]]
+    others = [row for row in elsewhere if row["key"]]
+    # Work without a line is always in sight, or the rows would seem to be everything.
+    rows = cell + others
+    rows[shown - 1 : shown - 1] = without_line
+    return Table("lines", "Lines", columns, rows, shown=shown, optional=optional)
+
+
+def _place(row: attribution.LineRow) -> Row:
+    if not row.line:
+        return {"place": row.file}
+    file = row.file.replace("\\", "/").rpartition("/")[2].removeprefix("Cell ")
+    function = "" if row.function in ("", "<module>") else f" {row.function}"
+    return {
+        "place": f"{file}:{row.line}{function}",
+        "source": row.source.strip() or None,
+        "tooltip": f"{row.file}, line {row.line}",
+    }
+
+
+def _listed_lines(listing: Listing, working: set[int]) -> list[int]:
+    """All lines of a short cell; of a long one, those with GPU work and the line before each."""
+    written = [number for number, text in enumerate(listing.lines, 1) if text.strip()]
+    if len(written) <= 25:
+        return written
+    return [number for number in written if number in working or number + 1 in working]
+
+
+def _ranges(events: Events) -> Table:
+    columns = [
+        Column("name", "Range", "text"),
+        Column("gpu_ns", "GPU time", "time", bar=True),
+        Column("kernels", "Kernels", "count"),
+        Column("memcpy_bytes", "Copied", "bytes"),
+        Column("count", "Count", "count"),
+        Column("host_ns", "Host time", "time"),
+    ]
+    rows = [_values(row, columns, key=row.name) for row in attribution.range_rows(events)]
+    return Table("ranges", "Ranges", columns, rows, optional=["memcpy_bytes"])
+
+
+def _operators(events: Events) -> Table:
+    columns = [
+        Column("name", "Operator", "text"),
+        Column("shapes", "Input shapes", "text"),
+        Column("gpu_ns", "GPU time", "time", bar=True),
+        Column("inclusive_gpu_ns", "With calls", "time"),
+        Column("kernels", "Kernels", "count"),
+        Column("count", "Count", "count"),
+        Column("tflops", "TFLOP/s", "number"),
+    ]
+    rows = [
+        _values(row, columns, key=f"{row.name} {row.shapes.replace(' ', '')}")
+        for row in attribution.operator_rows(events)
+    ]
+    return Table("operators", "Operators", columns, rows, optional=["shapes", "tflops"])
+
+
+def _steps(events: Events) -> Table:
+    steps = attribution.step_rows(events)
+    columns = [
+        Column("step", "Step", "text"),
+        *_process_column(events),
+        Column("time_ns", "Time", "time", bar=True),
+        Column("busy_ns", "GPU busy", "time"),
+        Column("host_ns", "Host time", "time"),
+        Column("kernels", "Kernels", "count"),
+        Column("memcpy_bytes", "Copied", "bytes"),
+    ]
+    rows = [_values(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
+    caption = ""
+    if (spread := attribution.step_spread(steps)) and spread.count > 1:
+        caption = (
+            f"{spread.count:,} steps of {format_duration(spread.median_ns)} (median) "
+            f"± {format_duration(spread.stdev_ns)} (standard deviation). "
+            f"The slowest, step {spread.slowest.step}, took {format_duration(spread.slowest.time_ns)}."
+        )
+    return Table("steps", "Steps", columns, rows, caption, shown=5, optional=["memcpy_bytes"])
+
+
+def _idle(events: Events) -> Table:
+    streams = [row for row in idle_rows(events) if row.idle_ns]
+    causes = [
+        Column("host_ns", "Waiting for the host", "time"),
+        Column("queued_ns", "Between queued kernels", "time"),
+        Column("other_stream_ns", "Waiting on another stream", "time"),
+        Column("unknown_ns", "Cause unknown", "time"),
+    ]
+    columns = [
+        Column("place", "Stream", "text"),
+        *_process_column(events),
+        Column("idle_ns", "Idle", "time", bar=True),
+        *causes,
+    ]
+    rows = [_values(row, columns, place=f"GPU {row.device}, stream {row.stream}") for row in streams]
+    caption = ""
+    if streams:
+        first = streams[0]
+        parts = [(getattr(first, cause.field), cause.title.lower()) for cause in causes]
+        shares = ", ".join(f"{format_share(ns, first.idle_ns)} {cause}" for ns, cause in parts if ns)
+        stream = f"Stream {first.stream}" + (", the busiest," if len(streams) > 1 else "")
+        caption = f"{stream} was idle for {format_duration(first.idle_ns)}: {shares}."
+    return Table("idle", "Idle time", columns, rows, caption, shown=4, optional=["unknown_ns"])
+
+
+def _process_column(events: Events) -> list[Column]:
+    return [Column("pid", "Process", "text")] if len(events.processes) > 1 else []
+
+
+def _values(row: Any, columns: list[Column], **given: Any) -> Row:
+    """What is given, and the row's own value for each other column."""
+    return {
+        column.field: getattr(row, column.field) for column in columns if column.field not in given
+    } | given

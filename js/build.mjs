@@ -1,0 +1,48 @@
+// Builds the committed files, or with --check fails if any of them is stale.
+
+import { build } from "esbuild";
+import { existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
+
+const root = dirname(import.meta.dirname);
+const { outputFiles, metafile } = await build({
+  absWorkingDir: import.meta.dirname,
+  entryPoints: ["src/viewer.ts", "src/loader.ts", "src/page.ts"],
+  outdir: join(root, "gpuprof_ext/view/static"),
+  bundle: true,
+  minify: true,
+  format: "esm",
+  target: "es2022",
+  define: { global: "globalThis" },
+  // plotly.js asks for the style sheet of its maps, which are not in the bundle.
+  loader: { ".css": "text" },
+  metafile: true,
+  write: false,
+});
+
+function notices() {
+  const folders = Object.values(metafile.outputs)
+    .flatMap(({ inputs }) => Object.keys(inputs).filter((path) => inputs[path].bytesInOutput > 0))
+    .flatMap((path) => path.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []);
+  const sections = [...new Set(folders)].sort().map((path) => {
+    const folder = join(import.meta.dirname, path);
+    const { name, version, license } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+    const file = readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry));
+    const text = file ? readFileSync(join(folder, file), "utf8") : "The package has no licence file.";
+    return `${name} ${version} (${license})\n\n${text.replaceAll("\r", "").trim()}\n`;
+  });
+  const introduction =
+    "gpuprof_ext/view/static/viewer.js, and every page saved with it, hold these packages.\n";
+  return [introduction, ...sections].join(`\n${"-".repeat(80)}\n`);
+}
+
+const files = [...outputFiles, { path: join(root, "THIRD_PARTY_NOTICES"), text: notices() }];
+for (const { path, text } of files) {
+  if (!process.argv.includes("--check")) {
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, text);
+  } else if (!existsSync(path) || readFileSync(path, "utf8") !== text) {
+    console.error(`${relative(root, path)} is stale: run "npm run build" in js/, and commit the result.`);
+    process.exitCode = 1;
+  }
+}

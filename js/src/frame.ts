@@ -1,0 +1,174 @@
+/** Plotly's part of the timeline: the axis and its grid, panning by drag, and the memory curve. */
+
+import type { Config, Data, Layout, PlotlyHTMLElement } from "plotly.js";
+import Plotly from "plotly.js/lib/core";
+import { make } from "./dom";
+import { formatMemory } from "./format";
+import type { Viewport } from "./paint";
+import type { Span } from "./protocol";
+import { firstAtLeast } from "./spans";
+import { FONT, type Theme } from "./theme";
+import { roundStep, ticksFor } from "./ticks";
+import type { Counter } from "./timeline";
+
+export const AXIS_HEIGHT = 22;
+export const RIGHT_MARGIN = 8;
+export const CURVE_COLORS = ["#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"];
+const CURVE_GAP = 8;
+const STRETCHES = 500;
+
+export const PLOT_CONFIG = {
+  displayModeBar: false,
+  doubleClick: false,
+  showAxisDragHandles: false,
+  showSendToCloud: false,
+  showTips: false,
+  typesetMath: false,
+} as Partial<Config>;
+
+export function plotStyle(theme: Theme): Partial<Layout> {
+  return {
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    font: { family: FONT, size: 11, color: theme.muted },
+    showlegend: false,
+  };
+}
+
+export class Frame {
+  readonly element = make("div", "frame") as unknown as PlotlyHTMLElement;
+  private drawn = "";
+
+  /** `onPan` is told the range at each move of a drag, and whether the drag has ended. */
+  constructor(private readonly onPan: (range: Span, ended: boolean) => void) {}
+
+  /** Draw everything. While a drag lasts Plotly moves what it has, so that reaches beyond the view. */
+  draw(view: Viewport, gutter: number, counters: Counter[], extent: Span, theme: Theme): void {
+    const isFirst = !this.drawn;
+    const split = (view.height - view.rowsHeight) / view.height;
+    const peak = Math.max(...counters.map(peakOf), 1);
+    const layout: Partial<Layout> = {
+      ...plotStyle(theme),
+      width: gutter + view.width + RIGHT_MARGIN,
+      height: AXIS_HEIGHT + view.height + 1,
+      margin: { l: gutter, r: RIGHT_MARGIN, t: AXIS_HEIGHT, b: 1, autoexpand: false },
+      dragmode: "pan",
+      hovermode: false,
+      xaxis: {
+        ...this.axis(view, 1),
+        type: "linear",
+        side: "top",
+        ticks: "outside",
+        ticklen: 3,
+        tickangle: 0,
+        tickcolor: theme.grid,
+        gridcolor: theme.grid,
+        zeroline: false,
+      },
+      yaxis: { visible: false, fixedrange: true, range: [0, 1], domain: [Math.min(split, 0.99), 1] },
+    };
+    const curves = counters.map((counter, number): Data => {
+      const color = CURVE_COLORS[number % CURVE_COLORS.length];
+      const line = { shape: "hv", width: 1.5, color, simplify: false } as const;
+      const fill = number === 0 ? "tozeroy" : "none";
+      return {
+        ...thinned(counter, view.range, extent),
+        yaxis: "y2",
+        mode: "lines",
+        line,
+        fill,
+        fillcolor: `${color}33`,
+      };
+    });
+    if (counters.length > 0) {
+      const unit = 1024 ** Math.floor(Math.log2(peak) / 10);
+      const step = (roundStep((1000 * peak) / unit / 2.5) * unit) / 1000;
+      const tickvals = [step, 2 * step].filter((value) => value <= peak * 1.05);
+      layout.yaxis2 = {
+        domain: [0, split - CURVE_GAP / view.height],
+        range: [0, peak * 1.12],
+        fixedrange: true,
+        gridcolor: theme.grid,
+        zerolinecolor: theme.grid,
+        tickvals,
+        ticktext: tickvals.map(formatMemory),
+        tickfont: { size: 10 },
+      };
+    }
+    // Without a trace of its own, the rows' part would not be there to drag.
+    void Plotly.react(this.element, [{ x: [], y: [] }, ...curves], layout, PLOT_CONFIG);
+    this.drawn = String(view.range);
+    if (isFirst) this.listen();
+  }
+
+  /** Only move the axis, which takes a fraction of the time. */
+  follow(view: Viewport): void {
+    if (this.drawn === String(view.range)) return;
+    this.drawn = String(view.range);
+    const changes = Object.entries(this.axis(view, 0)).map(([key, value]) => [`xaxis.${key}`, value]);
+    void Plotly.relayout(this.element, Object.fromEntries(changes) as Partial<Layout>);
+  }
+
+  async toImage(): Promise<HTMLImageElement> {
+    const image = new Image();
+    const { width, height } = this.element.layout;
+    image.src = await Plotly.toImage(this.element, { format: "png", width, height, scale: devicePixelRatio });
+    await image.decode();
+    return image;
+  }
+
+  dispose(): void {
+    Plotly.purge(this.element);
+  }
+
+  private axis(view: Viewport, screens: number) {
+    const { times, labels } = ticksFor(view.range, view.width, screens);
+    return { range: [...view.range] as [number, number], tickvals: times, ticktext: labels };
+  }
+
+  private listen(): void {
+    const report = (ended: boolean) => (changes: object) => {
+      const { "xaxis.range[0]": start, "xaxis.range[1]": end } = changes as Partial<Record<string, number>>;
+      if (start !== undefined && end !== undefined) this.onPan([start, end], ended);
+    };
+    this.element.on("plotly_relayouting", report(false));
+    this.element.on("plotly_relayout", report(true));
+  }
+}
+
+const peaks = new WeakMap<Counter, number>();
+
+function peakOf(counter: Counter): number {
+  if (!peaks.has(counter))
+    peaks.set(
+      counter,
+      Float64Array.from(counter.value).reduce((a, b) => Math.max(a, b)),
+    );
+  return peaks.get(counter)!;
+}
+
+/** A counter's value at a time: that of its latest sample. */
+export function valueAt({ time, value }: Counter, at: number): number | undefined {
+  return value[firstAtLeast(time, Math.floor(at) + 1) - 1];
+}
+
+/** The lowest, highest and last sample of each stretch, finely in view and coarsely around it. */
+function thinned({ time, value }: Counter, [start, end]: Span, extent: Span): { x: number[]; y: number[] } {
+  const [x, y]: number[][] = [[], []];
+  for (let first = 0; first < time.length;) {
+    const away = Math.max(start - time[first], time[first] - end, 0);
+    const width = Math.max((end - start) / STRETCHES, away / 30);
+    const stop = firstAtLeast(time, time[first] + width, first + 1);
+    let [lowest, highest] = [first, first];
+    for (let at = first; at < stop; at++) {
+      if (value[at] < value[lowest]) lowest = at;
+      if (value[at] > value[highest]) highest = at;
+    }
+    for (const at of new Set([first, Math.min(lowest, highest), Math.max(lowest, highest), stop - 1])) {
+      x.push(time[at]);
+      y.push(value[at]);
+    }
+    first = stop;
+  }
+  return { x: [...x, Math.max(extent[1], x.at(-1)!)], y: [...y, y.at(-1)!] };
+}

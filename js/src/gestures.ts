@@ -1,0 +1,159 @@
+/** The mouse and the keys on the timeline. */
+
+import { fill, followPointer, make } from "./dom";
+import { formatDuration, formatMemory, formatShare } from "./format";
+import { valueAt } from "./frame";
+import { covered } from "./spans";
+import type { Spot, Stage } from "./stage";
+import type { State } from "./state";
+
+export interface Commands {
+  /** Whether a plain drag selects, rather than pans. */
+  selecting: () => boolean;
+  search: () => void;
+  step: (direction: 1 | -1) => void;
+}
+
+const KEY_ZOOM = 0.8;
+const KEY_PAN = 0.12;
+const CLICK_SLACK = 3;
+
+export function attachGestures(stage: Stage, state: State, commands: Commands): void {
+  const { element, plot } = stage;
+  const tooltip = Object.assign(make("div", "tooltip"), { hidden: true, role: "tooltip" });
+  plot.append(tooltip);
+  let pointer: MouseEvent | undefined;
+  const onPlot = (event: Event) => stage.isDrawn && stage.frame.element.contains(event.target as Node);
+
+  element.tabIndex = 0;
+  element.addEventListener("pointerdown", () => element.focus({ preventScroll: true }));
+  // A notebook would take a click with Shift for the choice of several cells.
+  element.addEventListener("mousedown", (event) => event.stopPropagation());
+
+  plot.addEventListener("pointerdown", (down) => {
+    if (down.button !== 0 || !onPlot(down)) return;
+    const spot = stage.spotAt(down);
+    const onAxis = down.clientY < stage.canvas.getBoundingClientRect().top;
+    const selects = down.shiftKey || onAxis || commands.selecting();
+    // This holds back the mouse events on which Plotly would start to pan.
+    if (selects) down.preventDefault();
+    let [moved, lastY] = [false, down.clientY];
+    const move = (event: PointerEvent) => {
+      moved ||= Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) > CLICK_SLACK;
+      const { time } = stage.spotAt(event);
+      if (moved && selects) state.drag([Math.min(spot.time, time), Math.max(spot.time, time)]);
+      else if (moved) stage.scrollBy(lastY - event.clientY);
+      lastY = event.clientY;
+      tooltip.hidden = true;
+    };
+    followPointer(move, () => {
+      const { dragging } = state;
+      if (dragging)
+        state.select(dragging[1] > dragging[0] ? [Math.floor(dragging[0]), Math.ceil(dragging[1])] : null);
+      else if (!moved) state.pick(spot.event);
+    });
+  });
+
+  plot.addEventListener("pointermove", (event) => {
+    pointer = onPlot(event) ? event : undefined;
+    const lines = pointer && !event.buttons ? describe(stage.spotAt(event), stage, state) : [];
+    tooltip.hidden = lines.length === 0;
+    if (tooltip.hidden) return;
+    fill(tooltip, make("b", "", lines[0]), ...lines.slice(1).map((line) => make("div", "", line)));
+    const box = plot.getBoundingClientRect();
+    const [x, y] = [event.clientX - box.left, event.clientY - box.top];
+    const below = y + 16 + tooltip.offsetHeight < box.height + 30;
+    tooltip.style.left = `${Math.max(Math.min(x + 12, box.width - tooltip.offsetWidth), 0)}px`;
+    tooltip.style.top = `${below ? y + 16 : y - 10 - tooltip.offsetHeight}px`;
+  });
+  plot.addEventListener("pointerleave", () => ([pointer, tooltip.hidden] = [undefined, true]));
+  state.on(["range"], () => (tooltip.hidden = true));
+
+  /** From the state, since the view may be a frame behind. */
+  const timeUnder = ({ clientX }: MouseEvent) => {
+    const [box, [start, end]] = [stage.canvas.getBoundingClientRect(), state.range];
+    return start + (Math.max(clientX - box.left, 0) / box.width) * (end - start);
+  };
+
+  const wheel = (event: WheelEvent) => {
+    if (!onPlot(event) || !element.contains(document.activeElement)) return;
+    event.preventDefault();
+    const scale = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
+    const [across, down] = [event.deltaX * scale, event.deltaY * scale];
+    if (event.shiftKey) stage.scrollBy(across + down);
+    else if (Math.abs(across) > Math.abs(down)) state.pan(across / stage.view.width);
+    // A pinch arrives as small turns of the wheel with Ctrl.
+    else
+      state.zoom(
+        Math.exp(Math.min(Math.max(down * (event.ctrlKey ? 0.01 : 0.003), -1), 1)),
+        timeUnder(event),
+      );
+  };
+  plot.addEventListener("wheel", wheel, { passive: false });
+
+  const keys: Partial<Record<string, () => void>> = {
+    w: () => state.zoom(KEY_ZOOM, pointer && timeUnder(pointer)),
+    s: () => state.zoom(1 / KEY_ZOOM, pointer && timeUnder(pointer)),
+    a: () => state.pan(-KEY_PAN),
+    d: () => state.pan(KEY_PAN),
+    arrowleft: () => stepAlongRow(state, -1),
+    arrowright: () => stepAlongRow(state, 1),
+    arrowup: () => stage.scrollBy(-45),
+    arrowdown: () => stage.scrollBy(45),
+    r: () => state.setRange(state.extent),
+    f: () => frameChoice(state),
+    n: () => commands.step(1),
+    p: () => commands.step(-1),
+    "/": commands.search,
+    escape: () => clearChoice(state) || element.blur(),
+  };
+  // JupyterLab looks for this attribute; other hosts just never get the event.
+  element.dataset.lmSuppressShortcuts = "true";
+  element.addEventListener("keydown", (event) => {
+    event.stopPropagation();
+    const action = event.ctrlKey || event.metaKey || event.altKey ? undefined : keys[event.key.toLowerCase()];
+    if (action) event.preventDefault();
+    action?.();
+  });
+}
+
+function describe({ time, row, event, onCurve }: Spot, stage: Stage, state: State): string[] {
+  const timeline = state.detail;
+  if (!timeline) return [];
+  if (event >= 0) return [timeline.label(event), formatDuration(timeline.duration(event))];
+  if (row?.group?.isGpu) {
+    const [start, end] = stage.view.range;
+    const busy = formatShare(covered(row.group.busy, [start, end]) / (end - start));
+    return [
+      `${row.group.label} ${row.group.description}`,
+      `busy ${busy} of the ${formatDuration(end - start)} in view`,
+    ];
+  }
+  const values = (onCurve ? timeline.counters : []).flatMap((counter) => {
+    const value = valueAt(counter, time);
+    return value === undefined ? [] : `${counter.label}: ${formatMemory(value)}`;
+  });
+  return values.length > 0 ? ["Memory", ...values] : [];
+}
+
+/** Pick the picked event's neighbour or, if none is picked, pan. */
+function stepAlongRow(state: State, direction: 1 | -1): void {
+  if (state.picked < 0) return state.pan(direction * KEY_PAN);
+  const [{ from, to }, next] = [state.detail!.trackOf(state.picked), state.picked + direction];
+  if (next >= from && next < to) state.reveal(next);
+}
+
+function frameChoice(state: State): void {
+  const { picked, detail, selection } = state;
+  if (picked >= 0) state.frame([detail!.start[picked], detail!.end(picked)], 0.5);
+  else if (selection) state.frame(selection);
+}
+
+/** Undo one choice. Returns whether there was any. */
+function clearChoice(state: State): boolean {
+  if (state.picked >= 0) state.pick(-1);
+  else if (state.selection) state.select(null);
+  else if (state.highlight) state.setHighlight(null);
+  else return false;
+  return true;
+}

@@ -1,0 +1,13 @@
+import type * as viewer from "./viewer";
+
+export type Library = typeof viewer;
+
+/** Run the viewer's code, which came as a message. */
+export async function importLibrary(code: Uint8Array<ArrayBuffer>): Promise<Library> {
+  const url = URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+  try {
+    return (await import(url)) as Library;
+  } finally {
+    URL.revokeObjectURL(url);
+  }
+}

@@ -1,0 +1,103 @@
+/**
+ * The widget that anywidget sends with every timeline. It is tiny, so that it is listening in time for
+ * the kernel's first messages. The viewer's code comes once, as a message, and is shared by the page.
+ */
+
+import type { AnyModel, AnyWidget } from "@anywidget/types";
+import { importLibrary, type Library } from "./library";
+import type { Message } from "./protocol";
+import type { Store } from "./store";
+import type { Traits } from "./traits";
+
+// Moving a cell closes its view and opens another.
+const GRACE_MS = 1500;
+const PATIENCE_MS = 300;
+
+const page = globalThis as { gpuprofLibraries?: Map<number, Promise<Library>> };
+const libraries = (page.gpuprofLibraries ??= new Map<number, Promise<Library>>());
+
+/** The messages of one widget, and the trace that they build up while any view is open. */
+class Connection {
+  private store?: Promise<Store>;
+  private arrival?: Promise<Store>;
+  private receiveStore?: (store: Promise<Store>) => void;
+  private receiveBundle?: (code: Message["data"]) => void;
+  private views = 0;
+  private timer?: number;
+
+  constructor(private readonly model: AnyModel<Traits>) {}
+
+  receive(message: Message): void {
+    if (message.type === "bundle") {
+      void this.library(message.data);
+      return;
+    }
+    this.store ??= this.library().then((library) => new library.Store());
+    this.receiveStore?.(this.store);
+    void this.store.then((store) => store.receive(message));
+  }
+
+  /** The code is asked for only once the kernel is known to answer. So one request serves all. */
+  library(code?: Message["data"]): Promise<Library> {
+    const id = this.model.get("_bundle_id");
+    if (code) this.receiveBundle?.(code);
+    let library = libraries.get(id);
+    if (!library) {
+      if (!code) this.model.send({ type: "bundle" });
+      const arrival = new Promise<Message["data"]>((resolve) => (this.receiveBundle = resolve));
+      libraries.set(id, (library = code ? importLibrary(code) : arrival.then(importLibrary)));
+    }
+    return library;
+  }
+
+  /** After the page was loaded again, nothing is on its way, and the kernel has to be asked. */
+  open(): Promise<Store> {
+    this.views++;
+    clearTimeout(this.timer);
+    if (this.store) return this.store;
+    this.timer = setTimeout(() => this.store ?? this.model.send({ type: "trace" }), PATIENCE_MS);
+    return (this.arrival ??= new Promise((resolve) => (this.receiveStore = resolve)));
+  }
+
+  close(): void {
+    if (--this.views > 0) return;
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => {
+      this.store = this.arrival = this.receiveStore = undefined;
+      this.model.send({ type: "closed" });
+    }, GRACE_MS);
+  }
+}
+
+const widget: AnyWidget<Traits> = () => {
+  let connection: Connection;
+  return {
+    initialize({ model }) {
+      connection = new Connection(model);
+      model.on("msg:custom", ({ type }: { type: string }, buffers?: DataView[]) => {
+        const view = buffers?.[0] ?? new DataView(new ArrayBuffer(0));
+        const data = new Uint8Array(view.buffer as ArrayBuffer, view.byteOffset, view.byteLength);
+        connection.receive({ type, data });
+      });
+    },
+    render({ model, el }) {
+      const closed = new AbortController();
+      // Not awaited: without a kernel this never ends, and the static report stays.
+      void connection.open().then(async (store) => {
+        const library = await connection.library();
+        if (closed.signal.aborted) return;
+        const state = library.mount(el, store, {
+          staticClass: model.get("_report_class"),
+          requestExport: () => model.send({ type: "export" }),
+          signal: closed.signal,
+        });
+        library.syncTraits(state, model, closed.signal);
+      });
+      return () => {
+        closed.abort();
+        connection.close();
+      };
+    },
+  };
+};
+export default widget;

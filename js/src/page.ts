@@ -1,0 +1,25 @@
+/** Starts the viewer in a saved page, where the messages lie in <script> elements. */
+
+import { importLibrary } from "./library";
+import type { Message } from "./protocol";
+
+async function read(element: HTMLElement): Promise<Message> {
+  const text = atob(element.textContent);
+  const packed = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
+  element.remove();
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const data = new Uint8Array(await new Response(stream).arrayBuffer());
+  return { type: element.dataset.message!, data };
+}
+
+const [bundle, ...elements] = document.querySelectorAll<HTMLElement>("script[data-message]");
+const exported = elements.at(-1)?.dataset.message === "export" ? elements.pop() : undefined;
+const library = await importLibrary((await read(bundle)).data);
+const store = new library.Store();
+library.mount(document.querySelector("main")!, store, {
+  staticClass: "gpuprof-static",
+  requestExport: exported && (() => void read(exported).then((message) => store.receive(message))),
+  signal: new AbortController().signal,
+});
+for (const element of elements) store.receive(await read(element));

@@ -1,0 +1,120 @@
+/** What the kernel sends. gpuprof_ext/view/wire.py writes it. */
+
+/** Two times in nanoseconds. */
+export type Span = readonly [number, number];
+
+export interface Message {
+  type: string;
+  data: Uint8Array<ArrayBuffer>;
+}
+
+export type Unit = "text" | "code" | "count" | "time" | "bytes" | "rate" | "share" | "number";
+export type Key = string | number;
+export type Value = string | number | null | undefined;
+
+export interface TableRow {
+  key?: Key;
+  span?: Span;
+  tooltip?: string | null;
+  [field: string]: Value | Span;
+}
+
+export interface Table {
+  id: string;
+  title: string;
+  columns: [field: string, title: string, unit: Unit, bar: boolean][];
+  rows: TableRow[];
+  caption: string;
+  shown: number;
+}
+
+export interface Report {
+  verdict: string;
+  notes: string[];
+  warnings: string[];
+  findings: { title: string; message: string; place: string; remedy: string; span: Span }[];
+  tables: Table[];
+  footer: string[];
+}
+
+export interface Frame {
+  file: string;
+  line: number;
+  function: string;
+  role: "user" | "library" | "module";
+  source: string;
+}
+
+export interface TimelineHeader {
+  count: number;
+  extent: Span;
+  sketch?: boolean;
+  notice?: string;
+  bands: {
+    group: { process: string; label: string; description: string; is_gpu: boolean };
+    lane: number;
+    label: string;
+    sort: string;
+    isWork: boolean;
+    rows: [count: number, start: number][];
+  }[];
+  types: Record<string, ArrayType>;
+  counters: string[];
+  palette: [fill: string, ink: string][];
+  directions: string[];
+  memoryKinds: string[];
+  names: Record<number, string>;
+  labels: Record<number, string>;
+  stacks: Record<number, number[]>;
+  frames: Frame[];
+  args: Record<number, Record<string, unknown>>;
+}
+
+export const Kind = { kernel: 0, copy: 1, memset: 2, runtime: 3, driver: 4 } as const;
+export const KIND_NAMES = [
+  "Kernel",
+  "Copy",
+  "Memset",
+  "Runtime call",
+  "Driver call",
+  "Operator",
+  "Range",
+  "Range on the GPU",
+  "Python",
+  "Step",
+  "Wait on the GPU",
+  "Event",
+];
+export const BLOCKING = 0x80;
+
+const ARRAYS = {
+  uint8: Uint8Array,
+  int8: Int8Array,
+  uint16: Uint16Array,
+  int16: Int16Array,
+  uint32: Uint32Array,
+  int32: Int32Array,
+  float64: Float64Array,
+};
+export type ArrayType = keyof typeof ARRAYS;
+export type Numbers = InstanceType<(typeof ARRAYS)[ArrayType]>;
+export type Arrays = Partial<Record<string, Numbers>>;
+
+export function zeros(type: ArrayType, length: number): Numbers {
+  return new ARRAYS[type](length);
+}
+
+export function unpack<Body>(data: Uint8Array<ArrayBuffer>): { body: Body; arrays: Arrays } {
+  let at = 4 + new DataView(data.buffer, data.byteOffset).getUint32(0, true);
+  const header = JSON.parse(new TextDecoder().decode(data.subarray(4, at))) as {
+    body: Body;
+    arrays: [string, ArrayType, number][];
+  };
+  const arrays: Arrays = {};
+  for (const [name, type, length] of header.arrays) {
+    // Copied, since a typed array cannot start at just any byte.
+    const values = (arrays[name] = zeros(type, length));
+    new Uint8Array(values.buffer).set(data.subarray(at, (at += values.byteLength)));
+  }
+  return { body: header.body, arrays };
+}

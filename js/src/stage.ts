@@ -1,0 +1,187 @@
+/** The timeline itself: a gutter of labels, Plotly's frame, and the canvas that follows it. */
+
+import { fill, make, sizeCanvas } from "./dom";
+import { counted } from "./format";
+import { AXIS_HEIGHT, CURVE_COLORS, Frame, RIGHT_MARGIN } from "./frame";
+import { Overview } from "./overview";
+import { Painter, type Viewport } from "./paint";
+import type { Span } from "./protocol";
+import { Rows, type Row } from "./rows";
+import { nearest } from "./spans";
+import type { State } from "./state";
+import type { Theme } from "./theme";
+import { ticksFor } from "./ticks";
+
+export interface Spot {
+  time: number;
+  /** Undefined over the axis and the memory curve. */
+  row?: Row;
+  event: number;
+  onCurve: boolean;
+}
+
+const TALLEST = 400;
+const TALLEST_EXPANDED = 1400;
+const LOWEST = 60;
+const CURVE_HEIGHT = 90;
+const REACH = 3;
+const SETTLE_MS = 120;
+
+export class Stage {
+  readonly canvas = make("canvas", "events");
+  readonly frame = new Frame((range, ended) => this.pan(range, ended));
+  private readonly labels = make("div", "labels");
+  private readonly scroller = make("div", "gutter", this.labels);
+  private readonly base = make("div", "base");
+  private readonly legend = make("div", "legend");
+  private readonly more = make("button", "more");
+  private readonly overview: Overview;
+  readonly plot = make("div", "plot", this.frame.element, this.canvas, this.scroller, this.base, this.legend);
+  readonly element: HTMLElement;
+  rows?: Rows;
+  view!: Viewport;
+  gutter = 0;
+  private painter?: Painter;
+  /** The range during a drag, which may pass the trace's ends. */
+  private panning?: Span;
+  private expanded = false;
+  private frameRequest = 0;
+  private settling?: number;
+
+  constructor(
+    private readonly state: State,
+    private readonly theme: () => Theme,
+    signal: AbortSignal,
+  ) {
+    this.overview = new Overview(state);
+    this.element = make("div", "timeline", this.overview.element, this.plot, this.more);
+    this.scroller.onscroll = () => this.requestPaint();
+    this.more.onclick = () => {
+      this.expanded = !this.expanded;
+      this.layOut();
+    };
+    state.on(["timeline"], () => this.load());
+    state.on(["range", "selection", "dragging", "highlight"], () => this.requestPaint());
+    state.on(["pick"], () => this.showPick());
+    signal.addEventListener("abort", () => {
+      cancelAnimationFrame(this.frameRequest);
+      clearTimeout(this.settling);
+      this.frame.dispose();
+    });
+    this.load();
+  }
+
+  /** Fit everything to the width that there is, and draw it. */
+  layOut(): void {
+    const { rows, state } = this;
+    const whole = this.element.clientWidth;
+    if (!rows || whole < 200) return;
+    const { counters, groups } = state.timeline!;
+    this.gutter = (whole < 800 ? 128 : 150) + (groups[0]?.process ? 30 : 0);
+    const rowsHeight = Math.max(
+      Math.min(rows.height + 2, this.expanded ? TALLEST_EXPANDED : TALLEST),
+      LOWEST,
+    );
+    const height = rowsHeight + (counters.length > 0 ? CURVE_HEIGHT : 0);
+    const width = whole - this.gutter - RIGHT_MARGIN;
+    this.view = { range: state.range, width, height, rowsHeight, scroll: 0 };
+    const lengths = { gutter: this.gutter, axis: AXIS_HEIGHT, rows: rowsHeight, height, labels: rows.height };
+    for (const [name, length] of Object.entries(lengths))
+      this.element.style.setProperty(`--${name}`, `${length}px`);
+    this.more.hidden = rows.height <= TALLEST;
+    this.more.textContent = this.expanded
+      ? "Show fewer rows"
+      : `Show more of ${counted(rows.all.length, "row")}`;
+    sizeCanvas(this.canvas, width, height);
+    this.overview.paint(width, this.theme());
+    this.drawFrame();
+    this.paint();
+  }
+
+  get isDrawn(): boolean {
+    return this.view !== undefined;
+  }
+
+  scrollBy(pixels: number): void {
+    this.scroller.scrollTop += pixels;
+  }
+
+  spotAt({ clientX, clientY }: MouseEvent): Spot {
+    const { range, width, rowsHeight, scroll } = this.view;
+    const box = this.canvas.getBoundingClientRect();
+    const [x, y] = [Math.min(Math.max(clientX - box.left, 0), width), clientY - box.top];
+    const perPixel = (range[1] - range[0]) / width;
+    const time = range[0] + x * perPixel;
+    const row = y >= 0 && y < rowsHeight ? this.rows!.at(y + scroll) : undefined;
+    const event = row?.track && this.state.detail ? nearest(row.track, time, REACH * perPixel) : -1;
+    return { time, row, event, onCurve: y >= rowsHeight };
+  }
+
+  private load(): void {
+    const { timeline } = this.state;
+    if (!timeline) return;
+    this.rows = new Rows(timeline);
+    this.painter = new Painter(this.canvas, timeline, this.rows, this.state);
+    const entries = timeline.counters.map(({ label }, number) => {
+      const entry = Object.assign(make("div", "", label), { title: label });
+      entry.style.setProperty("--curve", CURVE_COLORS[number % CURVE_COLORS.length]);
+      return entry;
+    });
+    fill(this.legend, entries.length > 0 && make("b", "", "Memory"), ...entries);
+    this.relabel();
+  }
+
+  private relabel(): void {
+    const rows = this.rows!;
+    const toggle = (index: number) => {
+      rows.toggle(rows.all[index].folds!);
+      this.relabel();
+      this.element.focus({ preventScroll: true });
+    };
+    this.labels.replaceChildren(...rows.labels(toggle));
+    this.layOut();
+  }
+
+  private showPick(): void {
+    const { picked } = this.state;
+    if (picked >= 0 && this.isDrawn) {
+      if (this.rows!.unfoldTo(picked)) this.relabel();
+      const { top, height } = this.rows!.of(picked);
+      const lowest = top + height - this.view.rowsHeight;
+      this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, lowest), top);
+    }
+    this.requestPaint();
+  }
+
+  private pan(range: Span, ended: boolean): void {
+    this.panning = ended ? undefined : range;
+    if (ended) this.state.setRange(range);
+    // Plotly is already moving its part, and the canvas must not lag a frame behind.
+    else this.paint();
+  }
+
+  private requestPaint(): void {
+    cancelAnimationFrame(this.frameRequest);
+    this.frameRequest = requestAnimationFrame(() => this.paint());
+  }
+
+  private paint(): void {
+    if (!this.isDrawn) return;
+    const range = this.panning ?? this.state.range;
+    const moved = String(range) !== String(this.view.range);
+    this.view = { ...this.view, range, scroll: this.scroller.scrollTop };
+    this.painter!.paint(this.view, this.theme());
+    this.overview.showRange(range);
+    if (this.panning) return;
+    this.base.textContent = ticksFor(range, this.view.width, 0).base;
+    this.frame.follow(this.view);
+    if (moved) {
+      clearTimeout(this.settling);
+      this.settling = setTimeout(() => this.panning ?? this.drawFrame(), SETTLE_MS);
+    }
+  }
+
+  private drawFrame(): void {
+    this.frame.draw(this.view, this.gutter, this.state.timeline!.counters, this.state.extent, this.theme());
+  }
+}

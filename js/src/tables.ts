@@ -1,0 +1,155 @@
+/** The tables under the timeline. Each pane shows one of its tables at a time. */
+
+import { chargesFor, eventsOf } from "./charges";
+import { button, fill, make } from "./dom";
+import { counted, formatCount, formatValue } from "./format";
+import type { Table, TableRow, Value } from "./protocol";
+import type { State } from "./state";
+import { StepsChart } from "./steps";
+import type { Theme } from "./theme";
+import { within } from "./totals";
+
+/** What caused the work; the work; and what else took time. */
+const PANES = [["lines", "ranges", "operators", "steps"], ["kernels"], ["copies", "idle"]];
+const MORE_ROWS = 50;
+
+export function tablePanes(tables: Table[], state: State, theme: () => Theme, signal: AbortSignal): Pane[] {
+  return PANES.map((ids) => tables.filter((table) => ids.includes(table.id)))
+    .filter((own) => own.length > 0)
+    .map((own) => new Pane(own, state, new StepsChart(state, theme, signal), signal));
+}
+
+export class Pane {
+  readonly element = make("section", "pane");
+  private whole: Table;
+  /** The same, for the selection if there is one. */
+  private table: Table;
+  private order?: { field: string; descending: boolean };
+  private extraRows = 0;
+
+  constructor(
+    private readonly tables: Table[],
+    private readonly state: State,
+    private readonly chart: StepsChart,
+    signal: AbortSignal,
+  ) {
+    this.whole = this.table = tables[0];
+    state.on(["selection", "timeline"], () => this.open(this.whole), signal);
+    state.on(["highlight"], () => this.markHighlight(), signal);
+    this.open(this.whole);
+  }
+
+  draw(): void {
+    const { table } = this;
+    const rows = this.sorted();
+    const shown = rows.slice(0, table.shown + this.extraRows);
+    const largest = table.columns.map(([field, , , bar]) =>
+      bar ? rows.reduce((most, row) => Math.max(most, Number(row[field] ?? 0)), 0) : 0,
+    );
+    const head = make("thead", "", make("tr", "", ...table.columns.map((column) => this.heading(column))));
+    const body = make("tbody", "", ...shown.map((row) => this.row(row, largest)));
+    const showMore = () => {
+      this.extraRows = 2 * this.extraRows + MORE_ROWS;
+      this.draw();
+    };
+    const hasChart = table.id === "steps" && rows.length > 2;
+    this.element.dataset.table = table.id;
+    fill(
+      this.element,
+      make("div", "tabs", ...this.tables.map((own) => this.tab(own))),
+      table.caption && make("div", "caption", table.caption),
+      hasChart && this.chart.element,
+      rows.length > 0
+        ? make("div", "scrolls", make("table", "", head, body))
+        : make("div", "muted", "None in the selection."),
+      shown.length < rows.length &&
+        button(`Show more of ${counted(rows.length, "row")}`, "", showMore, "more"),
+    );
+    if (hasChart) this.chart.draw(table.rows);
+    this.markHighlight();
+  }
+
+  private open(table: Table): void {
+    if (table !== this.whole) [this.order, this.extraRows] = [undefined, 0];
+    const { detail, selection } = this.state;
+    this.whole = table;
+    this.table = detail && selection ? within(table, detail, selection) : table;
+    this.draw();
+  }
+
+  private tab(table: Table): HTMLElement {
+    const tab = button(table.title, "", () => this.open(table), "tab");
+    const rows = (table === this.whole ? this.table : table).rows;
+    if (table.id !== "lines" && table.id !== "idle")
+      tab.append(make("span", "muted", formatCount(rows.length)));
+    tab.ariaPressed = String(table === this.whole);
+    return tab;
+  }
+
+  private sorted(): TableRow[] {
+    if (!this.order) return this.table.rows;
+    const { field, descending } = this.order;
+    const compare = (a: Value, b: Value) =>
+      typeof a === "string" || typeof b === "string"
+        ? String(a ?? "").localeCompare(String(b ?? ""), "en", { numeric: true })
+        : (a ?? -1) - (b ?? -1);
+    return [...this.table.rows].sort(
+      (a, b) => (descending ? -1 : 1) * compare(a[field] as Value, b[field] as Value),
+    );
+  }
+
+  /** A click sorts, a second one reverses, and a third brings back the table's own order. */
+  private heading([field, title, unit]: Table["columns"][number]): HTMLElement {
+    const isNumber = unit !== "text" && unit !== "code";
+    const current = this.order?.field === field ? this.order.descending : undefined;
+    const sort = () => {
+      this.order =
+        current === !isNumber
+          ? undefined
+          : { field, descending: current === undefined ? isNumber : !current };
+      this.draw();
+    };
+    const heading = make("th", isNumber ? "" : "text", button(title, "Sort", sort, "sort"));
+    if (current !== undefined) heading.ariaSort = current ? "descending" : "ascending";
+    return heading;
+  }
+
+  private row(row: TableRow, largest: number[]): HTMLElement {
+    const cells = this.table.columns.map(([field, , unit, bar], column) => {
+      const text = formatValue(row[field] as Value, unit);
+      if (unit === "text" || unit === "code")
+        return make("td", unit, make("div", "", make("span", "", text)));
+      const cell = make("td", bar ? "barred" : "", text);
+      if (bar) cell.style.setProperty("--share", String(Number(row[field] ?? 0) / (largest[column] || 1)));
+      return cell;
+    });
+    const line = make("tr", "", ...cells);
+    const fullName =
+      this.table.id === "kernels" ? this.state.detail?.header.names[row.key as number] : row.tooltip;
+    cells[0].title = fullName ?? cells[0].textContent;
+    if (row.key !== undefined || row.span) {
+      line.tabIndex = 0;
+      line.dataset.source = `${this.table.id} ${row.key}`;
+      line.dataset.lmSuppressShortcuts = "true";
+      line.onclick = () => this.choose(row, line.dataset.source!);
+      line.onkeydown = (event) => event.key !== "Enter" || line.click();
+    }
+    return line;
+  }
+
+  private choose(row: TableRow, source: string): void {
+    const { state } = this;
+    if (row.span) state.frame(row.span, 0.02);
+    else if (state.highlight?.source === source) state.setHighlight(null);
+    else if (state.detail) {
+      const events = eventsOf(row.key!, chargesFor(this.table.id, state.detail)!, state.detail);
+      state.setHighlight({ source, events });
+    }
+  }
+
+  private markHighlight(): void {
+    for (const line of this.element.querySelectorAll<HTMLElement>("tr[data-source]")) {
+      line.classList.toggle("gp-chosen", line.dataset.source === this.state.highlight?.source);
+    }
+  }
+}

@@ -1,0 +1,34 @@
+/** Light or dark, told from what lies behind the viewer, since every host names its themes otherwise. */
+
+export interface Theme {
+  dark: boolean;
+  background: string;
+  text: string;
+  muted: string;
+  grid: string;
+  accent: string;
+}
+
+export const FONT = "system-ui, -apple-system, 'Segoe UI', sans-serif";
+
+const LIGHT = { dark: false, text: "#1c2128", muted: "#5f6975", grid: "#e8ebef", accent: "#1f74c4" };
+const DARK = { dark: true, text: "#e4e8ee", muted: "#9aa4b1", grid: "#2c3138", accent: "#62aef0" };
+
+export function themeBehind(element: Element): Theme {
+  for (let behind = element.parentElement; behind; behind = behind.parentElement) {
+    const background = getComputedStyle(behind).backgroundColor;
+    const [red, green, blue, alpha = 1] = background.match(/[\d.]+/g)?.map(Number) ?? [];
+    if (background.startsWith("rgb") && alpha === 1) {
+      return { ...(0.3 * red + 0.6 * green + 0.1 * blue < 128 ? DARK : LIGHT), background };
+    }
+  }
+  return { ...LIGHT, background: "#ffffff" };
+}
+
+export function onThemeChange(listener: () => void, signal: AbortSignal): void {
+  const observer = new MutationObserver(listener);
+  for (const element of [document.documentElement, document.body])
+    observer.observe(element, { attributes: true });
+  signal.addEventListener("abort", () => observer.disconnect());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", listener, { signal });
+}

@@ -1,0 +1,101 @@
+/** The live report. This is the bundle's entry point. */
+
+import { detailsPanel } from "./details";
+import { fill, make } from "./dom";
+import type { Report } from "./protocol";
+import { Stage } from "./stage";
+import { State } from "./state";
+import type { Store } from "./store";
+import style from "./style.css";
+import { tablePanes, type Pane } from "./tables";
+import { FONT, onThemeChange, themeBehind } from "./theme";
+import { statusLine, toolbar } from "./toolbar";
+
+export { Store } from "./store";
+export { syncTraits } from "./traits";
+
+export interface Options {
+  /** The CSS class of the static report, which is hidden for as long as the viewer stands in for it. */
+  staticClass: string;
+  /** Asks for the .json.gz, which is to reach the store. Absent if there is none to be had. */
+  requestExport?: () => void;
+  /** Ends the view. */
+  signal: AbortSignal;
+}
+
+export function mount(
+  host: HTMLElement,
+  store: Store,
+  { staticClass, requestExport, signal }: Options,
+): State {
+  const state = new State(store, signal);
+  let theme = themeBehind(host);
+  const stage = new Stage(state, () => theme, signal);
+  const parts = { store, state, stage, theme: () => theme, requestExport };
+  const [head, notice, foot, hider] = [make("header"), make("div", "notice"), make("div"), make("style")];
+  const root = make("div", "viewer", make("style", "", style), hider, head, toolbar(parts), stage.element);
+  root.append(statusLine(parts, signal), notice, detailsPanel(state), foot);
+  root.classList.add("tex2jax_ignore", "mathjax_ignore");
+  root.style.fontFamily = FONT;
+  let panes: Pane[] = [];
+
+  const showReport = () => {
+    const { report } = store;
+    if (!report) return fill(head, make("div", "verdict muted", "Adding up…"));
+    if (panes.length === 0) panes = tablePanes(report.tables, state, parts.theme, signal);
+    fill(head, ...heading(report, state));
+    const footer = make("footer", "muted", ...report.footer.map((line) => make("div", "", line)));
+    fill(foot, ...panes.map((pane) => pane.element), footer);
+  };
+
+  /** Until there is a timeline to draw, the static report stays, and the viewer takes no room. */
+  let appearance = "";
+  const refresh = () => {
+    if (!store.timeline || !host.isConnected) return;
+    if (!root.parentNode) host.append(root);
+    theme = themeBehind(root);
+    notice.textContent = store.timeline.header.notice ?? "";
+    const now = JSON.stringify([theme, root.clientWidth, devicePixelRatio]);
+    if (now === appearance) return;
+    appearance = now;
+    for (const name of ["background", "text", "muted", "grid", "accent"] as const) {
+      root.style.setProperty(`--gp-${name}`, theme[name]);
+    }
+    root.style.colorScheme = root.dataset.theme = theme.dark ? "dark" : "light";
+    stage.layOut();
+    for (const pane of panes) if (pane.element.dataset.table === "steps") pane.draw();
+    if (stage.isDrawn) hider.textContent = `.${CSS.escape(staticClass)} { display: none !important }`;
+  };
+
+  const observer = new ResizeObserver(() => requestAnimationFrame(() => signal.aborted || refresh()));
+  observer.observe(host);
+  onThemeChange(refresh, signal);
+  addEventListener("resize", refresh, { signal });
+  store.on(["report"], showReport, signal);
+  store.on(["timeline"], refresh, signal);
+  signal.addEventListener("abort", () => {
+    observer.disconnect();
+    root.remove();
+  });
+  showReport();
+  refresh();
+  return state;
+}
+
+function heading(report: Report, state: State): HTMLElement[] {
+  const findings = report.findings.map(({ title, message, place, remedy, span }) => {
+    const finding = make(
+      "button",
+      "finding",
+      make("div", "", make("b", "", title), " ", message),
+      make("div", "muted", place && make("code", "", place), remedy),
+    );
+    return Object.assign(finding, { title: "Zoom to it", onclick: () => state.frame(span) });
+  });
+  return [
+    make("div", "verdict", report.verdict),
+    ...report.notes.map((note) => make("div", "muted", note)),
+    ...report.warnings.map((warning) => make("div", "warning", make("b", "", "Warning: "), warning)),
+    ...findings,
+  ];
+}

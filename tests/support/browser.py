@@ -1,0 +1,221 @@
+"""Chromium that reaches nothing but this machine, and a Jupyter server for it to open.
+
+with chromium() as browser, Jupyter(folder) as jupyter:
+    notebook = jupyter.open(browser)
+    viewer = notebook.show("trace.show()")
+    viewer.root.screenshot(path="report.png")
+"""
+
+import ast
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+from jupyter_client import BlockingKernelClient
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.timeline import Timeline
+
+ROOT = Path(__file__).parents[2]
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+PATIENCE_S = 90
+
+expect.set_options(timeout=PATIENCE_S * 1000 / 3)
+
+
+@contextmanager
+def chromium():
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def new_page(browser, width=1200, height=1000, **context):
+    """`page.outside` lists the addresses beyond this machine that it asked for, all in vain.
+
+    `page.errors` lists its uncaught exceptions and the dialogs that it opened.
+    """
+    page = browser.new_context(viewport={"width": width, "height": height}, **context).new_page()
+    page.set_default_timeout(PATIENCE_S * 1000)
+    page.outside, page.errors = [], []
+    local = ("http://127.0.0.1", "blob:", "data:", "file:")
+    page.on("request", lambda request: request.url.startswith(local) or page.outside.append(request.url))
+    page.on("pageerror", lambda error: page.errors.append(error.stack or error.message))
+    page.on(
+        "dialog",
+        lambda dialog: (
+            page.errors.append(dialog.message) if dialog.type == "alert" else None,
+            dialog.accept(),
+        ),
+    )
+    return page
+
+
+def until(condition, page=None):
+    """The condition's first true value."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        page.wait_for_timeout(50) if page else time.sleep(0.05)
+    return value
+
+
+class Jupyter:
+    """One server for JupyterLab and Notebook 7, with all its files under `folder`."""
+
+    def __init__(self, folder):
+        self.folder, self.token = Path(folder), secrets.token_hex(16)
+        self.notebooks, self.runtime = self.folder / "notebooks", self.folder / "runtime"
+
+    def __enter__(self):
+        self.notebooks.mkdir(parents=True)
+        quiet = self.folder / "settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
+        quiet.parent.mkdir(parents=True)
+        quiet.write_text('{"fetchNews": "false", "checkForUpdates": false}')
+        folders = {
+            "JUPYTER_RUNTIME_DIR": "runtime",
+            "JUPYTER_CONFIG_DIR": "config",
+            "JUPYTER_DATA_DIR": "data",
+            "JUPYTERLAB_SETTINGS_DIR": "settings",
+            "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+            "IPYTHONDIR": "ipython",
+        }
+        environment = os.environ | {name: str(self.folder / inner) for name, inner in folders.items()}
+        environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        environment["PYTHONPATH"] = str(ROOT)
+        options = [
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            "--port=0",
+            f"--IdentityProvider.token={self.token}",
+            f"--ServerApp.root_dir={self.notebooks}",
+            "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+            "--LabApp.extension_manager=readonly",
+            "--LabApp.expose_app_in_browser=True",
+            "--JupyterNotebookApp.expose_app_in_browser=True",
+        ]
+        with open(self.folder / "server.log", "w") as log:
+            command = [sys.executable, "-m", "jupyterlab", *options]
+            self._server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        info = self.runtime / f"jpserver-{self._server.pid}.json"
+        until(lambda: self._server.poll() is not None or (info.exists() and info.read_text().endswith("}")))
+        assert self._server.poll() is None, (self.folder / "server.log").read_text()
+        self.url = json.loads(info.read_text())["url"]
+        return self
+
+    def __exit__(self, *error):
+        self._server.terminate()
+        self._server.wait(PATIENCE_S)
+
+    def api(self, path, method="GET"):
+        headers = {"Authorization": f"token {self.token}"}
+        request = urllib.request.Request(f"{self.url}api/{path}", headers=headers, method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.loads(response.read() or "null")
+
+    def open(self, browser, app="lab", content=None, **page_options):
+        """A new notebook, or the given one, in "lab" or "notebook"."""
+        name = f"{secrets.token_hex(4)}.ipynb"
+        content = content or nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()])
+        content.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(content, self.notebooks / name)
+        page = new_page(browser, **page_options)
+        place = f"lab/workspaces/{name[:8]}/tree" if app == "lab" else "notebooks"
+        page.goto(f"{self.url}{place}/{name}?token={self.token}")
+        return Notebook(self, page, name)
+
+
+class Notebook:
+    _PANEL = "window.jupyterapp?.shell.currentWidget"
+
+    def __init__(self, jupyter, page, name):
+        self.jupyter, self.page, self.path = jupyter, page, jupyter.notebooks / name
+        self._wait_until_ready()
+        kernel = page.evaluate(f"{self._PANEL}.sessionContext.session.kernel.id")
+        self._client = BlockingKernelClient(connection_file=str(jupyter.runtime / f"kernel-{kernel}.json"))
+        self._client.load_connection_file()
+        self._client.start_channels(iopub=False, stdin=False, hb=False, control=False)
+
+    def _wait_until_ready(self):
+        self.page.wait_for_function(f"{self._PANEL}?.sessionContext?.session?.kernel?.status === 'idle'")
+        self.page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments]
+        )
+
+    def run(self, source):
+        """Start the source in a new last cell, as a user would. Returns that cell."""
+        number = self.page.evaluate(
+            f"""source => {{
+                const notebook = {self._PANEL}.content, last = notebook.widgets.length;
+                const cell = {{cell_type: "code", source, metadata: {{trusted: true}}}};
+                notebook.model.sharedModel.insertCell(last, cell);
+                notebook.activeCellIndex = last;
+                void jupyterapp.commands.execute("notebook:run-cell");
+                void notebook.scrollToItem(last, "start");
+                return last;
+            }}""",
+            source,
+        )
+        return self.page.locator(f'.jp-Cell[data-windowed-list-index="{number}"]')
+
+    def show(self, source):
+        """Run source that shows one trace, and wait until its timeline is drawn in detail."""
+        cell = self.run(source)
+        cell.locator(
+            ".gp-viewer, [data-mime-type$='stderr'], .jp-OutputArea-output .ansi-red-fg"
+        ).first.wait_for()
+        assert cell.locator(".gp-viewer").count(), cell.inner_text()
+        return Timeline(cell)
+
+    def evaluate(self, expression, after=""):
+        """A value from the kernel, through JSON, without a cell."""
+        asked = {"value": f"__import__('json').dumps({expression})"}
+        reply = self._client.execute(
+            after, silent=True, user_expressions=asked, reply=True, timeout=PATIENCE_S
+        )
+        assert reply["content"]["status"] == "ok", reply["content"]
+        value = reply["content"]["user_expressions"]["value"]
+        assert value["status"] == "ok", value
+        return json.loads(ast.literal_eval(value["data"]["text/plain"]))
+
+    def clear(self):
+        """Delete all cells but the first."""
+        cells = f"{self._PANEL}.content.model.sharedModel"
+        self.page.evaluate(f"{cells}.deleteCellRange(1, {cells}.cells.length)")
+
+    def save(self):
+        self.page.evaluate(f"{self._PANEL}.context.save()")
+        return nbformat.read(self.path, as_version=4)
+
+    def reload(self):
+        self.page.reload()
+        self._wait_until_ready()
+
+    def set_theme(self, dark):
+        self.command("apputils:change-theme", theme=f"JupyterLab {'Dark' if dark else 'Light'}")
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-light", str(not dark).lower())
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def close(self):
+        self._client.stop_channels()
+        self.page.context.close()
+        for session in self.jupyter.api("sessions"):
+            if session["path"] == self.path.name:
+                self.jupyter.api(f"sessions/{session['id']}", "DELETE")
