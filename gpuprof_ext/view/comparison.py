@@ -58,13 +58,15 @@ def html_report(found: Changes) -> str:
 
 def chart(found: Changes) -> dict[str, Any]:
     """Plotly's data and layout: GPU time before and after, for the lines and kernels that changed most."""
+    from .figure import plot_text  # which imports plotly
+
     sections = [(noun, _changed(rows) or list(rows[:_SHOWN])) for noun, rows in _sections(found)]
     labels: list[str] = []
     bars: dict[int, ChangeRow] = {}
     for noun, rows in sections:
         labels.append(f"<b>{noun.capitalize()}s</b>")
         bars |= dict(enumerate(rows, len(labels)))
-        labels += (_plot_text(clip(row.label, _LONGEST_LABEL)) for row in rows)
+        labels += (plot_text(clip(row.label, _LONGEST_LABEL)) for row in rows)
 
     def series(name: str, color: str, times: list[int]) -> dict[str, Any]:
         return {
@@ -79,7 +81,11 @@ def chart(found: Changes) -> dict[str, Any]:
         }
 
     grid = "rgba(128,128,128,0.2)"
-    ticks = {"tickvals": list(range(len(labels))), "ticktext": labels, "range": [len(labels) - 0.4, -0.6]}
+    ticks = {
+        "tickvals": list(range(len(labels))),
+        "ticktext": [f"{label} " for label in labels],
+        "range": [len(labels) - 0.4, -0.6],
+    }
     return {
         "data": [
             series("before", "#a9b0b8", [row.before_ns for row in bars.values()]),
@@ -93,7 +99,7 @@ def chart(found: Changes) -> dict[str, Any]:
             "plot_bgcolor": "rgba(0,0,0,0)",
             "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
             "xaxis": {"title": {"text": f"GPU time{' per step' * found.per_step} (ms)"}, "gridcolor": grid},
-            "yaxis": {**ticks, "automargin": True, "zeroline": False, "showgrid": False, "ticksuffix": " "},
+            "yaxis": {**ticks, "automargin": True, "zeroline": False, "showgrid": False},
         },
     }
 
@@ -108,14 +114,10 @@ def show(found: Changes) -> None:
         display({_PLOTLY: figure, "text/plain": "A Plotly chart of the tables above."}, raw=True)
 
 
-def _plot_text(text: str) -> str:
-    """Plotly reads tags, and typesets what lies between dollar signs."""
-    return html.escape(text).replace("$", "&#36;").replace("&quot;", "&#34;")
-
-
 def _basis(found: Changes) -> str:
     if found.per_step:
-        return f"Per step: {counted(found.before_steps, 'step')} before, {found.after_steps:,} after."
+        caveat = " One step cannot tell noise from change." if found.span_ns.spread is None else ""
+        return f"Per step: {counted(found.before_steps, 'step')} before, {found.after_steps:,} after.{caveat}"
     which = "Only one trace has steps" if found.before_steps or found.after_steps else "There are no steps"
     return f"{which}, so whole traces are compared and noise is unknown. gp.step() marks a step."
 

@@ -103,7 +103,7 @@ def test_a_notebook_gets_tables_and_a_chart_in_which_names_stay_text(shell):
     assert "times faster" in page["text/plain"]
     assert "&lt;b&gt;$x$" in page["text/html"]
     figure = chart["application/vnd.plotly.v1+json"]
-    assert "&lt;b&gt;&#36;x&#36;" in figure["layout"]["yaxis"]["ticktext"]
+    assert "&#60;b&#62;&#36;x&#36; " in figure["layout"]["yaxis"]["ticktext"]
     assert [series["x"][0] for series in figure["data"]] == [10, 4]
 
 

@@ -162,3 +162,28 @@ def test_exposed_communication(data, tmp_path):
         check(exposed_communication, data)
     finally:
         torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("name", ["resnet", "transformer"])
+def test_a_well_written_training_loop_has_no_findings(name):
+    if name == "resnet":
+        model = (
+            pytest.importorskip("torchvision").models.resnet18().to("cuda", memory_format=torch.channels_last)
+        )
+        batch = torch.ones(512, 3, 224, 224, dtype=torch.uint8).contiguous(memory_format=torch.channels_last)
+    else:
+        model = torch.nn.TransformerEncoderLayer(2048, 16, 8192, batch_first=True, device="cuda")
+        batch = torch.ones(32, 1024, 2048, dtype=torch.uint8)
+    batch, optimizer = batch.pin_memory(), torch.optim.AdamW(model.parameters())
+
+    def train():
+        for _ in range(5):
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = model(batch.to("cuda", non_blocking=True) / 255).float().square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()  # one wait in a long step costs too little to mention
+            gp.step()
+
+    assert not findings_of(f"{name}-healthy", train)

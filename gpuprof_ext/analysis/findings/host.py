@@ -180,7 +180,7 @@ def _cause_of_stall(scene: Scene, gap: int) -> tuple[str, str]:
 
 
 def _host_activity(scene: Scene, gap: int) -> str:
-    """The narrowest host event that fills half of the gap or, without one, the lines on its two sides."""
+    """The narrowest host event that fills half of the gap, and the lines on its two sides."""
     events, gaps = scene.events, scene.gaps
     start, end, launch = gaps.start[gap], gaps.end[gap], events.launch[gaps.next[gap]]
     host = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, *CALL_KINDS)
@@ -188,14 +188,14 @@ def _host_activity(scene: Scene, gap: int) -> str:
         host = host[events.lane[host] == events.lane[launch]]
     inside = np.minimum(events.end[host], end) - np.maximum(events.start[host], start)
     filling = host[2 * inside >= end - start]
-    if len(filling):
-        names = [events.names[name] for name in events.name[filling[np.argsort(durations(events, filling))]]]
-        return f"was in {next((name for name in names if 'DataLoader' in name), names[0])}"
+    names = [events.names[name] for name in events.name[filling[np.argsort(durations(events, filling))]]]
+    names.sort(key=lambda name: "DataLoader" not in name)  # which says more than what runs inside it
+    activity = f"was in {names[0]}" if names else "ran other code"
     before, after = (
         user_frames(events.stacks[events.stack[side[gap]]]) for side in (gaps.previous, gaps.next)
     )
     if not (before and after):
-        return "ran code that the trace does not name"
+        return activity
     last, following = before[-1], after[-1]
     elsewhere = "" if last.file == following.file else f" of {last.file}"
-    return f"ran its own code, between the launches of line {last.line}{elsewhere} and line {following.line}"
+    return f"{activity}, between the launches of line {last.line}{elsewhere} and line {following.line}"
