@@ -77,8 +77,8 @@ def _encode(value: Any) -> bytes:
         return msgspec.json.encode(value, enc_hook=_plain)
     except UnicodeEncodeError:
         # Python keeps a path's undecodable bytes as lone surrogates, which no JSON reader accepts.
-        plain = msgspec.to_builtins(value, enc_hook=_plain)
-        return json.dumps(plain, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
+        return msgspec.json.encode(json.loads(text.encode(errors="replace")))
 
 
 def _literal(value: Any) -> bytes:

@@ -110,7 +110,7 @@ def _tabulate(
         if meaning is None:
             rows.append((_IGNORED, 0, 0, 0, 0))
             continue
-        args = {key: value for key, value in form.args.items() if key in _KEPT_ARGS}
+        args = {key: value for key, value in form.args.items() if key in _KEPT_ARGS and value is not None}
         if "Input dims" in form.args:  # as it was spelled in 2021
             args["Input Dims"] = form.args["Input dims"]
         rows.append(

@@ -13,9 +13,11 @@ VALUE_BYTES = 64 * 2**20
 # Our own exports keep their tables before the list, and must always open again.
 OWN_HEADER_BYTES = 2 * 2**30
 # Real traces shrink 10 to 60 times; only endless repetition gets near this. Small files are exempt.
-PACKING_RATIO = 500
+PACKING_RATIO = 200
 PACKING_EXEMPT_BYTES = 16 * 2**20
 NESTING = 100
+# Past this many, a file with more damaged places than events is not worth going through.
+DAMAGED_PLACES = 10_000
 
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
 _STEPS = np.zeros(256, np.int8)
@@ -37,11 +39,12 @@ def too_deep() -> Unusable:
     return Unusable(f"its JSON is nested more than {NESTING} levels deep, which no profiler writes.")
 
 
-def check_nesting(text: bytes) -> None:
-    if text.count(b"[") + text.count(b"{") <= NESTING:
+def check_nesting(text: bytes, levels_around: int = 0) -> None:
+    allowed = NESTING - levels_around
+    if text.count(b"[") + text.count(b"{") <= allowed:
         return
     steps = _STEPS[np.frombuffer(_STRING.sub(b"", text), np.uint8)]
-    if np.cumsum(steps[steps != 0], dtype=np.int32).max(initial=0) > NESTING:
+    if np.cumsum(steps[steps != 0], dtype=np.int32).max(initial=0) > allowed:
         raise too_deep()
 
 

@@ -53,7 +53,9 @@ def mended(event: bytes) -> Iterator[tuple[bytes, set[str]]]:
     name_faults = set(faults)
     yield _TOKEN.sub(token, event), faults
     args = _ARGS.search(event)
-    if args and not _LAST_FIELDS.search(event, args.end()):
+    if not args or _LAST_FIELDS.search(event, args.end()):
+        return
+    if event.count(b"}", args.end()) > event.count(b"{", args.end()):
         yield event[: args.start()] + b"}", name_faults | {BAD_ARGS}
 
 

@@ -38,6 +38,9 @@ _OTHER_FILES = (
     (rb"[^{\[]", "it is not JSON. Give the .json or .json.gz file that a profiler wrote."),
 )
 _NOT_A_TRACE = 'it is JSON, but not a trace: it has no list of "traceEvents".'
+_AN_EVENT = re.compile(rb'"ph"\s*:\s*"[XBEM]"')
+_LOOKAHEAD = 2**16
+_UNFINISHED = 0
 _HEADER_KEYS = ("baseTimeNanoseconds", "deviceProperties", "distributedInfo")
 _decode_value = json.JSONDecoder(parse_int=str).raw_decode
 
@@ -64,6 +67,7 @@ class Scanner:
     def batches(self, event_type: type[Event]) -> Iterator[list[Event]]:
         many = msgspec.json.Decoder(list[event_type])  # type: ignore[valid-type]
         one = msgspec.json.Decoder(event_type)
+        seen = 0
         while True:
             last = self._ended
             limits.guard_stack(self._text)
@@ -73,6 +77,9 @@ class Scanner:
             except (msgspec.DecodeError, UnicodeDecodeError):
                 batch, resume = self._one_by_one(self._text[:resume], one, last)
             self._text = self._text[resume:]
+            seen += len(batch)
+            if self.damaged > max(seen, limits.DAMAGED_PLACES):
+                raise Unusable("most of it is damaged, or is not a list of events.")
             yield batch
             if last or self._list_closed:
                 break
@@ -126,10 +133,10 @@ class Scanner:
         if not self._list_closed:
             self._warnings.append(CUT_OFF)
             return
-        while not self._ended and not re.search(rb'"ph"\s*:', self._text):
+        while not self._ended and not _AN_EVENT.search(self._text):
             self._read_more(limits.VALUE_BYTES)
         trailer = self._text.rstrip(b" \t\r\n\0")
-        if re.search(rb'"ph"\s*:', trailer):
+        if _AN_EVENT.search(trailer):
             self._warnings.append(
                 "More events follow the end of the list, and were not read. Keep one trace to a file."
             )
@@ -163,30 +170,28 @@ class Scanner:
             if text.startswith(b"]", position):
                 self._list_closed = True
                 return events, position + 1
-            try:
-                found = self._event_at(text, position, one)
-            except _Incomplete:
-                if not last:
-                    break
-                found = None
-            if found:
+            if found := self._event_at(text, position, one):
                 event, position = found
                 events.append(event)
-            elif skip := _BETWEEN_EVENTS.search(text, position):
-                self.damaged += 1
-                position = skip.end()
-            elif not last:
-                # The damage ends where the text was cut, between two events.
-                self.damaged += 1
-                position = len(text)
-            elif (close := _last_list_end(text, position)) and text.rstrip().endswith(
-                b"]" if self.bare else b"}"
+            elif not last and (
+                len(text) - position < _LOOKAHEAD or _value_end(text, position) == _UNFINISHED
             ):
-                self.damaged += 1
-                position = close
+                break  # the text may have been cut within this event
             else:
-                position = len(text)
+                position = self._skip_damage(text, position, last)
         return events, position
+
+    def _skip_damage(self, text: bytes, position: int, last: bool) -> int:
+        if next_event := _BETWEEN_EVENTS.search(text, position):
+            self.damaged += 1
+            return next_event.end()
+        list_ends = list(_LIST_END.finditer(text, position))
+        if last and list_ends and _value_end(text, position) != _UNFINISHED:
+            self.damaged += 1
+            return list_ends[-1].start()
+        # The end of the file within an event is no damage, and is reported as what it is.
+        self.damaged += not last
+        return len(text)
 
     def _event_at(
         self, text: bytes, start: int, one: msgspec.json.Decoder[Event]
@@ -212,13 +217,7 @@ class Scanner:
                 if (event := _decoded(one, attempt)) is not None:
                     self._repairs.update(faults)
                     return event, end
-        if whole == 0:
-            raise _Incomplete
         return None
-
-
-class _Incomplete(Exception):
-    """The text ends within an event that is sound so far."""
 
 
 def _decoded(one: msgspec.json.Decoder[Event], text: bytes) -> Event | None:
@@ -244,13 +243,8 @@ def _last_cut(text: bytes) -> tuple[int, int]:
         reach *= 8
 
 
-def _last_list_end(text: bytes, position: int) -> int | None:
-    ends = [match.start() for match in _LIST_END.finditer(text, position)]
-    return ends[-1] if ends else None
-
-
 def _value_end(text: bytes, start: int) -> int | None:
-    """The end of the JSON value at `start`: 0 if the text ends first, None if it is malformed."""
+    """The end of the JSON value at `start`: _UNFINISHED if the text ends first, None if malformed."""
     reach = 2048
     while True:
         # In Latin-1, offsets in the text and in the bytes are the same.
@@ -261,5 +255,5 @@ def _value_end(text: bytes, start: int) -> int | None:
             if error.pos < len(window) - len("-Infinity") and not error.msg.startswith("Unterminated"):
                 return None
         if start + reach >= len(text):
-            return 0
+            return _UNFINISHED
         reach *= 8

@@ -6,7 +6,7 @@ so the code that knows a profiler's habits runs once for each form, not once for
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -24,6 +24,9 @@ from .scanner import Scanner
 
 Id = int | str
 _encode = msgspec.json.Encoder().encode
+# Flows say nothing that correlation ids do not.
+_SLICES_AND_FLOWS = frozenset("Xstf")
+_NO_DURATION = msgspec.Raw(b"0")
 _MEMORY = msgspec.Raw(b'"[memory]"')
 
 
@@ -54,14 +57,14 @@ def collect(scanner: Scanner, warnings: list[str]) -> Slices:
     collector = _Collector(warnings)
     for batch in scanner.batches(Record):
         collector.add(batch)
-    if not collector.phases - {""} and (scanner.bare or scanner.damaged):
+    if not collector.saw_event and (scanner.bare or scanner.damaged):
         raise limits.Unusable("it is not a trace: its list holds no event that can be read.")
     return collector.finish()
 
 
 class _Collector:
     def __init__(self, warnings: list[str]) -> None:
-        self.phases: set[str] = set()
+        self.saw_event = False
         self._warnings = warnings
         self._forms: defaultdict[bytes, int] = defaultdict(count().__next__)
         self._columns: list[list[NDArray[Any]]] = [[], [], [], []]
@@ -70,29 +73,27 @@ class _Collector:
         # For each begin or end: its row among the slices, and whether it is a begin.
         self._halves: list[tuple[int, bool]] = []
         self._rows = 0
-        self._unread: Counter[str] = Counter()
+        self._unread = 0
         self._replaced_bytes = False
         self._restored_paths = 0
 
     def add(self, batch: list[Record]) -> None:
         slices = [event for event in batch if event.ph == "X"]
-        others = [event for event in batch if event.ph not in "Xstf"]
-        if slices:
-            self.phases.add("X")
+        others = [event for event in batch if event.ph not in _SLICES_AND_FLOWS]
+        self.saw_event = self.saw_event or any(event.ph for event in batch)
         memory = []
         for event in others:
-            self.phases.add(event.ph)
             if event.ph in ("i", "I") and event.name == _MEMORY:
                 memory.append(event)
             elif event.ph in ("i", "I", "B", "E"):
                 if event.ph in "BE":
                     self._halves.append((self._rows + len(slices), event.ph == "B"))
-                event.dur = msgspec.Raw(b"0")
+                event.dur = _NO_DURATION
                 slices.append(event)
             elif event.ph == "M":
                 self._metadata[_encode((event.cat, event.name, event.pid, event.tid, event.args))] = None
-            else:
-                self._unread[event.ph] += 1
+            elif event.ts is not NULL:  # JAX ends its list with {}
+                self._unread += 1
         self._add_slices(slices)
         if memory:
             self._add_memory(memory)
@@ -143,13 +144,13 @@ class _Collector:
             self._warnings.append(f"{counted(self._restored_paths, 'name')} {repair.UNESCAPED}.")
         if self._unread:
             self._warnings.append(
-                f"Left out {counted(self._unread.total(), 'event')} of types that are not read, "
+                f"Left out {counted(self._unread, 'event')} of types that are not read, "
                 "such as counters and async events."
             )
         return slices
 
     def _decode_form(self, encoded: bytes) -> Form:
-        limits.check_nesting(encoded)
+        limits.check_nesting(encoded, levels_around=2)
         try:
             text = encoded.decode()
         except UnicodeDecodeError:

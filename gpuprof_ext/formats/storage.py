@@ -1,6 +1,7 @@
 """Local paths and fsspec URLs: filling in their names, opening them, and writing them whole or not at all."""
 
 import os
+import posixpath
 import re
 import shutil
 import socket
@@ -171,7 +172,7 @@ def _upload(filesystem: Any, local: str, inner: str) -> None:
     if filesystem.async_impl:
         filesystem.put_file(local, inner)
         return
-    partial = f"{inner}.{uuid.uuid4().hex[:8]}.partial"
+    partial = posixpath.join(posixpath.dirname(inner), _partial_name())
     try:
         filesystem.put_file(local, partial)
         filesystem.mv(partial, inner)
@@ -200,7 +201,11 @@ def _local_target(path: str) -> str:
 
 
 def _beside(target: str) -> str:
-    return os.path.join(os.path.dirname(target), f".gpuprof-{uuid.uuid4().hex[:12]}.partial")
+    return os.path.join(os.path.dirname(target), _partial_name())
+
+
+def _partial_name() -> str:
+    return f".gpuprof-{uuid.uuid4().hex[:12]}.partial"
 
 
 @contextmanager

@@ -66,7 +66,10 @@ def lay_out(events: Events, has_arrow: Mask) -> Layout:
     free_tids: defaultdict[int, _Ids] = defaultdict(_Ids)
     for lane, number in tracks:
         pid = pids[lane.process, lane.device]
-        tid = free_tids[pid].grant(None if number else lane.id)
+        wanted = None if number else lane.id
+        # Perfetto reads tid 0 as the pid, so a process has room for only one of the two.
+        tid = free_tids[pid].grant(pid if wanted == 0 else wanted)
+        tid = 0 if wanted == 0 and tid == pid else tid
         ids.append((pid, tid))
         metadata.append(_metadata("thread_name", pid, tid, name=_track_name(lane, number)))
     return Layout(track, ids, pids, metadata)

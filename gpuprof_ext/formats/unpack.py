@@ -12,7 +12,7 @@ from . import limits
 from .limits import Unusable
 
 # Small enough for a block's events to stay in the processor's cache.
-BLOCK_BYTES = 2**19
+BLOCK_BYTES = 2**17
 GZIP_WINDOW = 16 + isal_zlib.MAX_WBITS
 _GZIP_MAGIC = b"\x1f\x8b"
 CUT_OFF = "The file is cut off: its whole events were read, and any after them are missing."
