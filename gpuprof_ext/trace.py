@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from .analysis.attribution import LineRow, OperatorRow, RangeRow, StepRow
     from .analysis.findings import Finding
+    from .analysis.idle import IdleRow
     from .analysis.summary import Summary
     from .analysis.tables import CopyRow, KernelRow
     from .view.rows import Rows
@@ -68,6 +69,12 @@ class Trace:
         from .analysis.attribution import step_rows
 
         return _rows(step_rows(self._events))
+
+    def idle(self) -> "Rows[IdleRow]":
+        """The GPU's idle time, by cause."""
+        from .analysis.idle import idle_rows
+
+        return _rows(idle_rows(self._events))
 
     def findings(self) -> "Rows[Finding]":
         """What to fix, costliest first."""

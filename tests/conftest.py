@@ -38,3 +38,20 @@ def shell():
     shell.reset()
     shell.restore_sys_module_state()
     InteractiveShell.clear_instance()
+
+
+@pytest.fixture
+def gpu():
+    """The stand-in GPU, in this process. Its own Python counts as a library, as a framework's does."""
+    from gpuprof_ext.capture import cupti
+    from tests import standin
+
+    if os.path.exists("/dev/nvidiactl"):
+        pytest.skip("the stand-in cannot share a process with a real driver")
+    gpu = standin.Gpu()
+    gpu.set(devices=1)
+    cupti.load.cache_clear()
+    yield gpu
+    gpu.reset()
+    # The library stays loaded, so later tests see a driver without a GPU.
+    gpu.set(devices=0)

@@ -8,6 +8,7 @@ cell is wrapped in a ``with`` only in its syntax tree. IPython then runs it like
 import ast
 import re
 import sys
+import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -111,21 +112,46 @@ def _call(method: str, arguments: list[ast.expr], at: ast.AST) -> ast.Call:
     return ast.copy_location(ast.Call(function, arguments, []), at)
 
 
-def run_source(shell: InteractiveShell, source: str, local_ns: dict[str, Any] | None = None) -> Any:
-    """Run a line magic's statement, or a cell that was not rewritten. Returns its last value."""
+class Source:
+    """A line magic's statement, or a cell that was not rewritten."""
+
+    def __init__(self, shell: InteractiveShell, text: str) -> None:
+        self._shell = shell
+        # IPython strips leading blank lines; they are put back so that line numbers stay the user's.
+        code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text)
+        result = shell.displayhook.exec_result
+        number = result.execution_count if result else shell.execution_count
+        self.file: str = shell.compile.cache(code, number, raw_code=text)
+        self._tree = shell.transform_ast(shell.compile.ast_parse(code, self.file))
+
+    # The collector knows this name: it reads no stack beyond it.
+    def run_code(self, local_ns: dict[str, Any] | None = None) -> Any:
+        """Returns the last value."""
+        __tracebackhide__ = True
+        shell, body = self._shell, self._tree.body
+        last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
+        exec(shell.compile(self._tree, self.file, "exec"), shell.user_global_ns, local_ns)
+        if last is None:
+            return None
+        return eval(
+            shell.compile(ast.Expression(last.value), self.file, "eval"), shell.user_global_ns, local_ns
+        )
+
+
+def run_source(shell: InteractiveShell, text: str, local_ns: dict[str, Any] | None = None) -> Any:
     __tracebackhide__ = True
-    code = shell.transform_cell(source)
-    # IPython strips leading blank lines; put them back so that line numbers stay the user's.
-    code = "\n" * (len(source) - len(source.lstrip("\n"))) + code
-    filename = shell.compile.cache(code, running_cell_number(shell), raw_code=source)
-    tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    exec(shell.compile(tree, filename, "exec"), shell.user_global_ns, local_ns)
-    if last is None:
-        return None
-    return eval(shell.compile(ast.Expression(last.value), filename, "eval"), shell.user_global_ns, local_ns)
+    return Source(shell, text).run_code(local_ns)
 
 
-def running_cell_number(shell: InteractiveShell) -> int:
+def running_cell(shell: InteractiveShell) -> tuple[str, str]:
+    """The name under which the calling cell was compiled, and its text as typed."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
     result = shell.displayhook.exec_result
-    return int(result and result.execution_count or shell.execution_count)
+    return next(filter(shell.compile.format_code_name, files), ""), as_numbered(
+        result.info.raw_cell if result else ""
+    )
+
+
+def as_numbered(cell: str) -> str:
+    """IPython counts a cell's lines from the first that is not blank."""
+    return re.sub(r"\A\s*\n", "", cell)

@@ -59,7 +59,7 @@ def merge(parts: Sequence[Events]) -> Events:
         counters=tuple(counters),
         processes=tuple(processes),
         origin_ns=origin,
-        provenance=parts[0].provenance,
+        provenance=replace(parts[0].provenance, ends_early=any(part.provenance.ends_early for part in parts)),
         losses=Losses(*(None if None in counts else sum(counts) for counts in losses)),
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         listing=parts[0].listing,
@@ -76,14 +76,17 @@ def between(events: Events, start: int, end: int) -> Events:
         events,
         start=np.where(inside, np.maximum(events.start, start), events.start),
         end=np.where(inside, np.minimum(events.end, end), events.end),
-        counters=tuple(_counter_between(counter, start, end) for counter in events.counters),
+        provenance=replace(events.provenance, ends_early=True)
+        if (events.start >= end).any()
+        else events.provenance,
+        counters=tuple(counter_between(counter, start, end) for counter in events.counters),
     )
     launches = events.launch[inside]
     inside[launches[launches >= 0]] = True
     return clipped.take(inside)
 
 
-def _counter_between(counter: Counter, start: int, end: int) -> Counter:
+def counter_between(counter: Counter, start: int, end: int) -> Counter:
     first = max(int(np.searchsorted(counter.time, start, side="right")) - 1, 0)
     kept = slice(first, int(np.searchsorted(counter.time, end)))
     return replace(counter, time=np.maximum(counter.time[kept], start), value=counter.value[kept])

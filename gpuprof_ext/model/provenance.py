@@ -38,6 +38,8 @@ class Provenance:
     driver_version: str = ""
     # What was asked for, so that an absent kind is not read as zero. Empty if unknown.
     activities: tuple[str, ...] = ()
+    # The code ran on after the trace's end, so the absence of a later call proves nothing.
+    ends_early: bool = False
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
     file: str = ""
 

@@ -1,0 +1,101 @@
+"""Finding the libcupti to use, and the few calls that Python makes into it."""
+
+import ctypes
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from .settings import Refusal
+
+OLDEST_VERSION = 24
+NEWEST_RELEASE = (13, 5)
+_MULTIPLE_SUBSCRIBERS = 39
+_NO_CALLBACK = ctypes.CFUNCTYPE(None)(lambda: None)
+# Before CUDA 13, the number is a plain serial.
+_RELEASES = {18: "12.0", 19: "12.1", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6", 26: "12.8"}
+_RELEASES |= {27: "12.9", 28: "12.9"}
+
+
+def release_of(version: int) -> str:
+    if version >= 130000:
+        return f"{version // 10000}.{version // 100 % 100}"
+    return _RELEASES.get(version, f"API version {version}")
+
+
+def is_newer_than_checked(version: int) -> bool:
+    return divmod(version // 100, 100) > NEWEST_RELEASE
+
+
+def loaded_libraries(stem: str) -> list[str]:
+    """The paths of this process's libraries that are named `stem`.so, with any version or hash."""
+    maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    name = re.compile(rf"/{stem}(-\w+)?\.so[.\d]*$")
+    return list(dict.fromkeys(line[line.index("/") :] for line in maps.splitlines() if name.search(line)))
+
+
+def torch_cuda_major() -> int | None:
+    """Read from torch's files, since it may be imported only later, and must then share our libcupti."""
+    for folder in sys.path:
+        if (version := Path(folder, "torch", "version.py")).is_file():
+            found = re.search(r"^cuda\b.*?['\"](\d+)\.", version.read_text(), re.MULTILINE)
+            return int(found[1]) if found else None
+    return None
+
+
+def find(driver_major: int | None = None) -> str | None:
+    """The copy that is already loaded; else one from pip or conda; else the CUDA toolkit's."""
+    if loaded := loaded_libraries("libcupti"):
+        return loaded[0]
+    toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")] + ["/usr/local/cuda"]
+    folders = [
+        *(Path(root, "nvidia", part, "lib") for root in sys.path for part in ("cu14", "cu13", "cuda_cupti")),
+        Path(sys.prefix, "lib"),
+        *(Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder),
+        *(Path(root, part) for root in toolkits if root for part in ("lib64", "extras/CUPTI/lib64")),
+        *Path("/usr/lib").glob("*-linux-gnu"),
+    ]
+    copies = [
+        (int(path.suffix[1:]), path) for folder in folders for path in folder.glob("libcupti.so.[0-9][0-9]")
+    ]
+    wanted = torch_cuda_major()
+    # The sort is stable, so the order of the folders breaks ties.
+    copies.sort(key=lambda copy: (copy[0] != wanted, copy[0] > (driver_major or copy[0])))
+    return str(copies[0][1]) if copies else None
+
+
+def install_command(driver_major: int | None) -> str:
+    major = torch_cuda_major() or driver_major or 13
+    return "pip install nvidia-cuda-cupti" + ("-cu12" if major <= 12 else "")
+
+
+@dataclass(frozen=True)
+class Cupti:
+    path: str
+    version: int
+    _library: ctypes.CDLL
+
+    def is_subscribed_to(self) -> bool:
+        """Whether another tool holds the one subscription that a process can have."""
+        subscriber = ctypes.c_void_p()
+        result = self._library.cuptiSubscribe(ctypes.byref(subscriber), _NO_CALLBACK, None)
+        if result == 0:
+            self._library.cuptiUnsubscribe(subscriber)
+        return bool(result == _MULTIPLE_SUBSCRIBERS)
+
+    def finalize(self) -> None:
+        """Only for when nothing is being recorded and nothing is left to flush."""
+        self._library.cuptiFinalize()
+
+
+@cache
+def load(path: str) -> Cupti:
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise Refusal(f"libcupti could not be loaded ({error}). Run `gpuprof doctor`") from None
+    version = ctypes.c_uint32()
+    library.cuptiGetVersion(ctypes.byref(version))
+    return Cupti(path, version.value, library)

@@ -1,0 +1,30 @@
+"""Tracing a compiled program: the environment that makes the driver load the collector into it."""
+
+import os
+
+from . import cupti, guard, library
+from .native_collector import config_for
+from .settings import Refusal, Settings
+
+
+def environment(settings: Settings, folder: str | os.PathLike[str]) -> dict[str, str]:
+    """Each process writes HOST-PID.raw into the folder. Empty where nothing can or may be injected."""
+    if not library.is_built() or guard.injected_tool():
+        return {}
+    try:
+        path = cupti.find(guard.require_gpu().major)
+    except Refusal:
+        return {}
+    if not path:
+        return {}
+    config = config_for(settings, path)
+    # Such a program has no steps to count.
+    numbers = [settings.timeout_ns, settings.warmup_ns, config.duration_ns, config.max_bytes]
+    numbers += [config.kernels, config.copies, config.memsets, config.runtime_calls, config.ranges]
+    return {
+        "CUDA_INJECTION64_PATH": library.PATH,
+        library.NVTX_VARIABLE: os.environ.get(library.NVTX_VARIABLE) or library.PATH,
+        "GPUPROF_INJECT_FOLDER": os.fspath(folder),
+        "GPUPROF_INJECT_CUPTI": path,
+        "GPUPROF_INJECT_SETTINGS": " ".join(map(str, numbers)),
+    }

@@ -1,0 +1,63 @@
+"""The native collector's shared library. %load_ext imports this, so it needs nothing heavy."""
+
+import ctypes
+import os
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+PATH = str(Path(__file__).with_name("libgpuprof.so"))
+NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
+
+
+class Config(ctypes.Structure):
+    _fields_ = (
+        ("cupti", c_char_p),
+        ("file", c_char_p),
+        *((name, c_uint64) for name in ("warmup_ns", "duration_ns", "max_bytes")),
+        *((name, c_uint32) for name in ("kernels", "copies", "memsets", "runtime_calls", "ranges")),
+    )
+
+
+# Each function's result, then its arguments.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "gp_start": (c_char_p, POINTER(Config)),
+    "gp_arm": (None,),
+    "gp_close": (None,),
+    "gp_give_up": (None,),
+    "gp_wait": (c_int, c_int, c_uint64),
+    "gp_note": (None, c_char_p),
+    "gp_read": (c_size_t, c_int, c_void_p, c_size_t),
+    "gp_release": (None, c_int),
+    "gp_read_frames": (None, c_void_p),
+    "gp_range_start": (c_uint64, c_char_p),
+    "gp_range_end": (None, c_uint64),
+    "gp_backward_begins": (None,),
+    "gp_backward_ends": (None,),
+    "gp_nvtx_pushes": (c_uint64,),
+}
+
+
+def is_built() -> bool:
+    return os.path.exists(PATH)
+
+
+@cache
+def load() -> ctypes.CDLL:
+    library = ctypes.CDLL(PATH)
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def offer_to_nvtx() -> None:
+    """Each library looks for an NVTX tool only once, at its first NVTX call, so this cannot be too early."""
+    if is_built() and not os.environ.get(NVTX_VARIABLE):
+        os.environ[NVTX_VARIABLE] = PATH
+
+
+def withdraw_from_nvtx() -> None:
+    if os.environ.get(NVTX_VARIABLE) == PATH:
+        del os.environ[NVTX_VARIABLE]

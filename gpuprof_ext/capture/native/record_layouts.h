@@ -1,0 +1,14 @@
+/* Written by scripts/derive_layouts.py. */
+#pragma once
+
+enum {
+    ABI_ACTIVITY_KIND_CONCURRENT_KERNEL = 10,
+    KERNEL_SIZE = 160,
+    ABI_ACTIVITY_KIND_MEMCPY = 1,
+    COPY_SIZE = 80,
+    ABI_ACTIVITY_KIND_MEMCPY2 = 22,
+    PEER_COPY_SIZE = 88,
+    ABI_ACTIVITY_KIND_MEMSET = 2,
+    MEMSET_SIZE = 80,
+    KERNEL_NAME_OFFSET = 104,
+};

@@ -1,0 +1,162 @@
+/* The Python stack under a CUDA call, read from the calling thread's own frames.
+
+   A thread's frames cannot change while that thread is inside a C call, with or without the GIL; Python's
+   faulthandler reads them the same way. So code that launches nothing pays nothing, and no hook competes
+   with a debugger or coverage. The offsets come from frames.py, which checks them against the interpreter. */
+#include "collector.h"
+
+#define MAX_DEPTH 256
+#define ABSENT UINT64_MAX
+
+typedef struct {
+    void *(*thread_state)(void);        /* PyGILState_GetThisThreadState */
+    int (*line_at)(const void *, int);  /* PyCode_Addr2Line */
+    const void *code_type;
+    uint64_t top, top_indirection, previous, code, instruction, locals, owner;
+    uint64_t bytecode, filename, name, line_table, first_line;
+    uint64_t ascii_text, wide_text;
+    uint64_t keep_libraries, keep_modules;
+    /* Each is a run of strings, ended by an empty one, to look for in a file's path. */
+    const char *own_paths, *library_paths;
+} Interpreter;
+
+/* These hold in every version. */
+enum { OBJECT_TYPE = 8, OBJECT_SIZE = 16, TYPE_NAME = 24, BYTES_DATA = 32, TEXT_STATE = 32, OWNED_BY_C = 3 };
+
+typedef enum { USER_FILE, LIBRARY_FILE, OWN_FILE, SHELL_FILE, MODULE_FILE } FileRole;
+#define ROLE_BITS 3
+
+typedef struct { const char *code, *module; uint32_t file, function, role; int offset; } Level;
+
+static Interpreter python;
+static Table files, functions, line_tables, nodes, modules;
+
+#define AT(type, base, offset) (*(type const *)((const char *)(base) + (offset)))
+
+/* From 3.14 on, the low bits of a reference in a frame are tags. */
+static const char *untagged(const char *frame, uint64_t offset) {
+    return (const char *)(AT(uintptr_t, frame, offset) & ~(uintptr_t)3);
+}
+
+typedef struct { const char *data; size_t count; int width; } Text;
+
+static Text text_of(const char *object) {
+    uint8_t state = AT(uint8_t, object, TEXT_STATE);
+    bool compact = state & 0x20, ascii = state & 0x40;
+    if (!compact) return (Text){"?", 1, 1};
+    return (Text){object + (ascii ? python.ascii_text : python.wide_text), AT(size_t, object, OBJECT_SIZE),
+                  state >> 2 & 7};
+}
+
+static bool mentions(const char *path, const char *parts) {
+    for (; *parts; parts += strlen(parts) + 1) {
+        if (strstr(path, parts)) return true;
+    }
+    return false;
+}
+
+static FileRole role_of(const char *path) {
+    if (mentions(path, python.own_paths)) return OWN_FILE;
+    if (strstr(path, "/IPython/core/interactiveshell.py")) return SHELL_FILE;
+    if (strstr(path, "/torch/nn/modules/module.py")) return MODULE_FILE;
+    return mentions(path, python.library_paths) ? LIBRARY_FILE : USER_FILE;
+}
+
+/* The text's index in STRINGS, above its role as a file. Tables go by content, never by address: IPython
+   frees each statement's code, and the next one often takes its place. */
+static uint32_t look_up(Table *table, const char *object) {
+    Text text = text_of(object);
+    Entry *entry = table_find(table, text.data, text.count * (size_t)text.width);
+    if (entry && entry->value == NONE) {
+        char utf8[1024];
+        size_t size = encode_utf8(utf8, sizeof utf8 - 1, text.data, text.count, text.width);
+        utf8[size] = 0;
+        entry->value = store_text(STRINGS, utf8, size) << ROLE_BITS | role_of(utf8);
+    }
+    return entry ? entry->value : OWN_FILE;
+}
+
+static bool is_named(const char *code, const char *name) {
+    Text text = text_of(AT(char *, code, python.name));
+    return text.count == strlen(name) && !memcmp(text.data, name, text.count);
+}
+
+/* Numbers the keys of a table in the order in which they first come. */
+static uint32_t serial(Table *table, const void *key, size_t size) {
+    Entry *entry = table_find(table, key, size);
+    return entry ? (uint32_t)(entry - (Entry *)table->entries.bytes) : NONE;
+}
+
+static uint32_t node_under(uint32_t parent, const Level *level) {
+    struct { uint32_t parent, file, function, lines, first_line; int offset; } key = {
+        parent, level->file, level->function, 0, 0, level->offset};
+    if (level->module) {
+        const char *type = AT(char *, AT(char *, level->module, OBJECT_TYPE), TYPE_NAME);
+        key.function = store_text(STRINGS, type, strlen(type));
+        key.lines = serial(&modules, &level->module, sizeof level->module);
+    } else {
+        const char *lines = AT(char *, level->code, python.line_table);
+        key.lines = serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE));
+        key.first_line = AT(uint32_t, level->code, python.first_line);
+    }
+    Entry *entry = table_find(&nodes, &key, sizeof key);
+    if (!entry) return 0;
+    if (entry->value == NONE) {
+        /* A module has no line: its instance's number goes there. */
+        int line = level->module ? (int)key.lines : python.line_at(level->code, level->offset);
+        FrameRecord record = {parent, key.file, key.function, line < 0 ? key.first_line : (uint32_t)line, level->role};
+        entry->value = store_append(FRAMES, &record, sizeof record);
+    }
+    return entry->value + 1;
+}
+
+static int offset_in_code(const char *frame, const char *code) {
+    if (python.bytecode == ABSENT) return 2 * AT(int, frame, python.instruction);
+    return (int)(AT(char *, frame, python.instruction) - (code + python.bytecode));
+}
+
+uint32_t python_stack(void) {
+    static Level levels[MAX_DEPTH];
+    const char *frame = python.thread_state ? python.thread_state() : NULL;
+    if (frame) frame = AT(char *, frame, python.top);
+    if (frame && python.top_indirection != ABSENT) frame = AT(char *, frame, python.top_indirection);
+
+    size_t depth = 0;
+    const char *filename = NULL;
+    uint32_t file = 0;
+    for (; frame && depth < MAX_DEPTH; frame = AT(char *, frame, python.previous)) {
+        if (python.owner != ABSENT && AT(uint8_t, frame, python.owner) >= OWNED_BY_C) continue;
+        const char *code = untagged(frame, python.code);
+        if (!code || AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
+        if (AT(char *, code, python.filename) != filename) {
+            filename = AT(char *, code, python.filename);
+            file = look_up(&files, filename);
+        }
+        FileRole role = file & ((1 << ROLE_BITS) - 1);
+        /* Beyond the traced code lie only the magic and the kernel's event loop. */
+        if ((role == SHELL_FILE || role == OWN_FILE) && is_named(code, "run_code")) break;
+        if (role == MODULE_FILE && python.keep_modules && is_named(code, "_wrapped_call_impl")) {
+            const char *module = untagged(frame, python.locals);
+            if (module) levels[depth++] = (Level){NULL, module, NONE, NONE, MODULE_FRAME, 0};
+        } else if (role == USER_FILE || (role != OWN_FILE && python.keep_libraries)) {
+            uint32_t function = look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS;
+            levels[depth++] = (Level){code, NULL, file >> ROLE_BITS, function,
+                                      role == USER_FILE ? USER_FRAME : LIBRARY_FRAME, offset_in_code(frame, code)};
+        }
+    }
+    uint32_t node = 0;
+    while (depth) node = node_under(node, &levels[--depth]);
+    return node;
+}
+
+void stacks_reset(void) {
+    Table *tables[] = {&files, &functions, &line_tables, &nodes, &modules};
+    for (size_t index = 0; index < COUNT(tables); index++) table_clear(tables[index]);
+}
+
+/* NULL stops the reading of frames. The strings must live until then. */
+EXPORT void gp_read_frames(const Interpreter *interpreter) {
+    pthread_mutex_lock(&host_lock);
+    python = interpreter ? *interpreter : (Interpreter){0};
+    pthread_mutex_unlock(&host_lock);
+}

@@ -1,0 +1,309 @@
+/* A recording's life: warm-up, the window, draining and detaching.
+
+   All that can block in CUPTI after the start runs on one watcher thread. Python only waits for it, with a
+   deadline, so a flush that never returns cannot take the kernel with it. Nothing synchronises the device. */
+#include "collector.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define SPILL_PERIOD (200 * MILLISECOND)
+#define NEVER UINT64_MAX
+
+_Atomic Phase phase;
+_Atomic uint32_t generation;
+_Atomic bool ranges_wanted;
+Config config;
+
+static const char FILE_MAGIC[16] = "gpuprof raw v1\n";
+
+/* Under host_lock. */
+static pthread_cond_t changed;
+static StatusRecord status;
+static uint64_t arm_at, close_at;
+static enum { UNDECIDED, STAY_ATTACHED, DETACH } parting;
+
+/* Keeps enabling apart from disabling. */
+static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool giving_up;
+static int file = -1;
+static _Thread_local struct { uint32_t id, generation; } thread;
+
+uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+uint32_t this_thread(void) {
+    if (thread.generation != generation) {
+        char name[17] = "";
+        prctl(PR_GET_NAME, name);
+        thread.generation = generation;
+        thread.id = (uint32_t)syscall(SYS_gettid);
+        ThreadRecord record = {thread.id, store_text(STRINGS, name, strlen(name))};
+        store_append(THREADS, &record, sizeof record);
+    }
+    return thread.id;
+}
+
+static void enter_phase(Phase next) {
+    phase = next;
+    pthread_cond_broadcast(&changed);
+}
+
+static void sleep_until(uint64_t deadline) {
+    struct timespec time = {(time_t)(deadline / 1000000000), (long)(deadline % 1000000000)};
+    if (deadline == NEVER) pthread_cond_wait(&changed, &host_lock);
+    else pthread_cond_timedwait(&changed, &host_lock, &time);
+}
+
+static void open_window(uint64_t time) {
+    status.opened = time;
+    close_at = config.duration_ns ? time + config.duration_ns : NEVER;
+    enter_phase(OPEN);
+}
+
+void window_close(CloseReason reason) {
+    if (phase == IDLE || phase >= CLOSED) return;
+    uint64_t time = now();
+    status.closed = time < close_at ? time : close_at;
+    status.reason = time < close_at ? reason : BY_DURATION;
+    enter_phase(CLOSED);
+}
+
+bool window_has_room(void) {
+    /* The last eighth is left for records of work that is already launched. */
+    if (bytes_used > config.max_bytes - config.max_bytes / 8 || out_of_memory) window_close(BY_CAP);
+    return phase != IDLE && phase < CLOSED;
+}
+
+bool window_admits(uint64_t time, bool launches_work) {
+    if (phase == ARMED && launches_work) open_window(time);
+    if (time >= close_at) window_close(BY_DURATION);
+    return window_has_room() && phase == OPEN;
+}
+
+void gp_note(const char *json) {
+    pthread_mutex_lock(&host_lock);
+    store_append(NOTES, json, strlen(json) + 1);
+    pthread_mutex_unlock(&host_lock);
+}
+
+static bool note_failure(const char *message) {
+    char json[320];
+    if (!message) return false;
+    snprintf(json, sizeof json, "{\"failure\": \"%s\"}", message);
+    gp_note(json);
+    return true;
+}
+
+static const char *arm(void) {
+    const char *message = NULL;
+    pthread_mutex_lock(&switch_lock);
+    if (phase == WARMING) {
+        if (!(message = cupti_enable_records(true))) message = cupti_enable_calls(true);
+        pthread_mutex_lock(&host_lock);
+        if (message) window_close(BY_FAILURE);
+        /* A timed window waits for the first launch, so that loading data does not use it up. */
+        if (phase == WARMING && config.duration_ns) enter_phase(ARMED);
+        if (phase == WARMING) open_window(now());
+        pthread_mutex_unlock(&host_lock);
+    }
+    pthread_mutex_unlock(&switch_lock);
+    return message;
+}
+
+EXPORT void gp_arm(void) { note_failure(arm()); }
+
+static void spill(void) {
+    if (file >= 0 && !store_spill(file)) {
+        close(file);
+        file = -1;
+    }
+}
+
+static void await_close(void) {
+    uint64_t spill_at = file >= 0 ? now() : NEVER;
+    pthread_mutex_lock(&host_lock);
+    while (phase < CLOSED) {
+        uint64_t due = phase == WARMING ? arm_at : close_at;
+        sleep_until(due < spill_at ? due : spill_at);
+        if (now() >= close_at) window_close(BY_DURATION);
+        pthread_mutex_unlock(&host_lock);
+        if (phase == WARMING && now() >= arm_at) gp_arm();
+        if (now() >= spill_at) {
+            cupti_flush(false);
+            spill();
+            spill_at = now() + SPILL_PERIOD;
+        }
+        pthread_mutex_lock(&host_lock);
+    }
+    pthread_mutex_unlock(&host_lock);
+}
+
+/* Returns whether the window's work finished. An unforced flush hands over only buffers whose records are
+   all complete, so the GPU is done when no buffer is out. */
+static bool drain(void) {
+    while (launches_in_flight && !giving_up) usleep(100);
+    pthread_mutex_lock(&switch_lock);
+    cupti_enable_records(false);
+    pthread_mutex_unlock(&switch_lock);
+
+    for (useconds_t pause = 100; !note_failure(cupti_flush(false)); pause += pause < 5000 ? pause / 4 : 0) {
+        if (buffers_out <= 0 || giving_up || device_fault) break;
+        usleep(pause);
+    }
+    bool finished = buffers_out <= 0;
+    if (!finished) cupti_flush(true);
+    /* A call that waited for that work returns about now. */
+    for (int tries = 0; calls_in_flight && tries < 50; tries++) usleep(200);
+    cupti_enable_calls(false);
+    return finished;
+}
+
+static void *watch(void *unused) {
+    prctl(PR_SET_NAME, "gpuprof");
+    await_close();
+    bool finished = drain();
+    uint64_t dropped = cupti_dropped();
+
+    pthread_mutex_lock(&host_lock);
+    status.dropped = out_of_memory ? UINT64_MAX : dropped;
+    status.gave_up = !finished;
+    status.fault = device_fault;
+    store_append(STATUS, &status, sizeof status);
+    pthread_mutex_unlock(&host_lock);
+    spill();
+
+    pthread_mutex_lock(&host_lock);
+    enter_phase(DRAINED);
+    while (parting == UNDECIDED) sleep_until(NEVER);
+    /* Detaching under a kernel that is still running is not safe. */
+    bool finalize = parting == DETACH && finished;
+    pthread_mutex_unlock(&host_lock);
+    spill();
+    if (file >= 0) close(file);
+    file = -1;
+    store_discard();
+    cupti_detach(finalize);
+
+    pthread_mutex_lock(&host_lock);
+    enter_phase(IDLE);
+    pthread_mutex_unlock(&host_lock);
+    return unused;
+}
+
+static bool start_watcher(void) {
+    pthread_t watcher;
+    sigset_t all, before;
+    /* Signals are for the program's own threads. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = !pthread_create(&watcher, NULL, watch, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) pthread_detach(watcher);
+    return started;
+}
+
+static const char *open_file(const char *path) {
+    file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool written = file >= 0 && write(file, FILE_MAGIC, sizeof FILE_MAGIC) == sizeof FILE_MAGIC;
+    return written ? NULL : "open could not create the raw recording's file";
+}
+
+/* Returns NULL, or what failed; nothing is then left running. */
+const char *gp_start(const Config *wanted) {
+    Phase idle = IDLE;
+    if (!atomic_compare_exchange_strong(&phase, &idle, DRAINED)) return "the last recording has not ended";
+    store_open();
+    pthread_mutex_lock(&host_lock);
+    config = *wanted;
+    ranges_wanted = config.ranges;
+    generation++;
+    calls_reset();
+    status = (StatusRecord){0};
+    arm_at = config.warmup_ns == NEVER ? NEVER : now() + config.warmup_ns;
+    close_at = NEVER;
+    parting = UNDECIDED;
+    giving_up = false;
+    enter_phase(WARMING);
+    pthread_mutex_unlock(&host_lock);
+
+    const char *message = config.file ? open_file(config.file) : NULL;
+    if (!message) message = cupti_attach();
+    if (!message && !config.warmup_ns) message = arm();
+    if (!message && !start_watcher()) message = "pthread_create could not start a thread";
+    if (message) {
+        cupti_abandon();
+        if (file >= 0) close(file);
+        file = -1;
+        phase = IDLE;
+        store_discard();
+    }
+    return message;
+}
+
+void gp_close(void) {
+    pthread_mutex_lock(&host_lock);
+    window_close(BY_REQUEST);
+    pthread_mutex_unlock(&host_lock);
+}
+
+void gp_give_up(void) { giving_up = true; }
+
+/* Waits for a phase, and returns the one reached. */
+int gp_wait(int wanted, uint64_t timeout_ns) {
+    uint64_t deadline = now() + timeout_ns;
+    pthread_mutex_lock(&host_lock);
+    while (phase != (Phase)wanted && phase != IDLE && now() < deadline) sleep_until(deadline);
+    Phase reached = phase;
+    pthread_mutex_unlock(&host_lock);
+    return (int)reached;
+}
+
+/* Lets the watcher free the recording and leave CUPTI. */
+void gp_release(int detach) {
+    pthread_mutex_lock(&host_lock);
+    parting = detach ? DETACH : STAY_ATTACHED;
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&host_lock);
+}
+
+static void make_condition(void) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+static void before_fork(void) {
+    pthread_mutex_lock(&host_lock);
+    pthread_mutex_lock(&gpu_lock);
+}
+
+static void after_fork(void) {
+    pthread_mutex_unlock(&gpu_lock);
+    pthread_mutex_unlock(&host_lock);
+}
+
+/* The child has no watcher, and must not write to its parent's file. */
+static void after_fork_in_child(void) {
+    after_fork();
+    pthread_mutex_init(&switch_lock, NULL);
+    make_condition();
+    if (file >= 0) close(file);
+    file = -1;
+    phase = IDLE;
+}
+
+__attribute__((constructor)) static void set_up(void) {
+    make_condition();
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}

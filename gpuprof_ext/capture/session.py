@@ -1,0 +1,261 @@
+"""One recording of this process, from the guard to the decoded events."""
+
+import atexit
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from ..model.events import Events
+from . import guard, identity, nvtx, sources, torch_hooks
+from .decode import decode
+from .driver import Driver, runtime_version
+from .native_collector import Collector, NativeCollector
+from .portable_collector import PortableCollector
+from .settings import Refusal, Settings
+from .steps import Steps
+
+_POLL_NS = 50 * 10**6
+# For CUPTI calls that take milliseconds when all is well.
+_PATIENCE_NS = 2 * 10**9
+_GAVE_WAY = (
+    "torch.profiler was started during this trace. Only one tool can use CUPTI, so the trace ends there. "
+    "Run one of them at a time."
+)
+
+# A process has one CUPTI, so it has one session at a time.
+_turn = threading.Lock()
+_active: "Session | None" = None
+_previous: Collector | None = None
+_left_attached = False
+
+
+def active_session() -> "Session | None":
+    return _active
+
+
+def _forget_in_child() -> None:
+    """A forked child has no collector thread, and must not end its parent's recording."""
+    global _turn, _active, _previous
+    if _active:
+        atexit.unregister(_active.stop)
+        _active.forked = True
+    _turn, _active, _previous = threading.Lock(), None, None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)
+
+
+class Session:
+    """`on_close` is called, on another thread, if the window closes while the code runs on."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        cell_file: str | None = None,
+        on_close: Callable[[Events], None] | None = None,
+    ) -> None:
+        self.events: Events | None = None
+        self.native = False
+        self.forked = False
+        self._settings, self._cell_file, self._on_close = settings, cell_file, on_close
+        self._hooks, self._thread_hooks = ExitStack(), ExitStack()
+        self._hooked = self._gave_up = False
+        self._operator_thread: threading.Thread | None = None
+        self._warnings: list[str] = []
+        self._stopping = threading.Event()
+        self._collecting = threading.RLock()
+        self._watcher = threading.Thread(target=self._watch, name="gpuprof-window", daemon=True)
+
+    def start(self) -> None:
+        """Raises Refusal. Whatever it raises, nothing is left behind."""
+        global _active, _previous
+        if not _turn.acquire(blocking=False):
+            raise Refusal("a trace is already being recorded, and traces do not nest; end that one first")
+        try:
+            self._collector = _previous = self._prepare()
+            self.steps = Steps(self._settings, self._collector.arm, self._collector.close)
+        except BaseException:
+            _turn.release()
+            raise
+        _active = self
+        try:
+            self._begin()
+        except BaseException:
+            self._stopping.set()
+            self._collector.close()
+            self._collector.give_up()
+            self._leave()
+            raise
+
+    def _prepare(self) -> Collector:
+        settings = self._settings
+        guard.give_way_to_other_tools()
+        self._driver: Driver = guard.require_gpu()
+        if settings.ops and find_spec("torch"):
+            import_module("torch")
+        self._cupti = guard.require_cupti(self._driver.major)
+        self.native = guard.choose_collector(settings.collector, self._cupti) == "native"
+        if _previous and not _previous.wait_until_released(_PATIENCE_NS):
+            raise Refusal(
+                "CUPTI has not returned from the last trace; wait for the GPU, or restart the kernel"
+            )
+        self._clear_cupti()
+        if self.native and (settings.ops or "nvtx" in settings.activities):
+            self._warnings += nvtx.unseen_ranges()
+        return (NativeCollector if self.native else PortableCollector)(settings, self._cupti)
+
+    def _clear_cupti(self) -> None:
+        """torch.profiler leaves its subscription and its clock behind."""
+        has_torch = bool(torch_hooks.imported_torch())
+        if has_torch and self._may_detach() and not _left_attached:
+            self._cupti.finalize()
+        if not self._cupti.is_subscribed_to():
+            return
+        if not has_torch:
+            raise Refusal("another profiler in this process holds CUPTI; stop it, or restart the kernel")
+        if not self._may_detach():
+            raise Refusal(
+                "torch.profiler left CUPTI attached, and with several GPUs detaching is reported to crash; "
+                "restart the kernel, or take that risk with --detach always"
+            )
+        self._cupti.finalize()
+
+    def _may_detach(self) -> bool:
+        detach = self._settings.detach
+        return detach == "always" or (detach == "auto" and self._driver.devices_in_use() <= 1)
+
+    def _begin(self) -> None:
+        settings = self._settings
+        self._warnings += self._collector.start()
+        self._note(
+            **identity.process_note(),
+            collector="native" if self.native else "portable",
+            cupti=self._cupti.version,
+            activities=settings.activities,
+            max_buffer=settings.max_buffer,
+            warms_up=bool(settings.warmup_ns or settings.warmup_steps),
+            epoch_offset=time.time_ns() - time.monotonic_ns(),
+            gpus=[asdict(gpu) for gpu in self._driver.gpus()],
+        )
+        self._hook_torch()
+        if settings.ops and self.native:
+            self._emit_operators()
+        atexit.register(self.stop)
+        self._watcher.start()
+
+    def _emit_operators(self) -> None:
+        torch = torch_hooks.imported_torch()
+        if torch and torch.version.cuda:
+            self._operator_thread = threading.current_thread()
+            torch_hooks.emit_operators(self._thread_hooks, torch, self._settings.shapes)
+        else:
+            self._warnings.append("Operators were not recorded: --ops needs a CUDA build of torch.")
+
+    def _hook_torch(self) -> None:
+        """The traced code may itself be what imports torch, so the watcher keeps trying."""
+        with self._collecting:
+            if self._hooked or self._stopping.is_set() or not (torch := torch_hooks.imported_torch()):
+                return
+            self._hooked = True
+            torch_hooks.before_profiler_starts(self._hooks, torch, self._give_way)
+            if self.native and (self._settings.lines or self._settings.stacks):
+                torch_hooks.mark_backward_calls(self._hooks, torch)
+            # Only on request: the hook makes torch.compile compile an optimizer's step again.
+            if self._settings.counts_steps:
+                torch_hooks.after_optimizer_steps(self._hooks, self.steps.optimizer_stepped)
+
+    def _note(self, **note: Any) -> bytes:
+        encoded = json.dumps(note).encode()
+        self._collector.note(encoded)
+        return encoded
+
+    def _watch(self) -> None:
+        while not self._collector.wait_until_drained(_POLL_NS):
+            if self._stopping.is_set():
+                return
+            self._hook_torch()
+        if not self._stopping.is_set():
+            events = self._collect()
+            if self._on_close:
+                self._on_close(events)
+
+    def _give_way(self) -> None:
+        if not self.forked:
+            self._warnings.append(_GAVE_WAY)
+            self.stop()
+
+    def stop(self) -> None:
+        """End the recording and set `events`, even if an interrupt cuts the wait for the GPU short."""
+        if self._stopping.is_set() or self.forked:
+            return
+        self._stopping.set()
+        try:
+            self._collector.close()
+            if not self._drained_within(self._settings.timeout_ns):
+                self._give_up()
+        except BaseException:
+            self._give_up()
+            raise
+        finally:
+            try:
+                self._collect()
+            finally:
+                self._leave()
+
+    def _drained_within(self, timeout_ns: int) -> bool:
+        # In short waits, between which an interrupt is noticed.
+        deadline = time.monotonic_ns() + timeout_ns
+        while not self._collector.wait_until_drained(min(_POLL_NS, timeout_ns)):
+            if time.monotonic_ns() > deadline:
+                return False
+        return True
+
+    def _give_up(self) -> None:
+        self._gave_up = True
+        self._collector.close()
+        self._collector.give_up()
+        self._drained_within(_PATIENCE_NS)
+
+    def _collect(self) -> Events:
+        with self._collecting:
+            if self.events is None:
+                raw = self._collector.read()
+                steps = self.steps.note()
+                note = self._note(
+                    **identity.process_note(),
+                    **sources.describe(raw, self._settings.source, self._cell_file),
+                    **steps | {"warnings": self._warnings + steps.get("warnings", [])},
+                    gpus=[asdict(gpu) for gpu in self._driver.gpus()],
+                    thread_names={thread.native_id: thread.name for thread in threading.enumerate()},
+                    driver=self._driver.version,
+                    runtime=runtime_version(),
+                )
+                raw.add_note(note)
+                self.events = decode(raw)
+            return self.events
+
+    def _leave(self) -> None:
+        global _active, _left_attached
+        try:
+            atexit.unregister(self.stop)
+            with self._collecting:
+                self._hooks.close()
+            if self._operator_thread is threading.current_thread():
+                self._thread_hooks.close()
+        finally:
+            detach = self._may_detach()
+            _left_attached = not detach or self._gave_up
+            self._collector.release(detach)
+            _active = None
+            _turn.release()
+        self._collector.wait_until_released(_PATIENCE_NS)
+        if self._watcher.is_alive() and self._watcher is not threading.current_thread():
+            self._watcher.join()

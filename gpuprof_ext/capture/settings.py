@@ -1,0 +1,40 @@
+"""What a recording is asked to do."""
+
+from dataclasses import dataclass
+
+from ..model.errors import GpuprofError
+
+
+class Refusal(GpuprofError):
+    """Tracing is not possible now. The message is a clause that says why, and what would help."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The option table holds the defaults and the meanings."""
+
+    duration_ns: int | None
+    warmup_ns: int
+    warmup_steps: int
+    iterations: int | None
+    activities: tuple[str, ...]
+    max_buffer: int
+    ops: bool
+    shapes: bool
+    stacks: bool
+    lines: bool
+    source: bool
+    collector: str
+    detach: str
+    timeout_ns: int
+    # The native collector appends to this file as it goes.
+    raw_file: str | None = None
+
+    @property
+    def counts_steps(self) -> bool:
+        return bool(self.iterations or self.warmup_steps)
+
+    @property
+    def opens_at_step(self) -> bool:
+        """Whole steps are wanted after a warm-up, so the window cannot open in the middle of one."""
+        return bool(self.warmup_steps or (self.iterations and self.warmup_ns))

@@ -1,0 +1,49 @@
+"""Names and source text for the files in a recording's stacks. Only the traced process has them."""
+
+import linecache
+import os
+import re
+import sys
+from typing import Any
+
+from .raw import NONE, Raw, Stream
+
+USER_FRAME = 1
+_LONGEST_LINE = 300
+_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.\d+)/")
+
+
+def cell_label(filename: str) -> str | None:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    label = shell and shell.compile.format_code_name(filename)
+    return " ".join(label) if label else None
+
+
+def short_path(path: str) -> str:
+    """People publish traces, so a path says no more than it must."""
+    if installed := _INSTALLED.match(path):
+        return path[installed.end() :]
+    for folder, stand_in in ((os.path.realpath(os.curdir), ""), (os.path.expanduser("~"), "~/")):
+        if path.startswith(f"{folder}/"):
+            return stand_in + path[len(folder) + 1 :]
+    return path
+
+
+def describe(raw: Raw, with_text: bool, traced_cell: str | None) -> dict[str, Any]:
+    """A note that gives each file a label, and each of the user's lines its text."""
+    strings, frames = raw.texts(Stream.STRINGS), raw.records(Stream.FRAMES)
+    frames = frames[frames["file"] != NONE]
+    labels: dict[str, str] = {}
+    files = [strings[index] for index in dict.fromkeys(frames["file"].tolist())]
+    for file in dict.fromkeys([traced_cell, *files] if traced_cell else files):
+        label = name = cell_label(file) or short_path(file)
+        # Cells that are run without history share one number.
+        while label in labels.values():
+            label = f"{name} ({sum(other.startswith(name) for other in labels.values()) + 1})"
+        labels[file] = label
+    text: dict[str, dict[str, str]] = {}
+    if with_text:
+        for file, line in set(frames[frames["role"] == USER_FRAME][["file", "line"]].tolist()):
+            source = linecache.getline(strings[file], line).rstrip()[:_LONGEST_LINE]
+            text.setdefault(strings[file], {})[str(line)] = source
+    return {"labels": labels, "source": text}

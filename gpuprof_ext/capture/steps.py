@@ -1,0 +1,78 @@
+"""Counting steps, and opening and closing the window at them."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..model.units import counted
+from .settings import Settings
+
+# gp.step() overrules the optimizer, yet comes after it. So the optimizer closes no window sooner than this;
+# the decoder cuts off the surplus.
+_OPTIMIZER_PATIENCE = 16
+_BYTES_A_STEP = 256
+
+
+class _Series:
+    """The steps from one source."""
+
+    def __init__(self, begins: int | None) -> None:
+        self.seen = 0
+        self.thread = 0
+        # The start of the first step in the window, then the end of each.
+        self.bounds = [] if begins is None else [begins]
+
+
+class Steps:
+    def __init__(self, settings: Settings, arm: Callable[[], None], close: Callable[[], None]) -> None:
+        self._settings, self._arm, self._close = settings, arm, close
+        self._warm_at = time.monotonic_ns() + settings.warmup_ns
+        begins = None if settings.opens_at_step else time.monotonic_ns()
+        self._marked, self._optimized = _Series(begins), _Series(begins)
+
+    def mark(self) -> None:
+        self._count(self._marked, patience=0)
+
+    def optimizer_stepped(self) -> None:
+        if not self._marked.seen:
+            self._count(self._optimized, _OPTIMIZER_PATIENCE)
+
+    def _count(self, series: _Series, patience: int) -> None:
+        settings = self._settings
+        series.seen += 1
+        series.thread = threading.get_native_id()
+        if not series.bounds:
+            if series.seen < settings.warmup_steps or time.monotonic_ns() < self._warm_at:
+                return
+            self._arm()
+        if len(series.bounds) * _BYTES_A_STEP < settings.max_buffer:
+            series.bounds.append(time.monotonic_ns())
+        if settings.iterations and len(series.bounds) > settings.iterations and series.seen >= patience:
+            self._close()
+
+    def note(self) -> dict[str, Any]:
+        """What the decoder needs: the steps, and the part of the window that they ask for."""
+        settings = self._settings
+        series = self._marked if self._marked.seen else self._optimized
+        bounds = series.bounds[: settings.iterations + 1 if settings.iterations else None]
+        whole = max(len(bounds) - 1, 0)
+        note: dict[str, Any] = {
+            "step_bounds": bounds if whole else [],
+            "step_thread": series.thread,
+            # A warm-up that only counts time ends in the middle of a step.
+            "first_step_begins_window": settings.opens_at_step or not settings.warmup_ns,
+            "first_step": series.seen - len(series.bounds) + 1 if settings.opens_at_step else 0,
+        }
+        if settings.opens_at_step and bounds:
+            note["not_before"] = bounds[0]
+        if whole == settings.iterations:
+            note["not_after"] = bounds[-1]
+        if settings.counts_steps and not series.seen:
+            outcome = "the window never opened" if settings.opens_at_step else "--iterations closed no window"
+            note["warnings"] = [f"No step came, so {outcome}. Call gp.step() at the end of each iteration."]
+        elif settings.iterations and whole < settings.iterations:
+            note["warnings"] = [
+                f"The window holds {counted(whole, 'whole step')}, not the {settings.iterations} asked for."
+            ]
+        return note

@@ -1,0 +1,77 @@
+"""gpuprof doctor: what is installed, and what blocks tracing."""
+
+import argparse
+import ctypes
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+from ..model.version import VERSION
+from . import Commands
+
+_PACKAGES = ("ipython", "anywidget", "plotly", "numpy", "nvidia-ml-py", "cupti-python", "torch")
+
+
+def register(commands: Commands) -> None:
+    about = "Say what is installed, which libcupti would be used, what blocks tracing and how to fix it."
+    commands.add_parser("doctor", help=about, description=about).set_defaults(run=run)
+
+
+def run(_: argparse.Namespace) -> int:
+    """The exit status is 1 if tracing is blocked."""
+    problems: list[str] = []
+    for label, value in (*_installed(), *_checked(problems)):
+        print(f"{label:<18}{value}")
+    print()
+    for problem in problems:
+        print(f"Blocked: {problem}.")
+    print("Saved traces still open here." if problems else "Ready to trace.")
+    return int(bool(problems))
+
+
+def _installed() -> Iterator[tuple[str, str]]:
+    yield "gpuprof_ext", VERSION
+    yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for package in _PACKAGES:
+        try:
+            yield package, metadata.version(package)
+        except metadata.PackageNotFoundError:
+            yield package, "not installed"
+
+
+def _checked(problems: list[str]) -> Iterator[tuple[str, str]]:
+    from ..capture import cupti, frames, guard, library
+    from ..capture.settings import Refusal
+    from ..recording import Recorder
+
+    yield "native collector", "built" if library.is_built() else "not built"
+    if platform.system() == "Linux":
+        yield "lines", "supported" if frames.verified_offsets() else "not supported on this build of Python"
+    major = None
+    try:
+        driver = guard.require_gpu()
+        ctypes.CDLL("libcuda.so.1").cuInit(0)
+        major = guard.require_gpu().major
+        yield "driver", driver.version
+        yield from ((f"GPU {gpu.index}", gpu.name) for gpu in driver.gpus())
+    except Refusal as refusal:
+        problems.append(str(refusal))
+    if platform.system() != "Linux":
+        return
+    try:
+        found = guard.require_cupti(major)
+        yield "libcupti", f"{cupti.release_of(found.version)} at {found.path}"
+        yield "collector", guard.choose_collector("auto", found)
+    except Refusal as refusal:
+        problems.append(str(refusal))
+    try:
+        guard.give_way_to_other_tools()
+    except Refusal as refusal:
+        problems.append(str(refusal))
+    if not problems:
+        recorder = Recorder({})
+        recorder.start()
+        recorder.stop()
+        yield "trial recording", "failed" if recorder.refusal else "worked"
+        if recorder.refusal:
+            problems.append(recorder.refusal.removeprefix("Not traced: ").split("; run `gpuprof")[0])

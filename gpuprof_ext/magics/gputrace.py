@@ -1,0 +1,131 @@
+"""%gputrace and %%gputrace."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
+
+from ..capture import library
+from ..options import COMPARING, MEMORY, MODES, RECORDING, REPORTING
+from .arguments import Arguments, usage_errors
+from .cells import Source, running_cell
+from .config import with_defaults
+
+if TYPE_CHECKING:
+    from .traced import Cell, Traced
+
+_ARGUMENTS = Arguments("gputrace", (*RECORDING, *MEMORY, *REPORTING, *COMPARING, *MODES))
+_HELP = """Show what the GPU did, which line caused it, and what to fix.
+
+    %%gputrace [OPTIONS]              trace the cell
+    %gputrace [OPTIONS] STATEMENT     trace one statement
+    %gputrace [OPTIONS] --start       trace everything until --stop
+    %gputrace [OPTIONS] --auto        trace each later cell until --stop
+    %gputrace --open PATH             show a saved trace
+
+Times are written as 250us, 500ms, 1.5s or 2m. `%config GpuProf` lists and sets the defaults.
+
+"""
+
+
+@magics_class
+class TraceMagics(Magics):
+    shell: InteractiveShell
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        # Ends --start or --auto.
+        self._stop: Callable[[], None] | None = None
+        library.offer_to_nvtx()
+
+    @no_var_expand
+    @needs_local_scope
+    @line_cell_magic
+    def gputrace(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
+        __tracebackhide__ = True
+        if cell is None:
+            given, text = _ARGUMENTS.parse(self.shell, line)
+            if not text:
+                return self._run_mode(given)
+        else:
+            given, text = _ARGUMENTS.parse_cell(self.shell, line), f"\n{cell}"
+        source = Source(self.shell, text)
+        with self._around_code(given, source.file, text):
+            return source.run_code(local_ns)
+
+    gputrace.__doc__ = _HELP + _ARGUMENTS.help()
+
+    def around_cell(self, line: str) -> AbstractContextManager[Any]:
+        return self._around_code(_ARGUMENTS.parse_cell(self.shell, line), *running_cell(self.shell))
+
+    def close(self) -> None:
+        """On unloading."""
+        self._end_mode()
+        library.withdraw_from_nvtx()
+
+    def _around_code(self, given: dict[str, Any], file: str, source: str) -> "Traced":
+        from .traced import Cell
+
+        if modes := _modes(given):
+            raise UsageError(
+                f"--{modes[0]} takes no code: write `%gputrace --{modes[0]}` on a line of its own."
+            )
+        return self._traced(given, Cell(file, source))
+
+    def _traced(self, given: dict[str, Any], cell: "Cell | None") -> "Traced":
+        from .traced import Traced
+
+        with usage_errors():
+            return Traced(self.shell, with_defaults(self.shell, (*RECORDING, *MEMORY), given), given, cell)
+
+    def _run_mode(self, given: dict[str, Any]) -> None:
+        match _modes(given):
+            case ["open"]:
+                self._open(given)
+            case ["stop"]:
+                if not self._end_mode():
+                    raise UsageError("Nothing is being traced: --stop ends `%gputrace --start` or `--auto`.")
+            case ["start" | "auto"] if self._stop:
+                raise UsageError("Tracing is already on: end it first with `%gputrace --stop`.")
+            case ["start"]:
+                traced = self._traced(given, None)
+                traced.__enter__()
+                self._stop = traced.__exit__
+            case ["auto"]:
+                from .auto import EveryCell
+
+                self._stop = EveryCell(self.shell, lambda: self._traced(given, None)).stop
+            case []:
+                raise UsageError(
+                    "Give %gputrace a statement, or put %%gputrace above a cell. %gputrace? has more."
+                )
+            case modes:
+                raise UsageError(f"Choose one of --{' and --'.join(modes)}.")
+
+    def _end_mode(self) -> bool:
+        stop, self._stop = self._stop, None
+        if stop:
+            stop()
+        return bool(stop)
+
+    def _open(self, given: dict[str, Any]) -> None:
+        from .. import load
+        from ..trace import Trace, remember
+
+        with usage_errors():
+            opened = load(given["open"])
+            if isinstance(opened, Trace):
+                remember(opened)
+                if "export" in given:
+                    opened.save(given["export"])
+        if "output" in given:
+            self.shell.user_ns[given["output"]] = opened
+        if not given.get("quiet"):
+            opened.show()
+
+
+def _modes(given: dict[str, Any]) -> list[str]:
+    return [mode.name for mode in MODES if mode.name in given]

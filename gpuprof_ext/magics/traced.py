@@ -1,0 +1,136 @@
+"""One use of %gputrace around some code: record it, then keep, save and show the result."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from ..capture.sources import cell_label, short_path
+from ..model.combine import merge
+from ..model.errors import GpuprofError
+from ..model.events import GPU_KINDS, Events, Listing
+from ..recording import Recorder, export_target
+from ..trace import Trace, load, remember
+from ..view.cells import printable
+from ..view.text import verdict
+
+
+class Cell(NamedTuple):
+    """The traced code: the name under which it was compiled, and its text as the user typed it."""
+
+    file: str
+    source: str
+
+
+class Others(Protocol):
+    """Other processes that are traced along with this one."""
+
+    def start(self) -> None: ...
+    def stop(self) -> list[Events]: ...
+
+
+class Traced:
+    """A context manager. Whatever is wrong with the options is raised on making it, before any code runs."""
+
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        options: Mapping[str, Any],
+        given: Mapping[str, Any],
+        cell: Cell | None,
+        others: Others | None = None,
+    ) -> None:
+        self._shell, self._given, self._others = shell, given, others
+        self.cell = cell
+        self._shows_source = options["source"] and options["lines"]
+        self._export = export_target(options)
+        self._baseline = _baseline(shell, given["compare"]) if "compare" in given else None
+        # Without a cell, an early report would land under some other one.
+        on_close = self._report if cell else None
+        self._recorder = Recorder(options, cell_file=cell and cell.file, on_close=on_close)
+        self._reported = False
+
+    @property
+    def refusal(self) -> str | None:
+        return self._recorder.refusal
+
+    def __enter__(self) -> None:
+        self._recorder.start()
+        try:
+            if self.refusal and not self._given.get("auto"):
+                _tell(self.refusal)
+            if self._others and not self.refusal:
+                self._others.start()
+        except BaseException:
+            self._recorder.stop()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        __tracebackhide__ = True
+        if self.refusal:
+            self._assign(Trace(Events.of(warnings=(self.refusal,))))
+            return
+        try:
+            self._recorder.stop()
+        finally:
+            parts = self._others.stop() if self._others else []
+            if (own := self._recorder.events) is not None and (parts or not self._reported):
+                self._report(_together(own, parts))
+
+    def _report(self, events: Events) -> None:
+        self._reported = True
+        if self.cell and self._shows_source:
+            label = cell_label(self.cell.file) or self.cell.file
+            events = replace(events, listing=Listing(label, tuple(self.cell.source.rstrip().split("\n"))))
+        if self._given.get("auto") and not events.is_kind(*GPU_KINDS).any():
+            return
+        trace = remember(Trace(events))
+        self._assign(trace)
+        saved = self._save(trace)
+        if self._given.get("auto"):
+            print(f"{verdict(events)} · gp.last() has the report")
+        elif not self._given.get("quiet"):
+            trace.show()
+        if self._given.get("auto") or self._given.get("quiet"):
+            for warning in events.warnings:
+                _tell(warning)
+        elif saved:
+            print(printable(f"Saved {saved}"))
+        if self._baseline is not None:
+            from ..comparison import compare
+
+            compare(self._baseline, trace).show()
+
+    def _assign(self, trace: Trace) -> None:
+        if "output" in self._given:
+            self._shell.user_ns[self._given["output"]] = trace
+
+    def _save(self, trace: Trace) -> str | None:
+        try:
+            return short_path(trace.save(self._export)) if self._export else None
+        except GpuprofError as error:
+            _tell(f"{error} The trace is still in memory: gp.last().save(path) tries again.")
+            return None
+
+
+def _tell(sentence: str) -> None:
+    print(printable(sentence), file=sys.stderr)
+
+
+def _together(own: Events, parts: list[Events]) -> Events:
+    """A process without events, as a notebook that only starts a script, adds only its warnings."""
+    filled = [part for part in (own, *parts) if len(part)] or [own]
+    warnings = dict.fromkeys(warning for part in (own, *parts) for warning in part.warnings)
+    return replace(merge(filled) if len(filled) > 1 else filled[0], warnings=tuple(warnings))
+
+
+def _baseline(shell: InteractiveShell, name: str) -> Trace:
+    if isinstance(value := shell.user_ns.get(name), Trace):
+        return value
+    if name.isidentifier():
+        raise GpuprofError(
+            f"--compare: no variable {name} holds a trace. Make one with %%gputrace -o {name}."
+        )
+    return load(name)

@@ -1,0 +1,178 @@
+"""What must never harm the user's process. Each case has a process of its own, and they run side by side."""
+
+from concurrent.futures import ThreadPoolExecutor
+from textwrap import dedent
+
+import pytest
+
+from tests.support.traces import run_script
+
+pytestmark = pytest.mark.gpu
+
+PRELUDE = """
+import threading, time, psutil, torch, gpuprof_ext as gp
+x = torch.zeros(256, device="cuda").add_(0)
+def add(count):
+    for _ in range(count):
+        x.add_(1)
+def next_trace_works():
+    with gp.record() as recording:
+        add(5)
+    assert recording.trace.summary().kernels == 5, recording.trace.summary()
+"""
+
+CASES = {
+    "200 traces under three busy threads": """
+        graph, y = torch.cuda.CUDAGraph(), torch.zeros(256, device="cuda")
+        with torch.cuda.graph(graph):
+            y.add_(1).mul_(1)
+        done = threading.Event()
+        def repeat(action):
+            while not done.is_set():
+                for _ in range(20):
+                    action()
+                torch.cuda.current_stream().synchronize()
+        threads = [threading.Thread(target=repeat, args=[f], daemon=True) for f in (x.neg_, x.abs_, graph.replay)]
+        for thread in threads:
+            thread.start()
+        began, warnings = time.monotonic(), set()
+        for turn in range(200):
+            with gp.record() as recording:
+                add(10)
+            assert sum(row.count for row in recording.trace.kernels() if "OnSelf_add" in row.name) >= 10
+            warnings.update(recording.trace.summary().warnings)
+            if turn == 9:
+                resident = psutil.Process().memory_info().rss
+        growth = psutil.Process().memory_info().rss - resident
+        print("grew", growth / 1e6, "MB in", time.monotonic() - began, "s", sorted(warnings)[:9])
+        done.set()
+        for thread in threads:
+            thread.join()
+        assert growth < 20e6
+    """,
+    "a trace starts, ends or closes inside a graph capture": """
+        def check(graph, adds):
+            before = x[0].item()
+            graph.replay()
+            assert x[0].item() == before + adds
+            next_trace_works()
+        graph, recording = torch.cuda.CUDAGraph(), gp.record(timeout="3s")
+        with torch.cuda.graph(graph):
+            add(2); recording.start(); add(3)
+        recording.stop()
+        check(graph, 5)
+        print("starts", recording.trace.summary())
+        graph, recording = torch.cuda.CUDAGraph(), gp.record(timeout="3s").start()
+        add(1)
+        with torch.cuda.graph(graph):
+            add(2); recording.stop(); add(4)
+        check(graph, 6)
+        print("ends", recording.trace.summary())
+        graph = torch.cuda.CUDAGraph()
+        with gp.record(duration="100ms", timeout="3s") as recording, torch.cuda.graph(graph):
+            add(3); time.sleep(0.4); add(4)
+        check(graph, 7)
+        print("closes", recording.trace.summary())
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            add(1)
+            with gp.record(timeout="3s") as recording:
+                add(1)
+        check(graph, 2)
+        print("within", recording.trace.summary())
+    """,
+    "a kernel that runs on": """
+        torch.cuda._sleep(1)
+        with gp.record(timeout="500ms") as recording:
+            add(3); torch.cuda.synchronize()
+            torch.cuda._sleep(10_000_000_000)
+            began = time.monotonic()
+        print("back after", time.monotonic() - began, recording.trace.summary())
+        assert not torch.cuda.current_stream().query()
+        assert recording.trace.summary().kernels == 3
+        assert "still working" in " ".join(recording.trace.summary().warnings)
+        with gp.record(timeout="500ms") as recording:
+            pass
+        print("next", time.monotonic() - began, recording.trace.summary())
+        torch.cuda.synchronize()
+        next_trace_works()
+    """,
+    "a long kernel after the window": """
+        torch.cuda._sleep(1)
+        with gp.record(duration="50ms") as recording:
+            add(3); time.sleep(0.3)
+            torch.cuda._sleep(10_000_000_000)
+            began = time.monotonic()
+        print("back after", time.monotonic() - began)
+        add(1)
+        print("launched after", time.monotonic() - began)
+        assert not torch.cuda.current_stream().query()
+        assert recording.trace.summary().kernels == 3
+        torch.cuda.synchronize()
+        next_trace_works()
+    """,
+    "a device-side assert": """
+        index = torch.tensor([999], device="cuda")
+        x[index - 999]
+        try:
+            with gp.record(timeout="5s") as recording:
+                add(3)
+                x[index]
+                torch.cuda.synchronize()
+        except RuntimeError as error:
+            assert "device-side assert" in str(error)
+        summary = recording.trace.summary()
+        print(summary)
+        assert summary.kernels >= 3 and "faulted" in " ".join(summary.warnings)
+        with gp.record(timeout="5s") as recording:
+            pass
+        print(recording.trace.summary())
+    """,
+    "a device-side assert that nobody waits for": """
+        index = torch.tensor([999], device="cuda")
+        x[index - 999]
+        with gp.record(timeout="5s") as recording:
+            add(3); torch.cuda.synchronize()
+            x[index]
+            began = time.monotonic()
+        summary = recording.trace.summary()
+        print("back after", time.monotonic() - began, summary)
+        assert summary.kernels >= 3
+    """,
+    "forking, and exit during a trace": """
+        with gp.record() as recording:
+            for batch in torch.utils.data.DataLoader(torch.ones(8, 256), num_workers=2, pin_memory=True):
+                x.add_(batch[0].cuda())
+        assert recording.trace.summary().kernels == 8
+        gp.record().start()
+        add(100)
+    """,
+    "staying attached": """
+        for _ in range(3):
+            with gp.record(detach="never") as recording:
+                add(4)
+            assert (recording.trace.summary().kernels, recording.trace.summary().warnings) == (4, [])
+        with torch.profiler.profile() as profile:
+            add(6); torch.cuda.synchronize()
+        kernels = [event for event in profile.events() if event.device_type.name == "CUDA"]
+        print([event.device_time for event in kernels])
+        assert len(kernels) == 6 and all(0.3 < event.device_time < 100 for event in kernels)
+        next_trace_works()
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    with ThreadPoolExecutor(len(CASES)) as pool:
+        return {
+            name: pool.submit(
+                run_script, tmp_path_factory.mktemp("case"), f"print({name!r}){PRELUDE}{dedent(case)}"
+            )
+            for name, case in CASES.items()
+        }
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fault(outcomes, case):
+    assert outcomes[case].result().count(case) == 1
