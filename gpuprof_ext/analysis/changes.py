@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ..model.kernel_names import short_name
 from ..model.units import format_share
-from .groups import amounts, covered, durations, of_kind, split_by, sum_by
+from .groups import amounts, busy_by, durations, of_kind, split_by, sum_by
 from .lines import NO_LINE, user_frames
-from .steps import step_of, timed_steps
+from .steps import steps_of
 
 Verdict = Literal["grew", "shrank", "came", "went", "noise", "same"]
 Samples = NDArray[Any]  # one value for each step, or one for the whole trace
@@ -115,11 +115,9 @@ def regression(found: Changes, limit: float) -> tuple[str, float] | None:
 
 def _by_step(events: Events) -> _Side:
     """Steps that launched nothing, such as the one in which a profiler stops, are left out."""
-    step = step_of(events)
-    work = np.flatnonzero(step != UNKNOWN)
-    marks, piece = np.unique(step[work], return_inverse=True)
-    rows = timed_steps(events, step)
-    return _Side(events, work, piece, [rows[mark].time_ns for mark in marks.tolist()])
+    steps = steps_of(events)
+    used, piece = np.unique(steps.step, return_inverse=True)
+    return _Side(events, steps.work, piece, (steps.done - steps.begun)[used].tolist())
 
 
 def _whole(events: Events) -> _Side:
@@ -131,15 +129,13 @@ def _whole(events: Events) -> _Side:
 def _totals(side: _Side) -> dict[str, Samples]:
     events, count = side.events, len(side.times)
     is_kernel, _, copied = amounts(events, side.work)
-    busy, launches = np.zeros((2, count), np.int64)
-    for piece, work in split_by(side.piece, side.work):
-        calls = events.launch[work[events.kind[work] == Kind.KERNEL]]
-        busy[piece] = covered(events, work).total
-        launches[piece] = len(np.unique(calls[calls != UNKNOWN])) + (calls == UNKNOWN).sum()
+    calls, pieces = events.launch[side.work[is_kernel == 1]], side.piece[is_kernel == 1]
+    is_new = calls == UNKNOWN
+    is_new[np.unique(calls, return_index=True)[1]] = True
     return {
         "span_ns": np.array(side.times),
-        "busy_ns": busy,
-        "launches": launches,
+        "busy_ns": busy_by(events, side.piece, side.work, count),
+        "launches": sum_by(pieces, is_new, count),
         "kernel_count": sum_by(side.piece, is_kernel, count),
         "memcpy_bytes": sum_by(side.piece, copied, count),
     }

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
-from ..model.intervals import Spans, union
+from ..model.events import UNKNOWN, Events, Indices, Kind, Mask
+from ..model.intervals import Spans, Times, union
 
 Counts = NDArray[np.int64]
+NEVER = np.iinfo(np.int64).min
 
 
 def sum_by(keys: NDArray[Any], values: NDArray[Any], size: int = 0) -> Counts:
@@ -99,6 +100,19 @@ def launches_of(events: Events, work: Indices) -> Indices:
     return np.compress(launches != UNKNOWN, launches)
 
 
-def launched_work(events: Events) -> Indices:
-    """The GPU events whose host call is in the trace."""
-    return np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
+def reached_before(keys: NDArray[Any], end: Times) -> Times:
+    """For events sorted by key, the latest end among the earlier ones of the same key; else NEVER."""
+    if not len(keys):
+        return end
+    first = np.append(True, keys[1:] != keys[:-1])
+    # Ranks, raised for each further key, let one running maximum serve all keys without overflow.
+    distinct, rank = np.unique(end, return_inverse=True)
+    reached = distinct[np.maximum.accumulate(rank + np.cumsum(first) * len(distinct)) % len(distinct)]
+    return np.where(first, NEVER, np.roll(reached, 1))
+
+
+def busy_by(events: Events, keys: Indices, work: Indices, size: int) -> Counts:
+    """The union of the work under each small key."""
+    order = np.lexsort((events.start[work], keys))
+    keys, start, end = keys[order], events.start[work[order]], events.end[work[order]]
+    return sum_by(keys, np.maximum(end - np.maximum(start, reached_before(keys, end)), 0), size)

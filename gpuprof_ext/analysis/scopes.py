@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..model.events import UNKNOWN, Events, Indices, Kind
 from ..model.intervals import pack_rows
 from ..model.projection import calling_lanes, work_by_launch
-from .groups import Counts, amounts, durations, of_kind, split_by, sums_by
+from .groups import Counts, amounts, durations, of_kind, reached_before, split_by, sum_by, sums_by
 
 # Where the two matrices are among each product's inputs.
 _FIRST_MATRIX = {"aten::mm": 0, "aten::bmm": 0, "aten::_scaled_mm": 0, "aten::_int_mm": 0}
@@ -52,17 +52,17 @@ class _Group(NamedTuple):
     calls: int
     calls_with_work: int
     host_ns: int
-    own: tuple[int, int, int]
-    inclusive: tuple[int, int, int]
+    own: list[int]
+    inclusive: list[int]
 
 
 def range_rows(events: Events) -> list[RangeRow]:
     """Most GPU time first."""
     ranges = of_kind(events, Kind.RANGE)
-    rows = [
-        RangeRow(events.names[events.name[g.example]], g.calls, g.host_ns, *g.inclusive, g.own[1])
-        for g in _groups(events, ranges, events.name[ranges], across_threads=True)
-    ]
+    rows = []
+    for group in _groups(events, ranges, events.name[ranges], across_threads=True):
+        name, (kernels, time, copied) = events.names[events.name[group.example]], group.inclusive
+        rows.append(RangeRow(name, group.calls, group.host_ns, kernels, time, copied, group.own[1]))
     return sorted(rows, key=lambda row: (-row.gpu_ns, -row.host_ns, row.name))
 
 
@@ -98,26 +98,24 @@ def _groups(
     if not len(scopes):
         return
     own, inclusive = _charges(events, scopes, across_threads)
-    for _, part in split_by(keys, np.arange(len(scopes))):
-        outer = part[_outermost(events, scopes[part])]
-        yield _Group(
-            example=int(scopes[part[0]]),
-            calls=len(part),
-            calls_with_work=int(inclusive[outer].any(axis=1).sum()),
-            host_ns=int(durations(events, scopes[outer]).sum()),
-            own=tuple(own[part].sum(axis=0).tolist()),
-            inclusive=tuple(inclusive[outer].sum(axis=0).tolist()),
-        )
+    _, example, key, calls = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    outer, size = _outermost(events, scopes, key), len(example)
+    columns = (
+        scopes[example],
+        calls,
+        sum_by(key[outer], inclusive[outer].sum(axis=1) > 0, size),
+        sum_by(key[outer], durations(events, scopes[outer]), size),
+        sums_by(key, own.T, size),
+        sums_by(key[outer], inclusive[outer].T, size),
+    )
+    yield from map(_Group, *(column.tolist() for column in columns))
 
 
-def _outermost(events: Events, scopes: Indices) -> Indices:
-    """The positions of the scopes that lie within none of the others on their thread."""
-    start, end = events.start[scopes], events.end[scopes]
-    order = np.lexsort((-end, start))
-    kept = []
-    for _, part in split_by(events.lane[scopes[order]], order):
-        kept.append(part[np.append(True, end[part[1:]] > np.maximum.accumulate(end[part])[:-1])])
-    return np.concatenate(kept)
+def _outermost(events: Events, scopes: Indices, key: Indices) -> Indices:
+    """The positions of the scopes that lie within no other of their key on their thread."""
+    family, end = key * len(events.lanes) + events.lane[scopes], events.end[scopes]
+    order = np.lexsort((-end, events.start[scopes], family))
+    return np.compress(end[order] > reached_before(family[order], end[order]), order)
 
 
 def _charges(events: Events, scopes: Indices, across_threads: bool) -> tuple[Counts, Counts]:

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median, stdev
+from typing import NamedTuple
 
 import numpy as np
 
 from ..model.events import UNKNOWN, Events, Indices, Kind
+from ..model.intervals import Times
 from ..model.projection import work_by_launch
-from .groups import amounts, covered, in_order, of_kind, split_by
+from .groups import amounts, busy_by, durations, of_kind, reached_before, split_by, sums_by
 from .idle import LAUNCH_LATENCY_NS
+
+_NUMBER = re.compile(r"#([0-9]{1,18})$")
 
 
 @dataclass(frozen=True)
@@ -46,60 +49,59 @@ def step_spread(rows: Sequence[StepRow]) -> StepSpread | None:
     if not rows:
         return None
     times = [row.time_ns for row in rows]
-    deviation = round(stdev(times)) if len(rows) > 1 else 0
+    deviation = round(float(np.std(times, ddof=1))) if len(rows) > 1 else 0
     fastest, slowest = rows[times.index(min(times))], rows[times.index(max(times))]
-    return StepSpread(len(rows), round(median(times)), deviation, fastest, slowest)
+    return StepSpread(len(rows), round(float(np.median(times))), deviation, fastest, slowest)
 
 
-def step_of(events: Events) -> Indices:
-    """For each GPU event, the step during which any thread of its process launched it; else UNKNOWN."""
-    found = np.full(len(events), UNKNOWN, np.intp)
-    marks = in_order(events, of_kind(events, Kind.STEP))
-    if len(marks):
-        work = work_by_launch(events)
-        work_of = dict(split_by(events.process_of(work), work))
-        for process, steps in split_by(events.process_of(marks), marks):
-            own = work_of.get(process, work[:0])
-            launched = events.start[events.launch[own]]
-            latest = np.searchsorted(events.start[steps], launched, side="right") - 1
-            inside = (latest >= 0) & (launched < events.end[steps[latest]])
-            found[own[inside]] = steps[latest[inside]]
-    return found
+class Steps(NamedTuple):
+    """The steps of each process in order of time, and the GPU work that they launched."""
+
+    marks: Indices  # the STEP events
+    begun: Times
+    done: Times
+    work: Indices
+    step: Indices  # of each of `work`, into `marks`
+
+
+def steps_of(events: Events) -> Steps:
+    """Work belongs to the step during which any thread of its process launched it."""
+    marks = of_kind(events, Kind.STEP)
+    marks = marks[np.lexsort((events.start[marks], events.process_of(marks)))]
+    start, end, processes = events.start[marks], events.end[marks], events.process_of(marks)
+    work = work_by_launch(events) if len(marks) else marks
+    step, owners = np.full(len(work), UNKNOWN, np.intp), events.process_of(work)
+    for process, own in split_by(processes, np.arange(len(marks))):
+        mine = np.flatnonzero(owners == process)
+        launched = events.start[events.launch[work[mine]]]
+        latest = own[np.searchsorted(start[own], launched, side="right") - 1]
+        step[mine] = np.where((start[latest] <= launched) & (launched < end[latest]), latest, UNKNOWN)
+        start[own[0]] += _backlog_ns(events, work[step == own[0]])
+    work, step = work[step != UNKNOWN], step[step != UNKNOWN]
+    np.maximum.at(end, step, events.end[work])
+    begun = np.maximum(start, reached_before(processes, end))
+    return Steps(marks, begun, np.maximum(begun, end), work, step)
 
 
 def step_rows(events: Events) -> list[StepRow]:
     """In order of time, one process after the other."""
-    return list(timed_steps(events, step_of(events)).values())
-
-
-def timed_steps(events: Events, step: Indices) -> dict[int, StepRow]:
-    """The row of each STEP event, given `step_of(events)`."""
-    marks = in_order(events, of_kind(events, Kind.STEP))
-    work = np.flatnonzero(step != UNKNOWN)
-    work_of = dict(split_by(step[work], work))
-    rows = {}
-    for process, steps in split_by(events.process_of(marks), marks):
-        done = None
-        for position, mark in enumerate(steps.tolist()):
-            own = work_of.get(mark, work[:0])
-            start, end = int(events.start[mark]), int(events.end[mark])
-            begun = start + _backlog_ns(events, own) if done is None else max(start, done)
-            done = max(begun, int(events.end[own].max(initial=end)))
-            number = re.search(r"#([0-9]{1,18})$", events.names[events.name[mark]])
-            kernels, gpu_ns, copied = amounts(events, own).sum(axis=1).tolist()
-            rows[mark] = StepRow(
-                step=int(number[1]) if number else position,
-                pid=events.processes[process].pid,
-                start_ns=begun,
-                end_ns=done,
-                time_ns=done - begun,
-                host_ns=end - start,
-                kernels=kernels,
-                gpu_ns=gpu_ns,
-                memcpy_bytes=copied,
-                busy_ns=covered(events, own).total,
-            )
-    return rows
+    marks, begun, done, work, step = steps_of(events)
+    figures = np.column_stack(
+        [
+            begun,
+            done,
+            done - begun,
+            durations(events, marks),
+            sums_by(step, amounts(events, work), len(marks)),
+            busy_by(events, step, work, len(marks)),
+        ]
+    )
+    numbers = (_NUMBER.search(events.names[name]) for name in events.name[marks].tolist())
+    pids = (events.processes[process].pid for process in events.process_of(marks).tolist())
+    return [
+        StepRow(int(number[1]) if number else position, pid, *row)
+        for position, (number, pid, row) in enumerate(zip(numbers, pids, figures.tolist(), strict=True))
+    ]
 
 
 def _backlog_ns(events: Events, work: Indices) -> int:

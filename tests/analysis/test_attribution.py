@@ -1,4 +1,9 @@
+import itertools
+from collections import Counter
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gpuprof_ext as gp
 from gpuprof_ext.analysis.attribution import NO_LINE, step_spread
@@ -166,3 +171,50 @@ def test_ranges_and_steps_are_projected_onto_the_streams_that_they_used():
         ("ProfilerStep#0", 7, 1000, 1080),
         ("ProfilerStep#0", 8, 500, 505),
     }
+
+
+CALL_TREES = st.recursive(
+    st.integers(1, 9),
+    lambda inner: st.tuples(st.sampled_from("abc"), st.lists(inner, max_size=4)),
+    max_leaves=15,
+)
+
+
+@given(st.lists(CALL_TREES, max_size=3))
+def test_operators_agree_with_walking_the_call_tree(threads):
+    trace, clock, own, inclusive = Builder(), itertools.count(), Counter(), Counter()
+
+    def play(node, around, thread):
+        start = next(clock)
+        if isinstance(node, int):
+            trace.kernel("k", MS, node, launch=start, call_ns=1, thread=thread)
+            own.update(dict.fromkeys(around[-1:], node))
+            inclusive.update(dict.fromkeys(around, node))
+        else:
+            for child in node[1]:
+                play(child, [*around, node[0]], thread)
+            trace.scope(Kind.OPERATOR, node[0], start, next(clock) - start, thread)
+
+    for thread, tree in enumerate(threads):
+        clock = itertools.count()  # the threads run at the same time
+        play(tree, [], thread)
+    rows = gp.Trace(trace.events()).operators()
+    assert {row.name: (row.gpu_ns, row.inclusive_gpu_ns) for row in rows} == {
+        name: (own[name], time) for name, time in inclusive.items()
+    }
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(50, 90), st.integers(0, 15)), max_size=12))
+def test_a_steps_busy_time_is_the_union_of_its_work(work):
+    trace = Builder()
+    for step in range(3):
+        trace.step(step, 10 * step, 10)
+    for step, start, duration in work:
+        trace.kernel("k", start, duration, launch=10 * step, call_ns=1)
+    rows = gp.Trace(trace.events()).steps()
+    for row in rows:
+        ticks = {
+            tick for step, start, length in work if step == row.step for tick in range(start, start + length)
+        }
+        assert row.busy_ns == len(ticks)
+    assert sum(row.time_ns for row in rows) == max([30, *(start + length for _, start, length in work)])

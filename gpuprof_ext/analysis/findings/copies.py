@@ -7,7 +7,7 @@ import numpy as np
 from ...model.events import MEMORY_KINDS, UNKNOWN, Indices, Kind, Mask
 from ...model.intervals import Times
 from ...model.units import counted, format_bytes, format_duration
-from ..groups import durations, named, of_kind, split_by
+from ..groups import NEVER, durations, named, of_kind, split_by
 from .finding import Finding
 from .scene import MANY, STALL_NS, Scene
 
@@ -148,7 +148,7 @@ def _last_wait(scene: Scene, lane: int) -> int:
     # Where a trace shows events being recorded, one after the copy is there to be waited for.
     others = scene.calls_named(_WAITS_FOR_ALL), scene.calls_named(_RECORDS_EVENT)
     waits = np.concatenate([direct, blocking_copies, *passed_on, *others])
-    return int(events.start[waits].max(initial=np.iinfo(np.int64).min))
+    return int(events.start[waits].max(initial=NEVER))
 
 
 def _streams_of(scene: Scene, calls: Indices) -> Times:
