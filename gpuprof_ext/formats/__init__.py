@@ -4,7 +4,7 @@ import io
 import os
 from contextlib import closing
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 from ..model.combine import merge
 from ..model.errors import TraceFileError
@@ -15,7 +15,7 @@ from .own import read_own
 from .progress import Progress
 from .scanner import OWN_KEY, Scanner
 from .storage import Location
-from .tables import parse_tables
+from .tables import Tables, parse_tables
 from .unpack import text_blocks
 
 __all__ = ["check_writable", "export_bytes", "read", "save"]
@@ -37,8 +37,7 @@ def read(source: Any) -> Events:
 
 def _read_file(path: str) -> Events:
     try:
-        with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
-            return _parse(file, size, progress)
+        return _parse(path)
     except limits.Unusable as cause:
         raise TraceFileError(f"Cannot read {path}: {cause}") from None
     except RecursionError:
@@ -47,19 +46,26 @@ def _read_file(path: str) -> Events:
         raise TraceFileError(f"Cannot read {path}: there is not enough memory for it.") from None
 
 
-def _parse(file: IO[bytes], size: int, progress: Progress) -> Events:
+def _parse(path: str, tables: tuple[Tables, Events] | None = None) -> Events:
     warnings: list[str] = []
-    scanner = Scanner(text_blocks(file, size, warnings, progress.update), warnings)
-    ours = OWN_KEY in scanner.header
-    if ours and (tables := parse_tables(scanner.header.pop(OWN_KEY))):
-        events = read_own(scanner, *tables, warnings)
-    else:
-        if ours:
-            warnings.append(
-                "The export's tables are damaged, so its Python lines and counters were not read."
-            )
+    with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
+        scanner = Scanner(text_blocks(file, size, warnings, progress.update), warnings)
+        if tables := tables or _take_tables(scanner, warnings):
+            return read_own(scanner, *tables, warnings).warn(*dict.fromkeys(warnings))
         events = read_foreign(scanner, warnings)
+    # A tool that saved the export again may have put the tables after the events.
+    if tables := _take_tables(scanner, warnings):
+        return _parse(path, tables)
     return events.warn(*dict.fromkeys(warnings))
+
+
+def _take_tables(scanner: Scanner, warnings: list[str]) -> tuple[Tables, Events] | None:
+    if OWN_KEY not in scanner.header:
+        return None
+    tables = parse_tables(scanner.header.pop(OWN_KEY))
+    if not tables:
+        warnings.append("The export's tables are damaged: its processes, lines and counters were not read.")
+    return tables
 
 
 def save(events: Events, path: Location) -> str:

@@ -27,13 +27,14 @@ _KEPT_ARGS = frozenset(KEPT_ARGS)
 
 def read_foreign(scanner: Scanner, warnings: list[str]) -> Events:
     slices = collect(scanner, warnings)
-    events = assemble(slices, scanner.header, warnings)
-    if scanner.cut_off or scanner.damaged:
-        events = replace(events, losses=replace(events.losses, dropped=None))
-    return events
+    events = _assemble(slices, scanner.header, warnings)
+    if not scanner.incomplete:
+        return events
+    provenance = replace(events.provenance, ends_early=True)
+    return replace(events, losses=replace(events.losses, dropped=None), provenance=provenance)
 
 
-def assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Events:
+def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Events:
     from_xla = xla.wrote(slices)
     meanings = [(xla.meaning if from_xla else kineto.meaning)(form, slices) for form in slices.forms]
     hosts = _host_pids(slices, meanings)

@@ -40,12 +40,13 @@ def read_own(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str
         form, start, duration, correlation = (
             column[sound] for column in (form, start, duration, correlation)
         )
-    losses = forms.losses
+    losses, provenance = forms.losses, forms.provenance
     if (missing := tables.events - len(form)) > 0:
         warnings.append(
             f"The file lacks {missing:,} of the {counted(tables.events, 'event')} that were exported."
         )
         losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
+        provenance = replace(provenance, ends_early=True)
     start -= tables.shift_ns
     counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))
     return replace(
@@ -55,6 +56,7 @@ def read_own(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str
         correlation=correlation,
         counters=counters,
         losses=losses,
+        provenance=provenance,
     )
 
 

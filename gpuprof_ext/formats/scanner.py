@@ -8,6 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -61,8 +62,9 @@ class Scanner:
         self._read_header()
 
     @property
-    def cut_off(self) -> bool:
-        return not self._list_closed
+    def incomplete(self) -> bool:
+        """Whether events may be missing, once all batches have been read."""
+        return not self._list_closed or self.damaged > 0
 
     def batches(self, event_type: type[Event]) -> Iterator[list[Event]]:
         many = msgspec.json.Decoder(list[event_type])  # type: ignore[valid-type]
@@ -156,9 +158,9 @@ class Scanner:
             )
             for key in _HEADER_KEYS:
                 if found := re.search(rf'"{key}"\s*:\s*', text):
-                    end = _value_end(document, len(text[: found.end()].encode()))
-                    if end:
-                        self.header[key] = _decode_value(text, found.end())[0]
+                    with suppress(ValueError, msgspec.DecodeError):
+                        end = _decode_value(text, found.end())[1]
+                        self.header[key] = msgspec.json.decode(text[found.end() : end])
 
     def _one_by_one(
         self, text: bytes, one: msgspec.json.Decoder[Event], last: bool

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..model.combine import intern
 from ..model.events import CALL_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ..model.intervals import Times
 
@@ -88,23 +89,26 @@ def _stacks_of(
     paths: list[tuple[Frame, ...]] = [()]
     path = np.zeros(len(innermost), np.intp)
     climbing, at = np.arange(len(innermost)), innermost
-    frames: dict[int, tuple[Frame, ...]] = {}
+    # Many names give no frame, and a built-in method's differs with its object's address.
+    distinct: dict[tuple[Frame, ...], int] = {}
+    frame_of = intern(distinct, map(_frames, events.names))
+    frames = list(distinct)
     for _ in range(_DEEPEST):
         if not len(at):
             break
-        steps, which = np.unique(path[climbing] * len(events.names) + events.name[at], return_inverse=True)
+        steps, which = np.unique(
+            path[climbing] * len(frames) + frame_of[events.name[at]], return_inverse=True
+        )
         path[climbing] = len(paths) + which
         for step in steps.tolist():
-            inner, name = divmod(step, len(events.names))
-            if name not in frames:
-                frames[name] = _frames(events.names[name])
-            paths.append(frames[name] + paths[inner])
+            inner, outer = divmod(step, len(frames))
+            paths.append(frames[outer] + paths[inner])
         more = parent[at] != UNKNOWN
         climbing, at = climbing[more], parent[at[more]]
     used, which = np.unique(path, return_inverse=True)
     stacks: dict[tuple[Frame, ...], int] = {(): 0}
-    found = np.array([stacks.setdefault(paths[index], len(stacks)) for index in used.tolist()], np.intp)
-    return tuple(stacks), found[which]
+    found = intern(stacks, (paths[index] for index in used.tolist()))
+    return tuple(stacks), found[which].astype(np.intp)
 
 
 def _frames(name: str) -> tuple[Frame, ...]:

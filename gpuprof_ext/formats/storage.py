@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from glob import escape
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from ..model.errors import TraceFileError
 from ..model.provenance import Process
@@ -82,7 +82,8 @@ def reading(path: Location) -> Iterator[tuple[IO[bytes], int]]:
         with _explained(failure):
             filesystem, inner = filesystem_of(path)
             remote = filesystem.open(inner, "rb")
-        yield _RemoteFile(remote, failure), getattr(remote, "size", 0) or 0  # type: ignore[misc]
+        with remote:
+            yield cast(IO[bytes], _RemoteFile(remote, failure)), getattr(remote, "size", 0) or 0
         return
     if "\0" in path:
         raise TraceFileError(f"Cannot read {path!r}: that is not a file name.")

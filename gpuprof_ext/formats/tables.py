@@ -139,7 +139,7 @@ def parse_tables(field: Any) -> tuple[Tables, Events] | None:
             f"it has format version {version}, and this gpuprof_ext reads up to {FORMAT_VERSION}. Upgrade it."
         )
     try:
-        tables = msgspec.convert(field, Tables)
+        tables = msgspec.convert(field, Tables, strict=False)
         forms = _forms(tables)
     except (ValueError, TypeError, LookupError, OverflowError, msgspec.ValidationError):
         return None
@@ -180,7 +180,7 @@ def _consistent(tables: Tables, forms: Events) -> bool:
         (forms.details["direction"], DIRECTIONS),
         (forms.details["source"], MEMORY_KINDS),
         (forms.details["destination"], MEMORY_KINDS),
-        ([tables.shift_ns, abs(tables.origin_ns)], range(2**62)),
+        ([tables.shift_ns, abs(tables.origin_ns)], range(2**63 - 1)),
     ]
     return all(len(getattr(forms, column)) == len(forms) for column in FORM_COLUMNS) and all(
         not len(column) or 0 <= min(column) <= max(column) < len(table) for column, table in indices

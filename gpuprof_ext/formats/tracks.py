@@ -105,12 +105,7 @@ def _rows(events: Events, has_arrow: Mask) -> NDArray[np.int32]:
         # In a chain of overlapping kernels, every other one can stay.
         moved[work] = pack_rows(start[work], end[work]) > 0
         moved[~moved] = _crossed(start[~moved], end[~moved])
-        # An arrow binds to the shortest slice at its time, so an instant would take its neighbour's.
-        instants = np.flatnonzero(start == end)
-        if len(instants):
-            arrows, times = np.sort(start[has_arrow[here]]), start[instants]
-            at_once = np.searchsorted(arrows, times, side="right") - np.searchsorted(arrows, times)
-            moved[instants] |= at_once > has_arrow[here[instants]]
+        moved[~moved] = _stealing(start[~moved], end[~moved], has_arrow[here[~moved]])
         rows[here[moved]] = 1 + pack_rows(start[moved], np.maximum(end[moved], start[moved] + 1))
     return rows
 
@@ -128,3 +123,13 @@ def _crossed(start: Times, end: Times) -> Mask:
         bounds = np.stack((first[holding], stop[holding]), axis=1).ravel()
         crossed[holding] = np.minimum.reduceat(start[by_end], bounds)[::2] < start[holding]
     return crossed
+
+
+def _stealing(start: Times, end: Times, has_arrow: Mask) -> Mask:
+    """An arrow binds to the innermost slice at its time: these would take one meant for another."""
+    order = np.lexsort((has_arrow, -end, start))
+    arrows_before = np.cumsum(has_arrow[order]) - has_arrow[order]
+    first_at_that_time = np.searchsorted(start[order], start[order])
+    stealing = np.empty(len(start), bool)
+    stealing[order] = arrows_before > arrows_before[first_at_that_time]
+    return stealing

@@ -95,17 +95,15 @@ def tangle(seed, count=400):
     texts = ("100%d", 'a "quoted" \\ name\n', "</script>", "", "日本語 😀", '"traceEvents": [', "\x00")
     return replace(
         example(),
-        **{
-            "start": start,
-            "end": start + random.choice([0, 1, 1001, 2002, 9009, 50_000], count),
-            "kind": kind.astype(np.uint8),
-            "name": random.integers(0, len(texts), count, np.int32),
-            "lane": (lane + len(ids) * random.integers(0, 2, count)).astype(np.int32),
-            "correlation": np.where(kind <= Kind.DRIVER, random.integers(-1, 12, count), -1),
-            "detail": random.integers(0, 4, count, np.int32),
-            "args": random.integers(0, 2, count, np.int32),
-            "stack": random.integers(0, 2, count, np.int32),
-        },
+        start=start,
+        end=start + random.choice([0, 1, 1001, 2002, 9009, 50_000], count),
+        kind=kind.astype(np.uint8),
+        name=random.integers(0, len(texts), count, np.int32),
+        lane=(lane + len(ids) * random.integers(0, 2, count)).astype(np.int32),
+        correlation=np.where(kind <= Kind.DRIVER, random.integers(-1, 12, count), -1),
+        detail=random.integers(0, 4, count, np.int32),
+        args=random.integers(0, 2, count, np.int32),
+        stack=random.integers(0, 2, count, np.int32),
         names=texts,
         lanes=lanes,
         processes=(Process(1), Process(1, "other")),
@@ -141,6 +139,11 @@ def test_version_1_opens_for_ever():
     assert resolved(formats.read(VERSION_1)) == resolved(example())
 
 
+def test_an_export_that_another_tool_saved_again_loses_nothing(read):
+    reordered = dict(reversed(json.loads(VERSION_1.read_text()).items()))
+    assert resolved(read(json.dumps(reordered, indent=2).encode())) == resolved(example())
+
+
 def test_a_later_version_asks_for_an_upgrade(read):
     with pytest.raises(TraceFileError, match=r"format version 2.*Upgrade"):
         read(VERSION_1.read_bytes().replace(b'"version":1', b'"version":2'))
@@ -169,8 +172,14 @@ def test_the_layout_is_kinetos():
     assert (work["pid"], work["tid"], work["dur"]) == (0, 7, 15.001)
     assert trace["baseTimeNanoseconds"] + round(work["ts"] * 1000) == events.origin_ns + 5003
     assert work["args"] == {
-        **{"correlation": 11, "device": 0, "stream": 7, "grid": [8, 2, 1], "block": [128, 1, 1]},
-        **{"registers per thread": 32, "shared memory": 1024, "graph id": 5},
+        "correlation": 11,
+        "device": 0,
+        "stream": 7,
+        "grid": [8, 2, 1],
+        "block": [128, 1, 1],
+        "registers per thread": 32,
+        "shared memory": 1024,
+        "graph id": 5,
         "Python line": "Cell In[2](3): <module>",
     }
     flows = [
