@@ -19,7 +19,7 @@ _WRAPPER = re.compile(r"(?i)^(device_)?kernel2?$")
 _CANDIDATE = re.compile(r"\b[A-Za-z_]\w*\b(?!::)")
 _PLUMBING = re.compile(
     r"gpu_(kernel|index_kernel).*|[AB]?(Unary|Binary)Functor|ReduceOp|func_wrapper_t|OpaqueType"
-    r"|.*TensorListMetadata|(Binary|Unary|Pointwise|Ternary)Op\w*Functor"
+    r"|.*TensorList\w*Metadata|(Binary|Unary|Pointwise|Ternary)Op\w*Functor"
     r"|Half|BFloat16|Float8\w*|complex|float|double|bool|char|short|int|long|(un)?signed|true|false"
 )
 _DECORATION = re.compile(
@@ -29,6 +29,8 @@ _DECORATION = re.compile(
 )
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _SYNONYMS = {"plus": "add", "minus": "sub", "multiplies": "mul", "divides": "div", "welford": "var"}
+# rocBLAS, cuBLAS and cuDNN spell out up to fifty tuning parameters after the tile size.
+_TUNING = re.compile(r"(_(?:MT|tilesize)[0-9]+x[0-9]+x[0-9]+)_.*")
 _MANGLED_LENGTH = re.compile(r"[0-9]{1,4}")
 
 
@@ -45,8 +47,7 @@ def short_name(name: str) -> str:
         return f"foreach_{operation}" if function.startswith("multi_tensor") else operation
     if _WRAPPER.match(function) and (wrapped := _CANDIDATE.search(arguments)):
         return wrapped[0]
-    # rocBLAS spells out some fifty tuning parameters after the tile size.
-    return re.sub(r"^(Cijk_.*?_MT\w+?)_.*", r"\1", function) or name
+    return _TUNING.sub(r"\1", function) or name
 
 
 @lru_cache(maxsize=2**16)

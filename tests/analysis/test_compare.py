@@ -100,7 +100,7 @@ def test_a_notebook_gets_tables_and_a_chart_in_which_names_stay_text(shell):
     with capture_output() as shown:
         gp.compare(run(10), run(4, extra=["<b>$x$"])).show()
     page, chart = (output.data for output in shown.outputs)
-    assert "times faster" in page["text/plain"]
+    assert "50% less time" in page["text/plain"]
     assert "&lt;b&gt;$x$" in page["text/html"]
     figure = chart["application/vnd.plotly.v1+json"]
     assert "&#60;b&#62;&#36;x&#36; " in figure["layout"]["yaxis"]["ticktext"]

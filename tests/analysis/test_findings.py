@@ -224,6 +224,12 @@ def test_loading_a_kernel_does_not_excuse_the_stall_before_it():
     assert list(Program().kernel(MS).kernel(MS, "new", call_ns=50 * MS).findings()) == ["first-call"]
 
 
+def test_a_slow_poll_in_another_thread_is_not_start_up():
+    program = Program().kernel(MS)
+    program.trace.call("cudaEventQuery", program.now, 40 * MS, thread=2)
+    assert list(program.host(50 * MS).kernel(MS).findings()) == ["idle-gap"]
+
+
 @pytest.mark.parametrize(
     ("gpu", "name", "advice"),
     [
@@ -246,6 +252,7 @@ def test_tensor_cores_are_advised_only_where_they_exist(gpu, name, advice):
         ([("cuCtxSynchronize", -1)], True),
         ([("cudaEventSynchronize", -1)], True),
         ([("cudaEventQuery", -1)], True),
+        ([("cuLaunchHostFunc", -1)], True),
         ([("cudaStreamSynchronize", -1)], True),
         ([("cudaStreamSynchronize", 8)], False),
         ([("cudaStreamWaitEvent", 8)], False),

@@ -39,6 +39,7 @@ LAMBDA = "(at::TensorIteratorBase&)::{lambda()#2}::operator()() const::{lambda(f
         ("std::enable_if<(((8)>(0)))&&a::b<c>::d, void>::type lib::norm<half, 8>(half*, int)", "norm"),
         ("_ZN7cutlass6KernelINS_4conv6kernel23ImplicitGemmConvolutionINS1_", "ImplicitGemmConvolution"),
         ("void cut_off<float, std::pair<int", "cut_off"),
+        ("sm90_xmma_gemm_tilesize64x64x8_stage3_ffma", "sm90_xmma_gemm_tilesize64x64x8"),
         ("saxpy(int, float*)", "saxpy"),
         ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
         ("my first kernel", "my first kernel"),

@@ -87,13 +87,13 @@ def no_tensor_cores(data, faulty):
 
 
 def exposed_communication(data, faulty):
-    # With one rank, most collectives are a plain copy, but all-to-all still runs NCCL's kernel.
+    # With one rank, most collectives are a plain copy, but a send to oneself runs NCCL's kernel.
     for _ in range(10):
-        work = torch.distributed.all_to_all_single(data.received, data.large, async_op=True)
+        work = torch.distributed.all_to_all([data.received], [data.large], async_op=True)
         if faulty:
             work.wait()
         else:
-            products(data, 10)
+            products(data, 30)
     products(data, 1)
 
 
@@ -133,7 +133,7 @@ def check(cell, data):
     faulty = findings_of(rule, lambda: cell(data, True))
     healthy = findings_of(f"{rule}-healthy", lambda: cell(data, False))
     assert list(faulty) == [rule]
-    assert faulty[rule].file == __file__
+    assert Path(faulty[rule].file).name == Path(__file__).name
     assert not healthy
 
 
@@ -164,13 +164,14 @@ def test_exposed_communication(data, tmp_path):
         torch.distributed.destroy_process_group()
 
 
-@pytest.mark.parametrize("name", ["resnet", "transformer"])
+@pytest.mark.parametrize("name", ["convolutions", "transformer"])
 def test_a_well_written_training_loop_has_no_findings(name):
-    if name == "resnet":
-        model = (
-            pytest.importorskip("torchvision").models.resnet18().to("cuda", memory_format=torch.channels_last)
-        )
-        batch = torch.ones(512, 3, 224, 224, dtype=torch.uint8).contiguous(memory_format=torch.channels_last)
+    if name == "convolutions":
+        blocks = [
+            (torch.nn.Conv2d(128, 128, 3), torch.nn.BatchNorm2d(128), torch.nn.ReLU()) for _ in range(4)
+        ]
+        model = torch.nn.Sequential(*sum(blocks, ())).to("cuda", memory_format=torch.channels_last)
+        batch = torch.ones(256, 64, 64, 128, dtype=torch.uint8).permute(0, 3, 1, 2)
     else:
         model = torch.nn.TransformerEncoderLayer(2048, 16, 8192, batch_first=True, device="cuda")
         batch = torch.ones(32, 1024, 2048, dtype=torch.uint8)

@@ -19,7 +19,9 @@ SIZEABLE_NS = 100_000
 TINY_BYTES = 64 * 1024
 SCALAR_BYTES = 16
 
-_WAITS_FOR_ALL = re.compile(r"(Device|Ctx|Thread|Event)Synchronize|EventQuery")
+_WAITS_FOR_ALL = re.compile(
+    r"(Device|Ctx|Thread|Event)Synchronize|EventQuery|LaunchHostFunc|StreamAddCallback"
+)
 _WAITS_FOR_STREAM = re.compile(r"Stream(Synchronize|Query)")
 _JOINS_STREAMS = re.compile(r"StreamWaitEvent")
 _RECORDS_EVENT = re.compile(r"EventRecord")

@@ -28,7 +28,8 @@ def first_call(scene: Scene) -> Finding | None:
     return scene.finding(
         "first-call",
         f"Compiling, loading and setting up took {scene.of_the_trace(startup.total)}.",
-        "Run the code once and trace it again, or skip its start with --warmup.",
+        "Run the code once and trace it again, or skip its start with --warmup. If this stays, something "
+        "is compiled anew each time.",
         cost_ns=startup.total,
         culprits=work[np.searchsorted(scene.events.start[work], startup.end)],
         weights=lengths,
@@ -197,5 +198,7 @@ def _host_activity(scene: Scene, gap: int) -> str:
     if not (before and after):
         return activity
     last, following = before[-1], after[-1]
+    if last == following:
+        return f"{activity}, between two launches of line {last.line}"
     elsewhere = "" if last.file == following.file else f" of {last.file}"
     return f"{activity}, between the launches of line {last.line}{elsewhere} and line {following.line}"

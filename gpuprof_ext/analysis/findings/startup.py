@@ -10,9 +10,10 @@ from ..groups import covered, durations, launches_of, named, of_kind
 
 # Triton, CuPy, Numba and XLA hand fresh code to the driver through these.
 _COMPILED = re.compile(r"ModuleLoad|LinkComplete")
-_LOADING = re.compile(r"Library(Load|Get)|Init$|CtxCreate|PrimaryCtxRetain|GraphInstantiate")
+_LOADING = re.compile(r"LibraryLoad|Init$|CtxCreate|PrimaryCtxRetain|GraphInstantiate")
 _COMPILING = re.compile(r"dynamo_timed|compile_inner|backend_compile|^Xla(Compil|Autotun)")
-_REPEATED = re.compile(r"Launch|Memcpy|Memset")
+# These are slow whenever a queue is full or another thread holds the driver's lock.
+_ROUTINE = re.compile(r"Launch|Memcpy|Memset|Event(Record|Query)|Stream(Wait|Query)|Captur")
 # A call that does not wait takes some µs. One that takes a hundred times that is loading something.
 SLOW_CALL_NS = 500_000
 # Libraries do much of their set-up outside CUDA calls. A gap with this share inside them is all set-up.
@@ -31,7 +32,7 @@ def startup_spans(
     slow = calls[durations(events, calls) >= SLOW_CALL_NS]
     slow = slow[~np.isin(slow, usual)]
     if len(slow):
-        slow = slow[~named(events, slow, _REPEATED.search) | np.isin(slow, _first_launches(events, kernels))]
+        slow = slow[~named(events, slow, _ROUTINE.search) | np.isin(slow, _first_launches(events, kernels))]
     loads = calls[named(events, calls, lambda name: _COMPILED.search(name) or _LOADING.search(name))]
     scopes = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, Kind.OTHER)
     compiling = scopes[named(events, scopes, _COMPILING.search)]
