@@ -1,7 +1,6 @@
 """Grouping and summing of event columns."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -53,8 +52,7 @@ def named(events: Events, which: Indices, test: Callable[[str], object]) -> Mask
 
 
 def of_kind(events: Events, *kinds: Kind) -> Indices:
-    # Comparing bytes is several times faster than the table look-up of `is_kind`.
-    return np.flatnonzero(reduce(np.logical_or, (events.kind == int(kind) for kind in kinds)))
+    return np.flatnonzero(events.is_kind(*kinds))
 
 
 def in_order(events: Events, which: Indices) -> Indices:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...model.events import Events
-from . import copies, host, kernels
+from . import copies, host, kernels, stale
 from .finding import Finding
 from .scene import Scene, scenes
 
@@ -20,7 +20,7 @@ RULES: tuple[Callable[[Scene], Finding | None], ...] = (
     host.allocator_churn,
     copies.pageable_copy,
     copies.small_copies,
-    copies.unsynced_copy,
+    stale.unsynced_copy,
     kernels.small_grid,
     kernels.no_tensor_cores,
     kernels.exposed_communication,

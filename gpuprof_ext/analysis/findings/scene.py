@@ -8,7 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from ...model.calls import blocking_calls
-from ...model.events import CALL_KINDS, DIRECTIONS, GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ...model.events import (
+    CALL_KINDS,
+    DIRECTIONS,
+    GPU_KINDS,
+    MEMORY_KINDS,
+    UNKNOWN,
+    Events,
+    Frame,
+    Indices,
+    Kind,
+)
 from ...model.intervals import Spans, Times
 from ...model.provenance import Gpu
 from ...model.units import format_duration, format_share
@@ -60,9 +70,14 @@ class Scene:
         matching[[name for name in self._distinct_calls if pattern.search(self.events.names[name])]] = True
         return np.compress(matching[self._call_names], self.calls) if matching.any() else self.calls[:0]
 
-    def copies_going(self, *directions: str) -> Indices:
-        wanted = [DIRECTIONS.index(direction) for direction in directions]
-        return np.compress(np.isin(self.events.detail_of("direction", self.copies), wanted), self.copies)
+    def copies_going(self, *directions: str, memory: str = "") -> Indices:
+        """With `memory`, only those that have this kind of memory on one side."""
+        details = self.events.details
+        wanted = np.isin(details["direction"], [DIRECTIONS.index(direction) for direction in directions])
+        if memory:
+            kind = MEMORY_KINDS.index(memory)
+            wanted &= (details["source"] == kind) | (details["destination"] == kind)
+        return np.compress(wanted[self.events.detail[self.copies]], self.copies)
 
     def devices(self) -> Iterator[tuple[Gpu, Indices]]:
         """Each GPU with its kernels."""
@@ -113,7 +128,8 @@ class Scene:
         return cost_ns >= max(LEAST_COST_NS, share * self.whole_ns)
 
     def of_the_trace(self, ns: int) -> str:
-        return f"{format_duration(ns)} ({format_share(ns, self.whole_ns)} of the trace)"
+        share = f" ({format_share(ns, self.whole_ns)} of the trace)" if ns <= self.whole_ns else ""
+        return format_duration(ns) + share
 
     def finding(
         self,
@@ -153,16 +169,12 @@ class Scene:
         return best[-1] if best else None
 
     def _range_around(self, call: int) -> str:
-        events, ranges = self.events, self.ranges
+        events, ranges = self.events, of_kind(self.events, Kind.RANGE)
         time, lane = events.start[call], events.lane[call]
         around = ranges[
             (events.lane[ranges] == lane) & (events.start[ranges] <= time) & (time < events.end[ranges])
         ]
         return events.names[events.name[around[np.argmin(durations(events, around))]]] if len(around) else ""
-
-    @cached_property
-    def ranges(self) -> Indices:
-        return of_kind(self.events, Kind.RANGE)
 
 
 def scenes(events: Events) -> Iterator[Scene]:

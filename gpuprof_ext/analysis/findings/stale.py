@@ -1,0 +1,80 @@
+"""The rule about results that the host may read before they have arrived."""
+
+import re
+
+import numpy as np
+
+from ...model.events import UNKNOWN, Indices, Kind
+from ...model.intervals import Times
+from ...model.units import counted
+from ..groups import NEVER, durations, named, of_kind, split_by
+from .finding import Finding
+from .scene import Scene
+
+_WAITS_FOR_ALL = re.compile(
+    r"(Device|Ctx|Thread|Event)Synchronize|EventQuery|LaunchHostFunc|StreamAddCallback"
+)
+_WAITS_FOR_STREAM = re.compile(r"Stream(Synchronize|Query)")
+_JOINS_STREAMS = re.compile(r"StreamWaitEvent")
+_RECORDS_EVENT = re.compile(r"EventRecord")
+
+
+def unsynced_copy(scene: Scene) -> Finding | None:
+    """A bug rather than a delay, so one copy is enough. Whatever may have been a wait counts as one."""
+    events = scene.events
+    if events.provenance.ends_early:  # the wait may lie beyond the end
+        return None
+    copies = scene.copies_going("DtoH", memory="Pinned")
+    copies = copies[events.launch[copies] != UNKNOWN]
+    copies = copies[named(events, events.launch[copies], lambda name: "Async" in name or "Graph" in name)]
+    stale = [
+        own[events.start[events.launch[own]] > _last_wait(scene, lane)]
+        for lane, own in split_by(events.lane[copies], copies)
+    ]
+    copies = np.concatenate([copies[:0], *stale])
+    if not len(copies):
+        return None
+    return scene.finding(
+        "unsynced-copy",
+        f"{counted(len(copies), 'async copy', 'async copies')} to pinned host memory had no later wait on "
+        "the stream, an event or the device. The host may read stale data.",
+        "Call torch.cuda.current_stream().synchronize() before reading the result.",
+        cost_ns=0,
+        culprits=copies,
+        weights=durations(events, copies),
+    )
+
+
+def _last_wait(scene: Scene, lane: int) -> int:
+    """When the last call began that may have waited for a stream."""
+    events, stream = scene.events, scene.events.lanes[lane].id
+    syncs, joins = scene.calls_named(_WAITS_FOR_STREAM), scene.calls_named(_JOINS_STREAMS)
+    targets = _streams_of(scene, syncs)
+    direct = syncs[(targets == UNKNOWN) | (targets == stream)] if isinstance(stream, int) else syncs
+    # A stream that was made to wait for an event, and was then synchronised, passes the wait on.
+    synced_at = dict(zip(targets.tolist(), events.start[syncs].tolist(), strict=True))
+    joined = _streams_of(scene, joins)
+    passed_on = [
+        own[events.start[own] <= synced_at.get(target, max(synced_at.values()) if target == UNKNOWN else -1)]
+        for target, own in (split_by(joined, joins) if synced_at else ())
+    ]
+    launches = events.launch[scene.copies[events.lane[scene.copies] == lane]]
+    blocking_copies = np.intersect1d(launches, scene.waits)
+    # Where a trace shows events being recorded, one after the copy is there to be waited for.
+    others = scene.calls_named(_WAITS_FOR_ALL), scene.calls_named(_RECORDS_EVENT)
+    waits = np.concatenate([direct, blocking_copies, *passed_on, *others])
+    return int(events.start[waits].max(initial=NEVER))
+
+
+def _streams_of(scene: Scene, calls: Indices) -> Times:
+    """The stream that each call names, by its own details or by its synchronisation record."""
+    events = scene.events
+    records = of_kind(events, Kind.SYNC)
+    records = records[events.launch[records] != UNKNOWN]
+    lane_ids = np.array(
+        [lane.id if isinstance(lane.id, int) and 0 <= lane.id < 2**31 else UNKNOWN for lane in events.lanes]
+    )
+    recorded = np.full(len(events), UNKNOWN, np.int64)
+    recorded[events.launch[records]] = lane_ids[events.lane[records]]
+    own = events.detail_of("stream", calls)
+    return np.where(own == UNKNOWN, recorded[calls], own)
