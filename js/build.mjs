@@ -4,6 +4,12 @@ import { build } from "esbuild";
 import { existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 
+// plotly.js always asks for the style sheet of its maps, which are not in the bundle.
+const withoutMapStyles = {
+  name: "without-map-styles",
+  setup: (build) => build.onLoad({ filter: /maplibre-gl\.css$/ }, () => ({ contents: "", loader: "js" })),
+};
+
 const root = dirname(import.meta.dirname);
 const { outputFiles, metafile } = await build({
   absWorkingDir: import.meta.dirname,
@@ -14,7 +20,7 @@ const { outputFiles, metafile } = await build({
   format: "esm",
   target: "es2022",
   define: { global: "globalThis" },
-  // plotly.js asks for the style sheet of its maps, which are not in the bundle.
+  plugins: [withoutMapStyles],
   loader: { ".css": "text" },
   metafile: true,
   write: false,
@@ -23,12 +29,17 @@ const { outputFiles, metafile } = await build({
 function notices() {
   const folders = Object.values(metafile.outputs)
     .flatMap(({ inputs }) => Object.keys(inputs).filter((path) => inputs[path].bytesInOutput > 0))
+    .filter((path) => !path.endsWith(".css"))
     .flatMap((path) => path.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []);
   const sections = [...new Set(folders)].sort().map((path) => {
     const folder = join(import.meta.dirname, path);
-    const { name, version, license } = JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
-    const file = readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry));
-    const text = file ? readFileSync(join(folder, file), "utf8") : "The package has no licence file.";
+    const read = (pattern) => {
+      const file = readdirSync(folder).find((entry) => pattern.test(entry));
+      return file && readFileSync(join(folder, file), "utf8");
+    };
+    const { name, version, license, author } = JSON.parse(read(/^package\.json$/));
+    const inReadme = () => read(/^readme/i)?.split(/^#+ licen[cs]e/im)[1] ?? "";
+    const text = read(/^licen[cs]e/i) ?? `Author: ${author.name ?? author}${inReadme()}`;
     return `${name} ${version} (${license})\n\n${text.replaceAll("\r", "").trim()}\n`;
   });
   const introduction =

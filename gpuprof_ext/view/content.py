@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 
-from ..analysis.findings import MOST_SHOWN, Finding, find
+from ..analysis.findings import Finding, find, shortlist
 from ..analysis.summary import DeviceRow, Summary, summarize
 from ..model.events import Events
 from ..model.units import counted, format_bytes, format_duration, format_share
@@ -36,15 +36,16 @@ class Content:
 
 def report_content(events: Events) -> Content:
     summary, findings = summarize(events), find(events)
+    shown, tables = shortlist(findings), report_tables(events)
     footer = [_provenance(events), _record_counts(events)]
-    if len(findings) > MOST_SHOWN:
-        footer.insert(0, f"trace.findings() has {counted(len(findings) - MOST_SHOWN, 'more finding')}.")
+    if len(findings) > len(shown):
+        footer.insert(0, f"trace.findings() has {counted(len(findings) - len(shown), 'more finding')}.")
     return Content(
         verdict=verdict_of(events, summary),
-        notes=_notes(events, summary),
+        notes=_notes(events, summary) + [table.verdict for table in tables if table.verdict],
         warnings=summary.warnings,
-        findings=[_advice(finding) for finding in findings[:MOST_SHOWN]],
-        tables=report_tables(events),
+        findings=[_advice(finding) for finding in shown],
+        tables=tables,
         footer=[line for line in footer if line],
     )
 

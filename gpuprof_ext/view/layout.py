@@ -72,8 +72,9 @@ def lay_out(events: Events) -> Layout:
         lane, sort = key // len(_SORTS), _SORTS[key % len(_SORTS)]
         group, label = _group(events, events.lanes[lane]), _label(events.lanes[lane], sort)
         bands.append(Band(group, lane, label, sort, _rows(events, which)))
-    launching = {band.lane for band in bands if band.sort == "CUDA calls"}
-    bands.sort(key=lambda band: _place(events, band.lane, band.lane in launching))
+    calls = {band.lane: sum(map(len, band.rows)) for band in bands if band.sort == "CUDA calls"}
+    stepping = {band.lane for band in bands if band.sort == "steps"}
+    bands.sort(key=lambda band: _place(events, band.lane, band.lane in stepping, calls.get(band.lane, 0)))
     texts = labels(events)
     return Layout(events, bands, texts, colors(events, texts))
 
@@ -100,12 +101,12 @@ def _rows(events: Events, which: Indices) -> list[Indices]:
     return [row for _, row in split_by(pack_rows(start, end), which)]
 
 
-def _place(events: Events, number: int, launches: bool) -> tuple[object, ...]:
-    """By rank; GPUs, then the threads that call CUDA, then the rest; stream 7 before stream 13."""
+def _place(events: Events, number: int, has_steps: bool, calls: int) -> tuple[object, ...]:
+    """By rank. GPUs come first, then the thread that leads, then the others by their calls to CUDA."""
     lane = events.lanes[number]
     rank = events.processes[lane.process].rank
     on_host = lane.device is None
-    within = (not launches, "autograd" in lane.name) if on_host else (lane.device, False)
+    within = (not has_steps, not calls, "autograd" in lane.name, -calls) if on_host else (lane.device,)
     return rank is None, rank, lane.process, on_host, within, isinstance(lane.id, str), lane.id, number
 
 

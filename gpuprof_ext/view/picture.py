@@ -24,7 +24,7 @@ _PIXELS = 2 * _SPAN  # sharp on dense screens
 _AXIS, _ROW, _CURVE = 20, 18, 70
 _LETTER = 6.2
 _SHADES = 8
-_MOST_ROWS = {True: 18, False: 8}  # of GPUs, and of host threads
+_MOST_ROWS = {True: 18, False: 12}  # of GPUs, and of host threads
 _DEEPEST = 3
 _MOST_LABELS = 12  # in a row
 _MOST_CURVES = 4
@@ -32,30 +32,37 @@ _MOST_CURVES = 4
 
 def timeline_svg(layout: Layout) -> tuple[str, str]:
     """The picture, and a sentence on what it leaves out, if anything."""
-    picture = _Picture(layout)
-    room, hidden = dict(_MOST_ROWS), 0
-    for group, members in groupby(layout.bands, key=lambda band: band.group):
-        bands = list(members)
-        hidden += sum(len(band.rows) for band in bands)
-        if room[group.is_gpu] < 2:
-            continue
-        room[group.is_gpu] -= 1
-        picture.add_heading(bands)
-        # The work itself comes first to the room that there is, then the scopes around it.
-        depths = {}
-        for number, band in sorted(enumerate(bands), key=lambda entry: not _is_essential(entry[1])):
-            depths[number] = min(len(band.rows), _DEEPEST, room[group.is_gpu])
-            room[group.is_gpu] -= depths[number]
-        for number, band in enumerate(bands):
-            for depth, row in enumerate(band.rows[: depths[number]]):
+    picture, depths = _Picture(layout), _depths(layout.bands)
+    shown = [
+        band._replace(rows=band.rows[:depth])
+        for band, depth in zip(layout.bands, depths, strict=True)
+        if depth
+    ]
+    for group, bands in groupby(shown, key=lambda band: band.group):
+        picture.add_heading([band for band in layout.bands if band.group == group])
+        for band in bands:
+            for depth, row in enumerate(band.rows):
                 picture.add_row("" if depth else band.label, row)
-        hidden -= sum(depths.values())
+    hidden = sum(len(band.rows) for band in layout.bands) - sum(depths)
     left_out = f"The picture leaves out {counted(hidden, 'row')}, which the live timeline has."
     return picture.svg(), left_out if hidden else ""
 
 
-def _is_essential(band: Band) -> bool:
-    return band.is_work or band.sort == "CUDA calls"
+def _depths(bands: list[Band]) -> list[int]:
+    """How many rows each band gets. Work and calls come first to the room, then the scopes around them."""
+    room, depths, headed = dict(_MOST_ROWS), [0] * len(bands), set()
+    wishes = sorted(
+        (depth + (not band.is_work and band.sort != "CUDA calls"), number)
+        for number, band in enumerate(bands)
+        for depth in range(min(len(band.rows), _DEEPEST))
+    )
+    for _, number in wishes:
+        group = bands[number].group
+        if (needed := 1 if group in headed else 2) <= room[group.is_gpu]:
+            room[group.is_gpu] -= needed
+            depths[number] += 1
+            headed.add(group)
+    return depths
 
 
 class _Picture:

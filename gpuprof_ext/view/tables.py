@@ -32,6 +32,7 @@ class Table:
     columns: list[Column]
     rows: list[Row]
     caption: str = ""
+    verdict: str = ""  # a sentence for the top of the report
     shown: int = 10  # the rows of a static report, and of the viewer until more are asked for
     optional: Sequence[str] = field(default=(), repr=False)  # fields to leave out if all are blank
 
@@ -185,14 +186,14 @@ def _steps(events: Events) -> Table:
         Column("memcpy_bytes", "Copied", "bytes"),
     ]
     rows = [_values(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
-    caption = ""
+    sentence = ""
     if (spread := attribution.step_spread(steps)) and spread.count > 1:
-        caption = (
+        sentence = (
             f"{spread.count:,} steps of {format_duration(spread.median_ns)} (median) "
             f"± {format_duration(spread.stdev_ns)} (standard deviation). "
             f"The slowest, step {spread.slowest.step}, took {format_duration(spread.slowest.time_ns)}."
         )
-    return Table("steps", "Steps", columns, rows, caption, shown=5, optional=["memcpy_bytes"])
+    return Table("steps", "Steps", columns, rows, verdict=sentence, shown=5, optional=["memcpy_bytes"])
 
 
 def _idle(events: Events) -> Table:

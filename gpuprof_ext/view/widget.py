@@ -46,7 +46,7 @@ class Viewer(anywidget.AnyWidget):
     selection = _TimeRange(None, allow_none=True, help="The selected times, or None.").tag(sync=True)
 
     _esm = wire.script("loader.js")
-    _bundle_id = traitlets.Int(zlib.crc32(wire.bundle_message().data)).tag(sync=True)
+    _bundle_id = traitlets.Int().tag(sync=True)
     _report_class = traitlets.Unicode().tag(sync=True)
     _bundle_pushed: ClassVar[bool] = False
 
@@ -55,11 +55,13 @@ class Viewer(anywidget.AnyWidget):
         events = report.events
         self._events: Callable[[], Events | None] = lambda: events
         self._shown_in: object = None
-        super().__init__(visible_range=extent(events), _report_class=report_class)
+        bundle = wire.bundle_message()
+        bundle_id = zlib.crc32(bundle.data)
+        super().__init__(visible_range=extent(events), _report_class=report_class, _bundle_id=bundle_id)
         self.on_msg(self._answer)
         if not Viewer._bundle_pushed:
             Viewer._bundle_pushed = True
-            self._push([wire.bundle_message()])
+            self._push([bundle])
         self.send({"type": "coming"})  # or the browser would ask
         display(self)
         self._push(wire.trace_messages(report))

@@ -13,11 +13,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..analysis.groups import launched_work
-from ..analysis.scopes import calling_lanes
 from ..model.calls import blocking_calls
 from ..model.combine import intern
 from ..model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ..model.projection import calling_lanes, work_by_launch
 from .cells import printable
 from .colors import PALETTE, ink
 from .content import Content
@@ -138,8 +137,7 @@ def _callers(events: Events) -> NDArray[np.int32]:
     """For work that autograd launched, the thread whose ranges it belongs to."""
     callers = np.zeros(len(events), np.int32)
     if (events.kind == Kind.RANGE).any():
-        work = launched_work(events)
-        work = work[np.argsort(events.start[events.launch[work]], kind="stable")]
+        work = work_by_launch(events)
         lanes = calling_lanes(events, events.launch[work])
         callers[work] = np.where(lanes == events.lane[events.launch[work]], 0, lanes + 1)
     return callers

@@ -36,10 +36,10 @@ export function detailsPanel(state: State): HTMLElement {
       ),
       timeline.name(picked) !== timeline.label(picked) && make("div", "full-name", timeline.name(picked)),
       make(
-        "dl",
+        "div",
         "facts",
         ...facts.map(
-          ([name, value]) => value && make("div", "", make("dt", "", name), make("dd", "", value)),
+          ([name, value]) => value && make("div", "", make("div", "name", name), make("div", "value", value)),
         ),
       ),
       ...stackLines(timeline.stack(picked)),

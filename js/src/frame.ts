@@ -12,7 +12,7 @@ import { roundStep, ticksFor } from "./ticks";
 import type { Counter } from "./timeline";
 
 export const AXIS_HEIGHT = 22;
-export const RIGHT_MARGIN = 8;
+export const RIGHT_MARGIN = 16;
 export const CURVE_COLORS = ["#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"];
 const CURVE_GAP = 8;
 const STRETCHES = 500;
@@ -37,14 +37,13 @@ export function plotStyle(theme: Theme): Partial<Layout> {
 
 export class Frame {
   readonly element = make("div", "frame") as unknown as PlotlyHTMLElement;
-  private drawn = "";
+  private listening = false;
 
   /** `onPan` is told the range at each move of a drag, and whether the drag has ended. */
   constructor(private readonly onPan: (range: Span, ended: boolean) => void) {}
 
   /** Draw everything. While a drag lasts Plotly moves what it has, so that reaches beyond the view. */
   draw(view: Viewport, gutter: number, counters: Counter[], extent: Span, theme: Theme): void {
-    const isFirst = !this.drawn;
     const split = (view.height - view.rowsHeight) / view.height;
     const peak = Math.max(...counters.map(peakOf), 1);
     const layout: Partial<Layout> = {
@@ -55,12 +54,14 @@ export class Frame {
       dragmode: "pan",
       hovermode: false,
       xaxis: {
-        ...this.axis(view, 1),
+        ...this.axis(view),
         type: "linear",
         side: "top",
         ticks: "outside",
         ticklen: 3,
         tickangle: 0,
+        // Otherwise every label is measured in every frame.
+        ticklabeloverflow: "allow",
         tickcolor: theme.grid,
         gridcolor: theme.grid,
         zeroline: false,
@@ -97,15 +98,20 @@ export class Frame {
     }
     // Without a trace of its own, the rows' part would not be there to drag.
     void Plotly.react(this.element, [{ x: [], y: [] }, ...curves], layout, PLOT_CONFIG);
-    this.drawn = String(view.range);
-    if (isFirst) this.listen();
+    if (!this.listening) this.listen();
   }
 
-  /** Only move the axis, which takes a fraction of the time. */
+  /** Only move the axis, which takes a fraction of the time. New ticks make Plotly draw it twice. */
   follow(view: Viewport): void {
-    if (this.drawn === String(view.range)) return;
-    this.drawn = String(view.range);
-    const changes = Object.entries(this.axis(view, 0)).map(([key, value]) => [`xaxis.${key}`, value]);
+    const { range, tickvals, ticktext } = this.element.layout.xaxis as ReturnType<Frame["axis"]>;
+    if (String(range) === String(view.range)) return;
+    const { times, labels } = ticksFor(view.range, view.width, 0);
+    const at = tickvals.indexOf(times[0]);
+    const fit = times.every(
+      (time, tick) => tickvals[at + tick] === time && ticktext[at + tick] === labels[tick],
+    );
+    const axis = fit ? { range: [...view.range] } : this.axis(view);
+    const changes = Object.entries(axis).map(([key, value]) => [`xaxis.${key}`, value]);
     void Plotly.relayout(this.element, Object.fromEntries(changes) as Partial<Layout>);
   }
 
@@ -121,12 +127,13 @@ export class Frame {
     Plotly.purge(this.element);
   }
 
-  private axis(view: Viewport, screens: number) {
-    const { times, labels } = ticksFor(view.range, view.width, screens);
+  private axis(view: Viewport) {
+    const { times, labels } = ticksFor(view.range, view.width, 1);
     return { range: [...view.range] as [number, number], tickvals: times, ticktext: labels };
   }
 
   private listen(): void {
+    this.listening = true;
     const report = (ended: boolean) => (changes: object) => {
       const { "xaxis.range[0]": start, "xaxis.range[1]": end } = changes as Partial<Record<string, number>>;
       if (start !== undefined && end !== undefined) this.onPan([start, end], ended);

@@ -13,15 +13,20 @@ import type { Traits } from "./traits";
 const GRACE_MS = 1500;
 const PATIENCE_MS = 300;
 
-const page = globalThis as { gpuprofLibraries?: Map<number, Promise<Library>> };
-const libraries = (page.gpuprofLibraries ??= new Map<number, Promise<Library>>());
+/** The viewer's code, which any widget on the page may provide. */
+interface Shared {
+  library: Promise<Library>;
+  provide: (code: Message["data"]) => void;
+}
+
+const page = globalThis as { gpuprofLibraries?: Map<number, Shared> };
+const libraries = (page.gpuprofLibraries ??= new Map<number, Shared>());
 
 /** The messages of one widget, and the trace that they build up while any view is open. */
 class Connection {
   private store?: Promise<Store>;
   private arrival?: Promise<Store>;
   private receiveStore?: (store: Promise<Store>) => void;
-  private receiveBundle?: (code: Message["data"]) => void;
   private views = 0;
   private timer?: number;
 
@@ -40,14 +45,14 @@ class Connection {
   /** The code is asked for only once the kernel is known to answer. So one request serves all. */
   library(code?: Message["data"]): Promise<Library> {
     const id = this.model.get("_bundle_id");
-    if (code) this.receiveBundle?.(code);
-    let library = libraries.get(id);
-    if (!library) {
+    if (!libraries.has(id)) {
       if (!code) this.model.send({ type: "bundle" });
-      const arrival = new Promise<Message["data"]>((resolve) => (this.receiveBundle = resolve));
-      libraries.set(id, (library = code ? importLibrary(code) : arrival.then(importLibrary)));
+      let provide!: Shared["provide"];
+      const library = new Promise<Message["data"]>((resolve) => (provide = resolve)).then(importLibrary);
+      libraries.set(id, { library, provide });
     }
-    return library;
+    if (code) libraries.get(id)!.provide(code);
+    return libraries.get(id)!.library;
   }
 
   /** After the page was loaded again, nothing is on its way, and the kernel has to be asked. */

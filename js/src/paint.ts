@@ -3,7 +3,7 @@
 import { formatBytes } from "./format";
 import { Kind, type Span } from "./protocol";
 import type { Row, Rows } from "./rows";
-import { coveredBy, endOf, firstAtLeast, overlapping, type Spans } from "./spans";
+import { coveredBy, endOf, firstAtLeast, firstAtLeastNear, overlapping, type Spans } from "./spans";
 import type { State } from "./state";
 import { FONT, type Theme } from "./theme";
 import type { Timeline, Track } from "./timeline";
@@ -34,11 +34,13 @@ function eachPixel(
   const perPixel = (end - start) / pixels;
   // An instant at the very end belongs to the last pixel.
   const [earliest, limit] = overlapping(spans, [start, end + 0.5]);
-  for (let x = 0, first = earliest; x < pixels && first < limit; x++) {
+  for (let x = 0, first = earliest, count = 1; x < pixels && first < limit; x++) {
     x = Math.min(Math.max(x, Math.floor((spans.start[first] - start) / perPixel)), pixels - 1);
-    const [left, right] = [start + x * perPixel, start + (x + 1) * perPixel];
-    const stop = x === pixels - 1 ? limit : firstAtLeast(spans.start, right, first, limit);
-    if (stop === first) continue;
+    const left = start + x * perPixel;
+    const right = start + (x + 1) * perPixel;
+    const stop = x === pixels - 1 ? limit : firstAtLeastNear(spans.start, right, first, limit, first + count);
+    count = stop - first;
+    if (count === 0) continue;
     visit(x, coveredBy(spans, first, stop, left, right) / perPixel, first, stop);
     first = endOf(spans, stop - 1) > right ? stop - 1 : stop;
   }
@@ -171,7 +173,14 @@ export class Painter {
       let event = first;
       if (stop - first > 1) {
         const spent = Math.max(range[0] + x * perPixel - track.start[first], 0);
-        event = firstAtLeast(ran, ran[first] + spent + (busy * perPixel) / 2, first + 1, stop) - 1;
+        event =
+          firstAtLeastNear(
+            ran,
+            ran[first] + spent + (busy * perPixel) / 2,
+            first + 1,
+            stop,
+            (first + stop) >>> 1,
+          ) - 1;
       } else if (
         wide.at(-1) !== event &&
         timeline.duration(event) > PARTED_FROM * devicePixelRatio * perPixel

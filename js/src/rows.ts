@@ -103,8 +103,11 @@ export class Rows {
       }
     }
     this.height = 0;
+    const workRows = rows.filter((row) => row.track?.band.isWork).length;
     for (const row of rows) {
-      if (row.track) row.height = rows.length > ROOMY_UP_TO ? TIGHT : ROOMY;
+      // The GPU's own work is the last to be squeezed.
+      if (row.track)
+        row.height = (row.track.band.isWork ? 2 * workRows : rows.length) > ROOMY_UP_TO ? TIGHT : ROOMY;
       row.top = this.height;
       this.height += row.height;
     }

@@ -16,19 +16,33 @@ export function endOf({ start, ran }: Pick<Spans, "start" | "ran">, index: numbe
 
 /** The first index from `from` up to `to` whose value is at least `value`, or else `to`. */
 export function firstAtLeast(sorted: ArrayLike<number>, value: number, from = 0, to = sorted.length): number {
-  // The answer is mostly near `from`, so the search begins with growing strides.
-  let stride = 1;
-  while (from + stride < to && sorted[from + stride] < value) {
-    from += stride;
-    stride *= 2;
-  }
-  to = Math.min(to, from + stride);
   while (from < to) {
     const middle = (from + to) >>> 1;
     if (sorted[middle] < value) from = middle + 1;
     else to = middle;
   }
   return from;
+}
+
+/** The same, in growing strides from a guess, which stays within the processor's cache. */
+export function firstAtLeastNear(
+  sorted: Float64Array,
+  value: number,
+  from: number,
+  to: number,
+  guess: number,
+): number {
+  let low = Math.min(Math.max(guess, from), to);
+  let high = low;
+  for (let stride = 1; high < to && sorted[high] < value; stride *= 2) {
+    low = high + 1;
+    high = Math.min(high + stride, to);
+  }
+  for (let stride = 1; low > from && sorted[low - 1] >= value; stride *= 2) {
+    high = low - 1;
+    low = Math.max(low - 1 - stride, from);
+  }
+  return firstAtLeast(sorted, value, low, high);
 }
 
 /** The indices of those that overlap a stretch of time, as a first one and one past the last. */

@@ -20,7 +20,7 @@ export interface Spot {
   onCurve: boolean;
 }
 
-const TALLEST = 400;
+const TALLEST = 440;
 const TALLEST_EXPANDED = 1400;
 const LOWEST = 60;
 const CURVE_HEIGHT = 90;
@@ -155,9 +155,10 @@ export class Stage {
 
   private pan(range: Span, ended: boolean): void {
     this.panning = ended ? undefined : range;
-    if (ended) this.state.setRange(range);
     // Plotly is already moving its part, and the canvas must not lag a frame behind.
-    else this.paint();
+    if (!ended) return this.paint();
+    this.state.setRange(range);
+    this.settle();
   }
 
   private requestPaint(): void {
@@ -175,10 +176,13 @@ export class Stage {
     if (this.panning) return;
     this.base.textContent = ticksFor(range, this.view.width, 0).base;
     this.frame.follow(this.view);
-    if (moved) {
-      clearTimeout(this.settling);
-      this.settling = setTimeout(() => this.panning ?? this.drawFrame(), SETTLE_MS);
-    }
+    if (moved) this.settle();
+  }
+
+  /** Once the view has come to rest, the memory curve is drawn for it. */
+  private settle(): void {
+    clearTimeout(this.settling);
+    this.settling = setTimeout(() => this.panning ?? this.drawFrame(), SETTLE_MS);
   }
 
   private drawFrame(): void {

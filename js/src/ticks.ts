@@ -8,7 +8,7 @@ export interface Ticks {
   base: string;
 }
 
-const PIXELS_APART = 90;
+const PIXELS_APART = 72;
 
 export function roundStep(atLeast: number): number {
   const power = 10 ** Math.floor(Math.log10(Math.max(atLeast, 1)));

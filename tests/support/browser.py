@@ -20,6 +20,7 @@ from pathlib import Path
 
 import nbformat
 from jupyter_client import BlockingKernelClient
+from nbformat.sign import NotebookNotary
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.timeline import Timeline
@@ -81,6 +82,7 @@ class Jupyter:
 
     def __enter__(self):
         self.notebooks.mkdir(parents=True)
+        (self.folder / "data").mkdir()
         quiet = self.folder / "settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
         quiet.parent.mkdir(parents=True)
         quiet.write_text('{"fetchNews": "false", "checkForUpdates": false}')
@@ -126,23 +128,25 @@ class Jupyter:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.loads(response.read() or "null")
 
-    def open(self, browser, app="lab", content=None, **page_options):
+    def open(self, browser, app="lab", content=None, trusted=False, **page_options):
         """A new notebook, or the given one, in "lab" or "notebook"."""
         name = f"{secrets.token_hex(4)}.ipynb"
         content = content or nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()])
         content.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(content, self.notebooks / name)
+        if trusted:
+            NotebookNotary(data_dir=str(self.folder / "data")).sign(content)
         page = new_page(browser, **page_options)
         place = f"lab/workspaces/{name[:8]}/tree" if app == "lab" else "notebooks"
         page.goto(f"{self.url}{place}/{name}?token={self.token}")
-        return Notebook(self, page, name)
+        return Notebook(self, page, name, app)
 
 
 class Notebook:
     _PANEL = "window.jupyterapp?.shell.currentWidget"
 
-    def __init__(self, jupyter, page, name):
-        self.jupyter, self.page, self.path = jupyter, page, jupyter.notebooks / name
+    def __init__(self, jupyter, page, name, app):
+        self.jupyter, self.page, self.path, self.app = jupyter, page, jupyter.notebooks / name, app
         self._wait_until_ready()
         kernel = page.evaluate(f"{self._PANEL}.sessionContext.session.kernel.id")
         self._client = BlockingKernelClient(connection_file=str(jupyter.runtime / f"kernel-{kernel}.json"))

@@ -86,5 +86,5 @@ class Timeline:
 
     def facts(self):
         expect(self.details).to_be_visible()
-        names, values = (self.details.locator(tag).all_text_contents() for tag in ("dt", "dd"))
+        names, values = (self.details.locator(tag).all_text_contents() for tag in (".gp-name", ".gp-value"))
         return dict(zip(names, values, strict=True))

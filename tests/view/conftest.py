@@ -1,0 +1,47 @@
+import pytest
+
+from tests.support.browser import CHROMIUM, Jupyter, chromium
+
+SET_UP = """
+import gc, time, weakref
+import gpuprof_ext as gp
+from gpuprof_ext import Trace
+from gpuprof_ext.model.events import Events
+from tests.support.viewer_traces import *
+"""
+
+
+# Playwright keeps an event loop running, which must be gone before other modules' tests start theirs.
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium: put it on the PATH, or name it in $CHROMIUM")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def jupyter(tmp_path_factory):
+    with Jupyter(tmp_path_factory.mktemp("jupyter")) as jupyter:
+        yield jupyter
+
+
+@pytest.fixture(scope="module", params=["lab", "notebook"])
+def open_notebook(request, browser, jupyter):
+    notebook = jupyter.open(browser, request.param, height=1300)
+    notebook.evaluate("None", after=SET_UP)
+    yield notebook
+    notebook.close()
+
+
+@pytest.fixture
+def notebook(open_notebook):
+    """An empty notebook, in JupyterLab and then in Notebook 7."""
+    page = open_notebook.page
+    page.errors.clear()
+    page.outside.clear()
+    yield open_notebook
+    open_notebook.clear()
+    # Jupyter has faults of its own; those of the viewer come from its blob.
+    assert [error for error in page.errors if "blob:" in error or "/static/" not in error] == []
+    assert page.outside == []

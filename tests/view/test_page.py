@@ -1,0 +1,152 @@
+"""The saved page, opened from a file in a browser without a network."""
+
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+import gpuprof_ext as gp
+from gpuprof_ext.cli import main
+from gpuprof_ext.model.units import format_bytes, format_duration
+from tests.support.browser import ROOT, new_page
+from tests.support.synthetic import MS, US
+from tests.support.timeline import Timeline
+from tests.support.viewer_traces import MARKUP, kernels, markup, training
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def open_page(browser, tmp_path):
+    pages = []
+
+    def open_page(events=None, **options):
+        if events is not None:
+            gp.Trace(events).save(tmp_path / "page.html")
+        pages.append(page := new_page(browser, **options))
+        page.goto((tmp_path / "page.html").as_uri())
+        return page.locator("body")
+
+    yield open_page
+    for page in pages:
+        assert (page.errors, page.outside) == ([], [])
+        page.context.close()
+
+
+def test_it_is_interactive_and_holds_the_export(open_page, tmp_path):
+    view = Timeline(open_page(training()))
+    view.click("Stream 7", 13 * MS)
+    assert view.facts()["Grid"] == "32 × 16 × 1"
+    with view.page.expect_download() as download:
+        view.button(".json.gz").click()
+    download.value.save_as(tmp_path / "again.json.gz")
+    assert gp.load(tmp_path / "again.json.gz").kernels() == gp.Trace(training()).kernels()
+    with view.page.expect_download() as download:
+        view.button("PNG").click()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+
+def test_without_scripts_it_is_the_static_report(open_page):
+    body = open_page(training(), java_script_enabled=False)
+    expect(body.locator("img")).to_be_visible()
+    expect(body.locator("td", has_text="relu_kernel")).to_be_visible()
+
+
+def test_it_fits_700_pixels_and_is_sharp_and_dark(open_page):
+    view = Timeline(open_page(training(), width=700, device_scale_factor=2, color_scheme="dark"))
+    assert view.page.evaluate("document.documentElement.scrollWidth") == 700
+    assert view.canvas.evaluate("canvas => canvas.width") == 2 * view.canvas.bounding_box()["width"] > 900
+    expect(view.root).to_have_attribute("data-theme", "dark")
+    view.hover("Stream 7", 16.5 * MS)
+    expect(view.tooltip).to_have_text("relu_kernel1 ms")
+
+
+def test_a_shade_tells_how_busy_a_pixel_is(open_page):
+    spans = [(at * 100, (10, 50, 100)[at // 20_000]) for at in range(60_000)]
+    view = Timeline(open_page(kernels(*spans)))
+    shades = [view.pixel("Stream 7", time * MS)[3] for time in (1, 3, 5)]
+    assert shades == pytest.approx([255 * (0.33 + 0.67 * busy) for busy in (0.1, 0.5, 1)], abs=4)
+
+
+def test_overlapping_events_get_rows_of_their_own(open_page):
+    view = Timeline(open_page(kernels((0, 10 * US), (2 * US, 4 * US), names=("outer", "inner"))))
+    x, y = view.point("Stream 7", 4 * US)
+    for name, lower in (("outer", 0), ("inner", 20)):
+        view.page.mouse.move(x, y + lower)
+        expect(view.tooltip).to_contain_text(name)
+
+
+def test_markup_stays_text(open_page):
+    view = Timeline(open_page(markup()))
+    assert view.root.locator(".gp-warning").all_text_contents() == [f"Warning: {text}" for text in MARKUP]
+    assert view.page.locator("img[src=x], float").count() == 0
+
+
+def test_the_command_on_a_file_with_markup(open_page, shared, tmp_path):
+    assert (
+        main(["view", str(shared / "odd/markup_in_names.json"), "--output", str(tmp_path / "page.html")]) == 0
+    )
+    view = Timeline(open_page())
+    expect(view.root).to_contain_text("A recording, read from markup_in_names.json.")
+    assert {MARKUP[0], "=1+1"} < {row["Kernel"] for row in view.table("Kernels")}
+    view.click("Stream 7", view.range[1] - US)
+    expect(view.details).to_contain_text(MARKUP[1])
+    assert view.page.locator("img[src=x], float").count() == 0
+
+
+@pytest.mark.parametrize("name", ["a100_nccl_metadata", "b200_eager_stacks", "a100_cuda_graphs_nccl"])
+def test_the_browser_adds_up_as_python_does(open_page, shared, name):
+    """A selection of everything must give the tables that the kernel made."""
+    trace = gp.load(shared / f"traces/{name}.json.gz")
+    view = Timeline(open_page(trace._events, height=2000))
+    titles = {
+        tab.split(" ")[0].rstrip("0123456789,") for tab in view.root.locator(".gp-tab").all_text_contents()
+    }
+    whole = {title: view.table(title) for title in titles - {"Steps", "Idle"}}
+    start, end = view.range
+    view.page.keyboard.down("Shift")
+    view.drag(
+        "GPU " + str(trace.summary().devices[0].device),
+        start + (end - start) * 1e-5,
+        end + (end - start) / 99,
+    )
+    view.page.keyboard.up("Shift")
+    expect(view.status).to_contain_text(f"{trace.summary().kernels:,} kernels")
+    assert len(whole) >= 3
+    for title, rows in whole.items():
+        redone = view.table(title)
+        assert redone, title
+        assert redone == [{column: row[column] for column in redone[0]} for row in rows][: len(redone)], title
+
+
+def test_a_selection_is_clipped_as_between_clips(open_page):
+    view = Timeline(open_page(training()))
+    view.select("Stream 13", 13 * MS, 33 * MS)
+    sliced = gp.Trace(training()).between(13 * MS, 33 * MS)
+    assert [(row["Count"], float(row["Total"].split()[0])) for row in view.table("Kernels")] == [
+        (str(row.count), pytest.approx(row.total_ns / MS, abs=0.11)) for row in sliced.kernels()
+    ]
+    assert [(row["Size"], row["Total"]) for row in view.table("Copies")] == [
+        (format_bytes(row.bytes), format_duration(row.total_ns)) for row in sliced.copies()
+    ]
+
+
+def test_nbconvert_keeps_the_report_and_little_else(browser, tmp_path):
+    source = (
+        f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
+        "from gpuprof_ext import Trace\n"
+        "from tests.support.viewer_traces import crowd\n"
+        "Trace(crowd(400_000, streams=64)).show()"
+    )
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), tmp_path / "a.ipynb")
+    for options in (["--to=notebook", "--execute", "--inplace"], ["--to=html"]):
+        subprocess.run([sys.executable, "-m", "nbconvert", *options, tmp_path / "a.ipynb"], check=True)
+    assert (tmp_path / "a.ipynb").stat().st_size < 300_000
+    assert len(nbformat.read(tmp_path / "a.ipynb", as_version=4).cells[0].outputs) == 2
+    page = new_page(browser)
+    page.goto((tmp_path / "a.html").as_uri())
+    expect(page.locator(".gpuprof-report")).to_contain_text("200,000 kernels")
+    expect(page.locator(".gpuprof-report img")).to_be_visible()
+    page.context.close()

@@ -1,0 +1,198 @@
+"""The report as text and as static HTML, and the parts that it is made of."""
+
+import base64
+import re
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from IPython.utils.capture import capture_output
+
+import gpuprof_ext as gp
+from gpuprof_ext.cli import main
+from gpuprof_ext.model.combine import merge
+from gpuprof_ext.model.events import Counter, Events, Listing
+from gpuprof_ext.model.provenance import Losses, Provenance
+from gpuprof_ext.view import wire
+from gpuprof_ext.view.layout import lay_out
+from gpuprof_ext.view.prepared import Prepared
+from gpuprof_ext.view.sampling import overview, pixel_edges, sample, thinned
+from gpuprof_ext.view.static_report import static_report
+from gpuprof_ext.view.text import text_report, verdict
+from tests.support.synthetic import MS, US, Builder, line
+from tests.support.viewer_traces import MARKUP, crowd, kernels, markup, training
+
+spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=30)
+
+
+def words(text):
+    return [re.split(r"\s{2,}", row.strip()) for row in text.splitlines()]
+
+
+def test_a_terminal_gets_plain_text(capsys):
+    assert gp.Trace(training()).show() is None
+    text = capsys.readouterr().out
+    assert text.startswith("GPU busy 56% of 36.9 ms: 12 kernels, 8 copies (48 MB)\n4 steps of 10 ms (median)")
+    for row in (
+        ["cutlass_80_gemm_tn", "12.6 ms", "68%", "4", "3.15 ms", "3.3 ms"],
+        ["HtoD", "Pageable → Device", "4 ms", "4", "48 MB", "12 GB/s"],
+        ["1", "for batch in batches:"],
+        ["3", "loss = model(x)", "16.6 ms"],
+        ["4", "loss.item()", "8 µs", "8 µs", "16 B", "16 ms"],
+        ["model.py:12 forward", "y = x @ self.w", "12.6 ms", "12.6 ms", "4"],
+        ["(no line)", "2 ms", "2 ms", "4"],
+        ["forward", "16.6 ms", "8", "4", "4 ms"],
+        ["aten::mm", "[[4096, 4096], [4096, 4096]]", "12.6 ms", "12.6 ms", "4", "4", "43.6"],
+    ):
+        assert row in words(text)
+    assert "pageable-copy" in text
+    assert "waiting for the host" in text
+
+
+def test_a_shell_without_a_kernel_gets_one_output_in_both_forms(shell):
+    with capture_output() as captured:
+        gp.Trace(training()).show()
+    (output,) = captured.outputs
+    assert output.data["text/plain"] == text_report(training())
+    assert "<img" in output.data["text/html"]
+
+
+def test_the_verdict_does_not_read_the_unknown_as_zero():
+    trace = Builder()
+    trace.copy("HtoD", 0, US)
+    assert verdict(trace.events()).endswith("0 kernels, 1 copy (size unknown)")
+    trace.copy("HtoD", US, US, bytes=2000)
+    only_copies = trace.events(provenance=Provenance(activities=("memcpy",)))
+    assert verdict(only_copies).endswith("kernels not recorded, 2 copies (at least 2 kB)")
+
+
+def test_a_trace_without_gpu_work_says_so():
+    trace = Builder()
+    trace.call("cudaMalloc", 0, US)
+    assert verdict(trace.events()) == "No GPU work: no kernel, copy or memset was recorded, only 1 host call"
+    assert "No GPU work" in static_report(Prepared(Events.of()))
+
+
+def test_the_footer_and_the_notes():
+    provenance = Provenance("native", "13.0", "13.1", "580.1", file="s3://private/run.json.gz?token=1")
+    text = text_report(replace(training(), provenance=provenance, losses=Losses(1200, 2, 3, None)))
+    assert "A recording, read from run.json.gz.\n" in text
+    assert text.splitlines()[-2:] == [
+        "NVIDIA H100 · driver 580.1 · runtime 13.1 · CUPTI 13.0 · native collector",
+        "Records: 56 kept, 1,200 outside the window, 2 without a time, 3 without a launch. "
+        "Not known: how many were dropped at the buffer cap.",
+    ]
+
+
+def test_several_processes_are_told_apart():
+    parts = [Builder(pid=100 + rank, rank=rank) for rank in (1, 0)]
+    for part, duration in zip(parts, (MS, 4 * MS), strict=True):
+        part.kernel("k", 0, duration)
+    events = merge([part.events() for part in parts])
+    assert "GPU 0 of rank 1 25%" in text_report(events)
+    assert [band.group.process for band in lay_out(events).bands] == ["Rank 0 (pid 100)", "Rank 1 (pid 101)"]
+
+
+def test_work_without_a_line_is_in_sight_however_many_lines_there_are():
+    trace = Builder()
+    for number in range(1, 201):
+        trace.kernel("k", number * MS, MS, launch=0, stack=line(number, "f()", "other.py"))
+    trace.kernel("k", 0, US)
+    text = text_report(trace.events(listing=Listing("Cell In[1]", ("pass",) * 500)))
+    assert ["(no line)", "1 µs", "1"] in words(text)
+    assert "and 191 more rows: see trace.lines()" in text
+
+
+def test_users_text_stays_text():
+    events = replace(markup(), warnings=(*MARKUP, "lone \udc80"))
+    page = static_report(Prepared(events))
+    assert "<img src=x" not in page
+    assert "</script>" not in page
+    assert "&lt;img src=x onerror=alert(1)&gt;" in page
+    svg = ElementTree.fromstring(base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", page)[1]))
+    assert MARKUP[0] in [element.text for element in svg.iter()]
+    assert "\x1b" not in text_report(events) + repr(gp.Trace(events).kernels())
+    assert rb"lone \\udc80" in b"".join(message.data for message in wire.trace_messages(Prepared(events)))
+    assert "<img" not in gp.Trace(events).kernels()._repr_html_()
+    assert "img src" in (figure := str(gp.Trace(events).figure().to_dict()))
+    assert "<img" not in figure
+
+
+def test_the_static_report_stays_small_whatever_the_trace():
+    """The worst case: every row of the picture is noise, and every name is long."""
+    random, trace = np.random.default_rng(0), Builder()
+    for number in range(200):
+        name = "<" * 2000 + str(number)
+        trace.kernel(name, number * US, US, launch=0, stack=line(number + 1, name))
+    listing = Listing("Cell In[1]", ("<" * 2000,) * 200)
+    noise = crowd(300_000, streams=64)
+    noise = replace(
+        noise, end=noise.start + random.integers(0, 300 * US, len(noise)), processes=trace.events().processes
+    )
+    report = Prepared(merge([trace.events(listing=listing), noise]))
+    assert len(static_report(report)) + len(text_report(report.events)) < 280_000
+
+
+def test_rows_are_a_list_that_shows_as_a_table():
+    rows = gp.Trace(crowd(2000)).kernels()
+    assert isinstance(rows, list)
+    assert words(repr(rows[:2]))[0][:4] == ["name", "short_name", "count", "total_ns"]
+    assert repr(rows).endswith(f"and {len(rows) - 50} more rows")
+    assert "12 GB/s" in gp.Trace(training()).copies()._repr_html_()
+
+
+def test_the_figure_has_bars_for_few_events_and_a_heat_map_for_many():
+    bars, memory = gp.Trace(training()).figure().data
+    assert (bars.type, len(bars.x), max(memory.y)) == ("bar", 56, 2560)
+    assert (bars.base[0], bars.x[0]) == (2, 3)
+    (heat_map,) = gp.Trace(kernels(*[(at * 100, 25) for at in range(30_000)])).figure().data
+    assert np.array(heat_map.z) == pytest.approx(0.25, abs=0.02)
+    assert gp.Trace(Events.of()).figure().data == ()
+
+
+def test_the_view_command_names_its_page_and_refuses_other_kinds(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    gp.Trace(training()).save("run.json.gz")
+    assert main(["view", "run.json.gz"]) == 0
+    assert "GPU busy 56%" in (tmp_path / "run.html").read_text(encoding="utf-8")
+    assert main(["view", "run.json.gz", "--output", "run.json.gz"]) == 2
+    assert "does not end in .html" in capsys.readouterr().err
+    assert gp.load("run.json.gz").summary().kernels == 12
+
+
+@given(spans)
+def test_every_event_has_a_row_in_which_nothing_hides_it(spans):
+    events = kernels(*spans, streams=2)
+    rows = [row for band in lay_out(events).bands for row in band.rows]
+    assert sorted(np.concatenate(rows)) == list(range(len(events)))
+    for row in rows:
+        assert (events.start[row][1:] >= events.end[row][:-1]).all()
+        assert (np.diff(events.start[row]) > 0).all()
+
+
+@given(spans, st.integers(1, 50))
+def test_pixels_hold_all_of_a_rows_time_and_name_an_event_that_touches_them(spans, count):
+    events = kernels(*spans)
+    row = lay_out(events).bands[0].rows[0]
+    start, end, edges = events.start[row], events.end[row], pixel_edges(0, 240, count)
+    busy, event = sample(start, end, edges)
+    assert (busy * np.diff(edges)).sum() == pytest.approx((end - start).sum())
+    assert (event[busy > 1e-9] >= 0).all()
+    drawn = event >= 0
+    assert (start[event[drawn]] <= edges[1:][drawn]).all()
+    assert (end[event[drawn]] >= edges[:-1][drawn]).all()
+
+
+@given(st.lists(st.integers(0, 1000), min_size=1, max_size=300))
+def test_a_thinned_curve_keeps_its_extremes_and_its_ends(values):
+    _, kept = thinned(Counter("", 0, 0, np.arange(len(values)), np.array(values)), 12)
+    assert len(kept) <= 13
+    assert (kept[0], kept[-1], kept.min(), kept.max()) == (values[0], values[-1], min(values), max(values))
+
+
+def test_the_overview_is_as_busy_as_the_trace():
+    events = kernels(*[(at * US, 250) for at in range(10_000)], (10 * MS, 10 * MS))
+    assert overview(events).duration.sum() == pytest.approx(events.duration.sum(), rel=0.01)
