@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from ..model.combine import merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
+from ..model.split import by_process
 from . import export, limits, storage
 from .foreign import read_foreign
 from .own import read_own
@@ -69,9 +71,24 @@ def _take_tables(scanner: Scanner, warnings: list[str]) -> tuple[Tables, Events]
 
 
 def save(events: Events, path: Location) -> str:
-    """Write .json.gz or .json. Returns the path, with {rank}, {pid} and {host} filled in."""
-    path = storage.expand(path, events.processes)
-    _check_suffix(path, (".gz", ".json"))
+    """Write .json.gz or .json. Returns the path, with {rank}, {pid} and {host} filled in.
+
+    Where these give several processes different names, each name gets a file, and the pattern is returned.
+    """
+    pattern = storage.locate(path)
+    _check_suffix(pattern, (".gz", ".json"))
+    names = {storage.expand(pattern, [process]) for process in events.processes}
+    if len(names) == 1:
+        return _write(events, names.pop())
+    files: defaultdict[str, list[Events]] = defaultdict(list)
+    for part in by_process(events):
+        files[storage.expand(pattern, part.processes)].append(part)
+    for name, parts in files.items():
+        _write(replace(merge(parts), losses=events.losses), name)
+    return pattern
+
+
+def _write(events: Events, path: str) -> str:
     with storage.writing(path) as file:
         export.write(events, file, packed=path.lower().endswith(".gz"))
     return path

@@ -5,6 +5,7 @@ Each distinct event is encoded once, as a template. Only times and ids are fille
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import msgspec
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from ..model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
 from ..model.intervals import Times
 from ..model.provenance import Gpu
+from . import hta
 from .kineto import CATEGORIES
 from .scanner import OWN_KEY
 from .tables import FORM_COLUMNS, distinct_rows, publishable, to_tables
@@ -51,15 +53,23 @@ def write(events: Events, file: IO[bytes], packed: bool) -> None:
 
 def _text(events: Events) -> Iterator[bytes]:
     calls, work = _arrows(events)
+    recorded = len(events)
+    events = hta.with_unfinished_step(events, calls)
     has_arrow = np.zeros(len(events), bool)
     has_arrow[calls] = has_arrow[work] = True
     events = publishable(events)
     layout = lay_out(events, has_arrow)
     examples, form = distinct_rows(*(getattr(events, column) for column in FORM_COLUMNS))
     shift = -int(min(times.min(initial=0) for times in (events.start, *(c.time for c in events.counters))))
+    tables = to_tables(events, examples, shift)
+    if len(events) > recorded:
+        tables.events, tables.unfinished_step = recorded, int(form[-1])
+    if added := hta.correlation_shift(events, len(layout.metadata) + len(events)):
+        tables.correlation_shift = added
+        events = replace(events, correlation=events.correlation + added * (events.correlation != UNKNOWN))
     yield b"{\n"
     yield from (b'"%s": %s,\n' % (key.encode(), value) for key, value in _header(events, shift).items())
-    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(to_tables(events, examples, shift)))
+    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(tables))
     # Each later event brings the comma before it, and there are none without these.
     yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
     yield from _slices(events, layout, form, has_arrow, shift)

@@ -53,7 +53,8 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
     start -= first
     origin = first + integer(header.get("baseTimeNanoseconds"), 0, bits=62)
 
-    pid = hosts[0] if hosts else 0
+    # XLA's pids are numbers of its own.
+    pid = hosts[0] if hosts and not from_xla else 0
     events = Events.of(
         start=start,
         end=start + slices.duration[kept],
@@ -61,9 +62,7 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
         **{name: column[form] for name, column in columns.items()},
         **tables,
         counters=_memory_counters(memory, first),
-        processes=(
-            kineto.process(header, integer(pid, 0), "" if from_xla else slices.process_names.get(pid, "")),
-        ),
+        processes=(kineto.process(header, integer(pid, 0), slices.process_names.get(pid, "")),),
         origin_ns=origin,
         provenance=Provenance(collector="JAX") if from_xla else kineto.provenance(header, slices),
     )

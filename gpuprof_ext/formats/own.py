@@ -37,6 +37,9 @@ def read_own(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str
     sound = (form >= 0) & (form < len(forms)) & (start != NO_TIME) & (duration >= 0)
     if strangers := int((~sound).sum()):
         warnings.append(f"Left out {counted(strangers, 'event')} added or changed since the export.")
+    if tables.unfinished_step is not None:
+        sound &= form != tables.unfinished_step
+    if not sound.all():
         form, start, duration, correlation = (
             column[sound] for column in (form, start, duration, correlation)
         )
@@ -48,6 +51,7 @@ def read_own(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str
         losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
         provenance = replace(provenance, ends_early=True)
     start -= tables.shift_ns
+    correlation[correlation != UNKNOWN] -= tables.correlation_shift
     counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))
     return replace(
         forms.take(form),

@@ -48,6 +48,8 @@ class Tables(msgspec.Struct):
     stacks: list[list[int]]  # into frames
     counters: list[tuple[str, int, int]]  # name, process and device
     forms: dict[str, list[int]]  # by FORM_COLUMNS; an event's "gp" is its row here
+    correlation_shift: int = 0  # added to every correlation id
+    unfinished_step: int | None = None  # the form of a step that is in the file, but not in the trace
 
 
 def distinct_rows(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -180,7 +182,7 @@ def _consistent(tables: Tables, forms: Events) -> bool:
         (forms.details["direction"], DIRECTIONS),
         (forms.details["source"], MEMORY_KINDS),
         (forms.details["destination"], MEMORY_KINDS),
-        ([tables.shift_ns, abs(tables.origin_ns)], range(2**63 - 1)),
+        ([tables.shift_ns, tables.correlation_shift, abs(tables.origin_ns)], range(2**63 - 1)),
     ]
     return all(len(getattr(forms, column)) == len(forms) for column in FORM_COLUMNS) and all(
         not len(column) or 0 <= min(column) <= max(column) < len(table) for column, table in indices

@@ -15,6 +15,7 @@ _FROM_EVENT_LIST = (
     "torch exports a profile only once, and this one was already exported, so it was read from its list of "
     "events, which lacks memory, devices and thread names. Open the exported file to get those."
 )
+_PYTHON_FUNCTION = re.compile(r"<built-in |nn\.Module: |.*\(\d+\): ")
 # What has been read, by the inner profiler, which torch replaces for each cycle of a schedule.
 _read: WeakKeyDictionary[Any, Events] = WeakKeyDictionary()
 
@@ -82,7 +83,7 @@ def _category(event: Any) -> str:
         if name.startswith(("Memcpy ", "Memset ")):
             return f"gpu_{name[:6].lower()}"
         return "cuda_sync" if re.fullmatch(r"\w+ Sync|Stream Wait Event", name) else "kernel"
-    if event.is_python_function():
+    if _PYTHON_FUNCTION.match(name):
         return "python_function"
     if call := re.match(r"(cuda|hip|cu)[A-Z]\w*$", name):
         return "cuda_driver" if call[1] == "cu" else "cuda_runtime"

@@ -128,7 +128,7 @@ def _crossed(start: Times, end: Times) -> Mask:
 def _stealing(start: Times, end: Times, has_arrow: Mask) -> Mask:
     """An arrow binds to the innermost slice at its time: these would take one meant for another."""
     order = np.lexsort((has_arrow, -end, start))
-    arrows_before = np.cumsum(has_arrow[order]) - has_arrow[order]
+    arrows_before: NDArray[np.int64] = np.cumsum(has_arrow[order]) - has_arrow[order]
     first_at_that_time = np.searchsorted(start[order], start[order])
     stealing = np.empty(len(start), bool)
     stealing[order] = arrows_before > arrows_before[first_at_that_time]

@@ -37,6 +37,9 @@ def _on_host(form: Form, lane: Lane) -> Meaning:
         return Meaning(Kind.PYTHON, form.name[1:], lane, {})
     if (step := integer(form.args.get("step_num"))) is not None:
         return Meaning(Kind.STEP, f"ProfilerStep#{step}", lane, {})
+    if _fields(form.args.get("memcpy_details")).get("async") == "1":
+        # By its own name this would count as a wait, and as Async it would lack one: XLA records none.
+        return Meaning(Kind.RANGE, form.name.replace("Memcpy", "Enqueue copy "), lane, {})
     return Meaning(Kind.RANGE, form.name, lane, {})
 
 

@@ -12,6 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import gpuprof_ext as gp
 from gpuprof_ext import formats
 from gpuprof_ext.formats import export
+from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.provenance import Process
 from tests.support.chrome import document, kernel
@@ -58,6 +59,16 @@ def test_names_take_rank_pid_and_host(events, memory, tmp_path, folder):
     assert [process.rank for process in formats.read(pattern).processes] == [2, 10]
     with pytest.raises(TraceFileError, match="no file has such a name"):
         formats.read(pattern + ".gz")
+
+
+def test_each_name_of_several_processes_gets_a_file(events, tmp_path):
+    hosts = ("a", "a", "b")
+    job = merge(
+        [replace(events, processes=(Process(1, host, rank=rank),)) for rank, host in enumerate(hosts)]
+    )
+    pattern = formats.save(job, tmp_path / "{host}.json")
+    assert {file.name: len(formats.read(file)) for file in tmp_path.iterdir()} == {"a.json": 4, "b.json": 2}
+    assert formats.read(pattern).processes == job.processes
 
 
 def test_what_the_trace_does_not_know_comes_from_this_process(events, tmp_path, monkeypatch):

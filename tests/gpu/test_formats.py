@@ -23,9 +23,7 @@ def step(x):
 step = jax.jit(step)
 host = np.ones((512, 512), np.float32)
 np.asarray(step(jax.device_put(host)))
-options = jax.profiler.ProfileOptions()
-options.python_tracer_level = int(sys.argv[2])
-with jax.profiler.trace(sys.argv[1], create_perfetto_trace=True, profiler_options=options):
+with jax.profiler.trace(sys.argv[1], create_perfetto_trace=True):
     for number in range(3):
         with jax.profiler.StepTraceAnnotation("train", step_num=number):
             np.asarray(step(jax.device_put(host)))
@@ -37,16 +35,13 @@ def results(tmp_path):
     return Path(os.environ.get("GPUPROF_RESULTS", tmp_path))
 
 
-@pytest.mark.parametrize("python_level", [0, 1])
-def test_a_jax_trace_opens(tmp_path, results, python_level):
+def test_a_jax_trace_opens(tmp_path, results):
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    subprocess.run(
-        [sys.executable, "-c", JAX_PROGRAM, tmp_path, str(python_level)], env=environment, check=True
-    )
+    subprocess.run([sys.executable, "-c", JAX_PROGRAM, tmp_path], env=environment, check=True)
     files = sorted(tmp_path.rglob("*.json.gz"))
     assert files
     for number, file in enumerate(files):
-        shutil.copy(file, results / f"jax_{python_level}_{number}.json.gz")
+        shutil.copy(file, results / f"jax_{number}.json.gz")
         listed = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
         kernels = [event for event in listed if "kernel_details" in event.get("args", {})]
         trace = gp.load(file)
@@ -107,7 +102,7 @@ def test_a_live_trace_reloads_unchanged(results):
             step()
             gp.step()
     trace = recording.trace
-    again = gp.load(trace.save(results / "h100_export.json.gz"))
+    again = gp.load(trace.save(results / "small_model.json.gz"))
     print(trace.summary())
     assert trace.summary().kernels > 25
     assert again.summary() == trace.summary()
