@@ -1,0 +1,135 @@
+"""torch's flight-recorder dumps, as JSON or as a pickle of plain values."""
+
+import codecs
+import io
+import math
+import pickle
+import re
+import sys
+from typing import Any, NoReturn
+
+import msgspec
+
+from ..model.errors import TraceFileError
+from ..model.flight import Call, Dump, Group
+from . import storage
+
+LARGEST_DUMP = 2**28
+# In the other operations, the members may rightly give tensors of different sizes.
+_SAME_SIZE = re.compile(
+    r":_?(all_?reduce|broadcast|reduce|all_?gather(_base|_into_tensor)?|reduce_scatter_(base|tensor))$"
+)
+_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|[/\\]torch[/\\]|^<frozen|^\?\?")
+
+
+class _Frame(msgspec.Struct):
+    filename: str = ""
+    line: int = 0
+
+
+class _Entry(msgspec.Struct):
+    profiling_name: str = ""
+    process_group: tuple[str, str] | None = None
+    pg_id: int = 0
+    collective_seq_id: int | None = None
+    seq_id: int = 0  # before torch 2.4
+    p2p_seq_id: int = 0
+    is_p2p: bool = False
+    state: str = ""
+    retired: bool = False
+    input_sizes: list[list[int]] = []
+    input_dtypes: list[str] = []
+    frames: list[_Frame] = []
+
+
+class _Config(msgspec.Struct):
+    desc: str = ""
+    ranks: str | list[int] = ""
+
+
+class _Status(msgspec.Struct):
+    last_enqueued_collective: int = -1
+
+
+class _Content(msgspec.Struct):
+    version: str
+    entries: list[_Entry] = []
+    pg_config: dict[str, _Config] = {}
+    pg_status: dict[str, _Status] = {}
+    main_thread_frames: list[_Frame] = []
+    still_moving: bool = False
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it asks to load {module}.{name}, and a dump holds only plain values")
+
+
+def read_dump(path: str, rank: int) -> Dump:
+    with storage.reading(path) as (file, size):
+        data = file.read(LARGEST_DUMP + 1) if size <= LARGEST_DUMP else b""
+    if max(size, len(data)) > LARGEST_DUMP:
+        raise TraceFileError(f"Cannot read {path}: a flight-recorder dump may hold at most 256 MiB.")
+    return parse_dump(data, rank, path)
+
+
+def parse_dump(data: bytes, rank: int, name: str) -> Dump:
+    try:
+        # The JSON form writes some numbers as text.
+        content = msgspec.convert(_plain_values(data), _Content, strict=False)
+    except Exception as error:  # a damaged pickle can raise almost anything
+        cause = str(error) if data else "it is empty"
+        raise TraceFileError(f"Cannot read {name} as a flight-recorder dump: {cause}.") from None
+    calls = tuple(map(_call, content.entries))
+    return Dump(rank, calls, _groups(content), _place(content.main_thread_frames), content.still_moving)
+
+
+def _plain_values(data: bytes) -> Any:
+    if data.startswith(pickle.PROTO):
+        return _PlainUnpickler(io.BytesIO(data)).load()
+    return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))
+
+
+def _group_name(entry: _Entry) -> str:
+    return entry.process_group[0] if entry.process_group else str(entry.pg_id)
+
+
+def _call(entry: _Entry) -> Call:
+    seq = entry.seq_id if entry.collective_seq_id is None else entry.collective_seq_id
+    payload = ""
+    if _SAME_SIZE.search(entry.profiling_name) and entry.input_sizes:
+        payload = f"{sum(map(math.prod, entry.input_sizes)):,} {' '.join(entry.input_dtypes[:1])}".strip()
+    return Call(
+        sys.intern(_group_name(entry)),
+        entry.p2p_seq_id if entry.is_p2p else seq,
+        sys.intern(entry.profiling_name),
+        entry.is_p2p,
+        # gloo's entries say "scheduled" for ever.
+        entry.retired or entry.state == "completed",
+        sys.intern(payload),
+        sys.intern(_place(entry.frames)),
+    )
+
+
+def _place(frames: list[_Frame]) -> str:
+    """The innermost line that is not a library's."""
+    users = (frame for frame in frames if frame.filename and not _LIBRARY.search(frame.filename))
+    return next((f"{frame.filename}:{frame.line}" for frame in users), "")
+
+
+def _groups(content: _Content) -> dict[str, Group]:
+    groups = {
+        name: Group(config.desc, tuple(map(int, re.findall(r"\d{1,9}", str(config.ranks)))))
+        for name, config in content.pg_config.items()
+        if name
+    }
+    # The status is filed under local numbers, which rise in the order in which the groups were made.
+    if len(groups) == len(content.pg_status) and all(map(str.isdecimal, [*groups, *content.pg_status])):
+        for name, number in zip(sorted(groups, key=int), sorted(content.pg_status, key=int), strict=True):
+            last = content.pg_status[number].last_enqueued_collective
+            groups[name] = groups[name]._replace(last_enqueued=last)
+    for entry in content.entries:
+        groups.setdefault(
+            _group_name(entry), Group(entry.process_group[1] if entry.process_group else "", ())
+        )
+    return groups

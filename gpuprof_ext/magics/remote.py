@@ -1,0 +1,128 @@
+"""The part of %gputrace that reaches other processes."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+from ..options import Option
+from ..remote import flags
+from .arguments import usage_errors
+
+if TYPE_CHECKING:
+    from .traced import Others
+
+REMOTE = (
+    Option("listen", "Let `gpuprof attach` and other notebooks trace this kernel.", False),
+    Option("attach", "Trace listening processes: for a window, or while the given code runs.", False),
+    *flags.TARGETS,
+    *flags.DYNO,
+)
+_PX = re.compile(r"\s*%%(px\w*)")
+_PX_FIRST = re.compile(r"(%%px\w*(?:[ \t].*)?\n)\s*(%%gputrace(?:[ \t].*)?\n)")
+
+
+def _attaches(given: Mapping[str, Any]) -> bool:
+    return any(option.name in given for option in (*REMOTE[1:2], *flags.TARGETS))
+
+
+def reaches_far(given: Mapping[str, Any], code: str) -> bool:
+    """Whether the code is traced in processes that may have a GPU even if this one has none."""
+    return _attaches(given) or bool(_PX.match(code))
+
+
+def others(
+    shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any], code: str
+) -> "Others":
+    """Who else is traced while the code runs."""
+    if wrong := [name for name in ("listen", "flight_recorder", "profile_start_time") if name in given]:
+        raise UsageError(
+            f"--{wrong[0].replace('_', '-')} takes no code: give it to %gputrace on its own line."
+        )
+    with usage_errors():
+        if _attaches(given):
+            from ..remote.on_demand import OnDemand
+            from ..remote.ray_cluster import connected_ray
+
+            if "ray" in given:
+                connected_ray()
+            return OnDemand(given, options)
+        if px := _PX.match(code):
+            from ..remote.engines import Engines, px_view
+
+            return Engines(px_view(shell, px[1]), options)
+        from ..remote.children import Children
+
+        return Children(options)
+
+
+def run_line(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
+    """Do what a line without code asks of other processes. False if it asks nothing of them."""
+    if "listen" in given:
+        _listen()
+    elif _attaches(given) and not given.keys() & {"start", "auto"}:
+        with usage_errors():
+            (_diagnose if "flight_recorder" in given else _take_window)(shell, given, options)
+    else:
+        return False
+    return True
+
+
+def _listen() -> None:
+    import os
+
+    from ..remote.listener import listen
+
+    with usage_errors():
+        listen()
+    print(f"Listening. `gpuprof attach --pids {os.getpid()}` takes a window from this kernel.")
+
+
+def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    from ..remote.handover import notice
+    from ..remote.on_demand import OnDemand
+    from ..remote.saving import joined
+    from ..view.cells import printable
+    from .traced import Traced
+
+    traced = Traced(shell, options, given, None)
+    request = OnDemand(given, options)
+    events = joined([*request.window(), notice(*request.report(only_trouble=True))])
+    if not len(events):
+        raise UsageError(printable(" ".join(["Nothing was traced.", *request.report()])))
+    if not given.get("quiet"):
+        print(printable(request.report()[0]))
+    traced._report(events)
+
+
+def _diagnose(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    from dataclasses import replace
+
+    from ..remote.on_demand import OnDemand
+    from ..view.hangs import hang_html, hang_text
+    from ..view.terminal import publish
+
+    request = OnDemand(given, options)
+    hang = request.flight_recorders(options.get("export"))
+    hang = replace(hang, warnings=hang.warnings + request.report(only_trouble=True))
+    if "output" in given:
+        shell.user_ns[given["output"]] = hang
+    if not given.get("quiet"):
+        publish(hang_text(hang), lambda: hang_html(hang))
+
+
+def _gputrace_first(lines: list[str]) -> list[str]:
+    """Under %%px each engine would keep its trace to itself. Around %%px, the client gathers them."""
+    if lines and lines[0].startswith("%%px") and (both := _PX_FIRST.match(cell := "".join(lines))):
+        return [both[2], both[1], *cell[both.end() :].splitlines(keepends=True)]
+    return lines
+
+
+def watch(shell: InteractiveShell) -> None:
+    shell.input_transformers_cleanup.append(_gputrace_first)
+
+
+def unwatch(shell: InteractiveShell) -> None:
+    shell.input_transformers_cleanup.remove(_gputrace_first)

@@ -1,0 +1,1 @@
+"""Tracing other processes: children, processes that listen, Ray workers and ipyparallel engines."""

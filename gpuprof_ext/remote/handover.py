@@ -1,0 +1,115 @@
+"""Recording for another process, which picks the result up from a folder.
+
+The native collector's file is the result. It grows as the recording goes, so it outlives a crash.
+"""
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..capture.decode import read_recording
+from ..model.errors import GpuprofError
+from ..model.events import GPU_KINDS, Events
+from ..model.provenance import Process
+from ..recording import Recorder
+from .main_thread import on_main_thread
+
+_MAIN_THREAD_PATIENCE = 2.0
+
+
+def own_file(folder: Path, suffix: str) -> Path:
+    """Named as the injected collector names its file."""
+    return folder / f"{socket.gethostname()}-{os.getpid()}{suffix}"
+
+
+class Guest:
+    """A recording of this process that any thread may start and finish."""
+
+    def __init__(self, options: Mapping[str, Any], folder: Path, on_close: Callable[[], None]) -> None:
+        self._options, self._folder, self._on_close = options, folder, on_close
+        self._recorder: Recorder | None = None
+        self._finishing = threading.Lock()
+        # torch reports operators only on the thread that asked for them.
+        self._needs_main_thread = bool(options.get("ops") or options.get("shapes"))
+        self._warnings: list[str] = []
+
+    def start(self) -> str | None:
+        """Returns why this process cannot be traced, if it cannot."""
+        if not self._needs_main_thread:
+            self._start(self._options)
+        elif not on_main_thread(lambda: self._start(self._options), _MAIN_THREAD_PATIENCE):
+            self._needs_main_thread = False
+            self._warnings.append("Operators were not recorded: the main thread was running no Python code.")
+            self._start({**self._options, "ops": False, "shapes": False})
+        return self._recorder.refusal if self._recorder else "Not traced: the recording did not start."
+
+    def _start(self, options: Mapping[str, Any]) -> None:
+        raw_file = str(own_file(self._folder, ".raw"))
+        recorder = Recorder(options, raw_file=raw_file, on_close=lambda _: self._on_close())
+        recorder.start()
+        self._recorder = recorder
+
+    def finish(self) -> None:
+        with self._finishing:
+            recorder, self._recorder = self._recorder, None
+            if not recorder or recorder.refusal:
+                return
+            recorder.stop()
+            if self._needs_main_thread:
+                on_main_thread(recorder.stop, None)
+            events = recorder.events
+            if events is not None and (
+                events.counters or self._warnings or events.provenance.collector != "native"
+            ):
+                from ..formats import save
+
+                # The folder is gone if nobody waits for the result any longer.
+                with suppress(GpuprofError):
+                    save(events.warn(*self._warnings), own_file(self._folder, ".json"))
+
+
+def label(process: Process) -> str:
+    name = f"{process.name or 'process'} {process.pid}"
+    return name if process.rank is None else f"rank {process.rank} ({name})"
+
+
+def notice(*sentences: str) -> Events:
+    """A part without events, which carries only warnings."""
+    return Events.of(warnings=sentences)
+
+
+def collect(folder: Path, pid: int | None = None) -> Iterator[Events]:
+    """What was left in the folder, one process at a time, without those that gave the GPU no work."""
+    files = {
+        path.stem: path for suffix in ("raw", "json") for path in folder.glob(f"*-{pid or '*'}.{suffix}")
+    }
+    for stem, path in sorted(files.items()):
+        try:
+            events = _read(path)
+        except GpuprofError as error:
+            yield notice(f"The recording of process {stem} cannot be read: {error}")
+            continue
+        if events.is_kind(*GPU_KINDS).any():
+            yield signed(events)
+        elif len(events) and events.warnings:
+            yield notice(*signed(events).warnings)
+
+
+def _read(path: Path) -> Events:
+    from ..formats import read
+
+    if path.suffix == ".raw":
+        return read_recording(path)
+    events = read(path)
+    return replace(events, provenance=replace(events.provenance, file=""))
+
+
+def signed(events: Events) -> Events:
+    return replace(
+        events, warnings=tuple(f"In {label(events.processes[0])}: {text}" for text in events.warnings)
+    )

@@ -1,0 +1,1 @@
+"""This folder goes on the PYTHONPATH of children, so it holds nothing but their sitecustomize."""
