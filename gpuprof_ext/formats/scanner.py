@@ -24,14 +24,14 @@ Event = TypeVar("Event")
 OWN_KEY = "gpuprof"
 _LIST_START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'\}[\s,]*(?=\{\s*["}])')
-_EVENT_END = re.compile(rb'\}(?=[\s,]*(?:\{\s*["}]|\]|\{?\s*\Z))')
+_EVENT_END = re.compile(rb'\}(?=[\s,]*(?:\{\s*["}]|\]|(?:\{\s*)?\Z))')
 _LIST_END = re.compile(rb'\](?=\s*(?:\}\s*)?\Z|\s*,\s*")')
 _SEPARATORS = re.compile(rb"[\s,\0]*")
 _OTHER_FILES = (
     (rb"<", "it is a web page, not a trace. A download may have led to a sign-in page."),
     (rb"version https://git-lfs", "it is a Git LFS pointer, not a trace. Run `git lfs pull`."),
     (
-        rb"PK\x03\x04|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar",
+        rb"PK\x03\x04|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar *\0",
         "it is an archive. Unpack it: only gzip is read.",
     ),
     (rb"NVIDIA Tegra Profiler|SQLite format", "it is an Nsight report or a database, not a Chrome trace."),

@@ -45,6 +45,13 @@ def test_bombs_are_refused_under_a_memory_cap(tmp_path):
         assert cause in line
 
 
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("filler", [b" ", b",", b'"', b"\\", b"}", b"]", b":", b'"name": "', b"},"])
+def test_long_runs_within_damage_do_not_hang_the_repairs(read, filler):
+    damaged = b'{"ph": "X", "args": {"a": nan}' + filler * (200_000 // len(filler)) + b"x}"
+    assert len(read(document(kernel(1), damaged, kernel(2)))) >= 1
+
+
 def nested(depth):
     return b'{"ph": "X", "ts": 1, "dur": 1, "args": {"Input Dims": %s}}' % (b"[" * depth + b"]" * depth)
 
