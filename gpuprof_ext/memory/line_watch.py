@@ -1,0 +1,128 @@
+"""Looking at the allocator between the lines of the user's code, so that a peak has its exact line.
+
+A look takes up to 0.1 ms, so the watch has a budget. Once over it, the watch leaves the function that has
+cost most, whose lines then count as the line that called it. When that is the outermost, the watch ends.
+"""
+
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+
+from .line_hooks import hooks_for
+from .places import Place, is_users
+
+_ALLOWANCE_S = 0.02
+_SHARE_OF_TIME = 0.01
+_COST_OF_A_CALL_S = 0.5e-6
+_CALLS_PER_CHARGE = 1000
+
+
+def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """From the innermost outwards."""
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def place_of(frame: FrameType | None) -> Place | None:
+    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
+
+
+class LineWatch:
+    """Follows the thread that made it. Measurements that nest share one."""
+
+    def __init__(self) -> None:
+        self.active = False
+        self.place: Place | None = None  # the line that has been running since the last look
+        self.thread = threading.get_ident()
+        self._looks: list[Callable[[], None]] = []
+        self._hooks = hooks_for(self)
+        # By the id of their code, which is kept so that the id stays its own.
+        self._followed: dict[int, CodeType] = {}
+        self._left: dict[int, CodeType] = {}
+        self._outermost: set[int] = set()
+        self._costs: defaultdict[int, float] = defaultdict(float)
+        self._spent = 0.0
+        self._calls = 0
+        self._began = time.perf_counter()
+
+    def join(self, look: Callable[[], None]) -> None:
+        first = not self._looks
+        self._looks.append(look)
+        if first and (running := list(users_frames(sys._getframe()))):
+            self._followed = {id(frame.f_code): frame.f_code for frame in running}
+            self._outermost = set(self._followed)
+            self.place = place_of(running[0])
+            self.active = self._hooks.install(running)
+
+    def leave(self, look: Callable[[], None]) -> None:
+        self._looks = [other for other in self._looks if other != look]
+        if not self._looks:
+            self._end()
+
+    def follows(self, frame: FrameType) -> bool:
+        self._calls += 1
+        if self._calls % _CALLS_PER_CHARGE == 0:
+            self._charge(0, _CALLS_PER_CHARGE * _COST_OF_A_CALL_S)
+        code = frame.f_code
+        if not is_users(code.co_filename) or id(code) in self._left:
+            return False
+        if id(code) not in self._followed:
+            (self._left if _is_compiled(frame) else self._followed)[id(code)] = code
+        return self.active and id(code) in self._followed
+
+    def moved(self, frame: FrameType, returning: bool) -> None:
+        began = time.perf_counter()
+        if threading.get_ident() == self.thread:
+            try:
+                for look in self._looks:
+                    look()
+            except Exception:  # the sampler meets the same failure, and reports it
+                self._end()
+            self.place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
+        self._charge(id(frame.f_code), time.perf_counter() - began)
+
+    def _charge(self, key: int, seconds: float) -> None:
+        self._costs[key] += seconds
+        self._spent += seconds
+        if self._spent <= _ALLOWANCE_S + _SHARE_OF_TIME * (time.perf_counter() - self._began):
+            return
+        costliest = max(self._costs, key=self._costs.__getitem__)
+        if costliest in self._outermost or costliest not in self._followed:
+            self._end()
+            return
+        self._hooks.drop(self._left.setdefault(costliest, self._followed.pop(costliest)))
+        # Half is forgiven, which leaves room to follow the other functions.
+        self._spent -= self._costs.pop(costliest) / 2
+        if threading.get_ident() == self.thread:
+            self.place = self._innermost_followed(sys._getframe())
+
+    def _innermost_followed(self, start: FrameType | None) -> Place | None:
+        return place_of(
+            next((frame for frame in users_frames(start) if id(frame.f_code) in self._followed), None)
+        )
+
+    def _end(self) -> None:
+        self.active = False
+        self._hooks.remove()
+
+
+def _is_compiled(frame: FrameType | None) -> bool:
+    """Under torch.compile the lines are not the ones that run, and a hook could itself be compiled."""
+    while frame and "_dynamo" not in frame.f_code.co_filename:
+        frame = frame.f_back
+    return frame is not None
+
+
+_local = threading.local()
+
+
+def this_threads_watch() -> LineWatch:
+    watch: LineWatch | None = getattr(_local, "watch", None)
+    if not watch or not watch._looks:
+        watch = _local.watch = LineWatch()
+    return watch

@@ -1,0 +1,102 @@
+"""The protocol of backends, and the thread that samples one."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol
+
+from .dcgm_backend import DcgmBackend
+from .errors import Unavailable
+from .log import Log
+from .nvml_backend import NvmlBackend
+from .torch_backend import TorchBackend
+
+_PATIENCE_S = 3.0
+
+
+class Backend(Protocol):
+    """Writes to a log. Any method may raise `Unavailable`."""
+
+    name: str
+    sees: str
+    series: tuple[str, ...]  # the first gives the start, peak and end
+
+    def open(self, log: Log, closing: ExitStack) -> None:
+        """Get ready, and put whatever must be done at the end on `closing`."""
+
+    def sample(self, log: Log, last: bool) -> None: ...
+
+
+def choose(name: str, interval_ns: int, lines: bool = True) -> Backend:
+    if name == "auto":
+        torch = sys.modules.get("torch")
+        name = "torch" if torch and torch.cuda.is_initialized() else "nvml"
+    if name == "torch":
+        return TorchBackend(lines)
+    return NvmlBackend() if name == "nvml" else DcgmBackend(interval_ns)
+
+
+class Sampler:
+    """A backend's failure ends the sampling with a warning, and never reaches the measured code."""
+
+    def __init__(self, backend: Backend, interval_ns: int) -> None:
+        self.backend = backend
+        self.log = Log()
+        self.start_ns = self.end_ns = 0
+        self._interval_s = min(interval_ns / 1e9, threading.TIMEOUT_MAX)
+        self._closing = ExitStack()
+        self._ended = threading.Event()
+        self._failed = False
+        self._thread = threading.Thread(target=self._run, name="gpuprof memory sampler", daemon=True)
+
+    def start(self) -> None:
+        try:
+            self._attempt(lambda: self.backend.open(self.log, self._closing))
+            self.start_ns = time.time_ns()
+            self._sample()
+            if not self._failed:
+                self._attempt(self._thread.start)
+        except BaseException:
+            self._close()
+            raise
+
+    def stop(self) -> None:
+        try:
+            self._ended.set()
+            if self._thread.is_alive():
+                self._thread.join(_PATIENCE_S)
+            if self._thread.is_alive():
+                self._fail(f"The {self.backend.name} backend stopped answering: check that nvidia-smi works.")
+            self._sample(last=True)
+        finally:
+            self.end_ns = time.time_ns()
+            self._close()
+
+    def _close(self) -> None:
+        self._ended.set()
+        self._attempt(self._closing.close)
+
+    def _run(self) -> None:
+        while not self._failed and not self._ended.wait(self._interval_s):
+            self._sample()
+
+    def _sample(self, last: bool = False) -> None:
+        if not self._failed:
+            self._attempt(lambda: self.backend.sample(self.log, last))
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Unavailable as error:
+            self._fail(str(error))
+        except Exception as error:
+            self._fail(f"The {self.backend.name} backend failed ({error!r}): try another with --backend.")
+
+    def _fail(self, sentence: str) -> None:
+        self._failed = True
+        self.log.warn(sentence)
+        for gpu in self.log.gpus:
+            for name in self.backend.series:
+                gpu.series[name].add(None)

@@ -1,0 +1,170 @@
+"""The pictures of memory: a GPU's stacked bar, and the curve over time."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..memory.log import UNKNOWN, thinned
+from ..memory.sampler import Sampler
+from ..model.units import format_memory
+from . import html
+
+_WIDTH = 760
+_SPANS = 250
+_TEXT_BAR_WIDTH = 60
+_GPU_COLORS = (html.ACCENT, "#e07b39", "#4aa564", "#b565c9", "#d1495b", "#2bb3b1", "#b59a2f", "#8d6e63")
+_GRID = "rgba(128,128,128,0.25)"
+
+
+class Part(NamedTuple):
+    """A piece of a GPU's memory."""
+
+    label: str
+    size: int | None
+    color: str
+    letter: str  # stands for the colour in a terminal
+    detail: str = ""
+
+
+class Line(NamedTuple):
+    label: str
+    color: str
+    is_main: bool
+    seconds: NDArray[np.float64]
+    size: NDArray[np.float64]  # NaN where unknown
+
+
+def bar_svg(parts: Sequence[Part], total: int) -> str:
+    shapes, left, legend_left = [], 0.0, 0
+    for part in parts:
+        if part.size:
+            width = _WIDTH * part.size / total
+            shapes.append(
+                f'<rect x="{left:.1f}" width="{max(width, 1):.1f}" height="22" fill="{part.color}"/>'
+            )
+            shapes.append(f'<rect x="{legend_left}" y="30" width="10" height="10" fill="{part.color}"/>')
+            shapes.append(_label(legend_left + 14, 39, part.label))
+            left += width
+            legend_left += 26 + round(5.8 * len(part.label))
+    return _svg(44, shapes)
+
+
+def bar_text(parts: Sequence[Part], total: int) -> str:
+    ends = np.cumsum([part.size or 0 for part in parts]) / total
+    widths = np.diff(np.rint(ends * _TEXT_BAR_WIDTH).astype(int), prepend=0)
+    legend = "  ".join(f"{part.letter} {part.label.lower()}" for part in parts if part.size)
+    return f"[{''.join(part.letter * width for part, width in zip(parts, widths, strict=True))}]\n{legend}"
+
+
+def lines_of(sampler: Sampler) -> list[Line]:
+    lines = []
+    names = [name for name in sampler.backend.series if name != "active"]
+    for position, gpu in enumerate(sampler.log.gpus):
+        prefix = f"GPU {'?' if gpu.index is None else gpu.index}: " if len(sampler.log.gpus) > 1 else ""
+        for name in names:
+            times, values = thinned(*gpu.series[name].points(), _SPANS)
+            if (values != UNKNOWN).any():
+                seconds = (times - sampler.start_ns).clip(0) / 1e9
+                size = np.where(values == UNKNOWN, np.nan, values)
+                color = _GPU_COLORS[position % len(_GPU_COLORS)]
+                lines.append(Line(prefix + name, color, name == names[0], seconds, size))
+    return lines
+
+
+def _units(lines: Sequence[Line]) -> tuple[tuple[float, str], tuple[int, str]]:
+    longest = max((line.seconds[-1] for line in lines), default=0)
+    highest = max((np.nanmax(line.size) for line in lines), default=0)
+    return (1, "s") if longest >= 1 else (1e-3, "ms"), (2**30, "GiB") if highest >= 2**30 else (2**20, "MiB")
+
+
+def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
+    """Plotly's JSON, made without importing Plotly, which would take longer than most cells."""
+    (tick, time_unit), (step, size_unit) = _units(lines)
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "name": line.label,
+            "x": (line.seconds / tick).round(4).tolist(),
+            "y": [None if math.isnan(size) else size for size in (line.size / step).round(4).tolist()],
+            "line": {
+                "shape": "hv",
+                "color": line.color,
+                "width": 1.5,
+                "dash": "solid" if line.is_main else "dot",
+            },
+            "hovertemplate": f"%{{y:,.2f}} {size_unit}",
+        }
+        for line in lines
+    ]
+    axis = {"gridcolor": _GRID, "zerolinecolor": _GRID}
+    layout = {
+        "height": 240,
+        "margin": {"l": 70, "r": 20, "t": 30, "b": 30},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"color": html.MUTED, "size": 11},
+        "hovermode": "x",
+        "showlegend": True,
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "xaxis": {**axis, "ticksuffix": f" {time_unit}"},
+        "yaxis": {**axis, "ticksuffix": f" {size_unit}", "rangemode": "tozero"},
+    }
+    return {"data": traces, "layout": layout}
+
+
+def curve_svg(lines: Sequence[Line]) -> str:
+    (tick, time_unit), (step, _) = _units(lines)
+    left, right, top, bottom = 64, _WIDTH - 30, 28, 190
+    longest = max(max(line.seconds[-1] for line in lines), 1e-6)
+    highest = max(max(np.nanmax(line.size) for line in lines), 2**20)
+    shapes = []
+    for size in _ticks(highest / step):
+        y = bottom - (bottom - top) * size * step / highest
+        shapes.append(f'<path d="M{left} {y:.0f}H{right}" stroke="{_GRID}"/>')
+        shapes.append(_label(left - 6, y + 4, format_memory(size * step), "end"))
+    for time in _ticks(longest / tick):
+        shapes.append(
+            _label(
+                left + (right - left) * time * tick / longest, bottom + 16, f"{time:g} {time_unit}", "middle"
+            )
+        )
+    legend_left = left
+    for line in lines:
+        xs = left + (right - left) * line.seconds / longest
+        ys = bottom - (bottom - top) * line.size / highest
+        stroke = f'fill="none" stroke="{line.color}" stroke-width="1.5"'
+        stroke += "" if line.is_main else ' stroke-dasharray="2 3"'
+        shapes.append(f'<path d="M{legend_left} 10h18{_steps(xs.tolist(), ys.tolist())}" {stroke}/>')
+        shapes.append(_label(legend_left + 22, 14, line.label))
+        legend_left += 36 + 6 * len(line.label)
+    return _svg(bottom + 22, shapes)
+
+
+def _steps(xs: list[float], ys: list[float]) -> str:
+    path, drawing = [], False
+    for x, y in zip(xs, ys, strict=True):
+        if not math.isnan(y):
+            path.append(f"H{x:.1f}V{y:.0f}" if drawing else f"M{x:.1f} {y:.0f}")
+        drawing = not math.isnan(y)
+    return "".join(path)
+
+
+def _ticks(top: float) -> list[float]:
+    """Up to six round numbers from zero."""
+    power = 10 ** math.floor(math.log10(top / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if top / (power * factor) < 6)
+    return [step * count for count in range(int(top / step) + 1)]
+
+
+def _label(x: float, y: float, text: str, anchor: str = "start") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{html.escape(text)}</text>'
+
+
+def _svg(height: int, shapes: list[str]) -> str:
+    size = f'width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}"'
+    style = f'font-family="sans-serif" font-size="11" fill="{html.MUTED}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>{"".join(shapes)}</svg>'

@@ -1,0 +1,26 @@
+import sys
+
+import pytest
+
+from tests.support.memory_standins import Allocator, Nvml, install_dcgmi
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    return Nvml(monkeypatch)
+
+
+@pytest.fixture
+def allocator(monkeypatch, nvml):
+    return Allocator(monkeypatch, nvml)
+
+
+@pytest.fixture
+def dcgmi(monkeypatch, tmp_path):
+    return lambda behaviour="sound": install_dcgmi(monkeypatch, tmp_path, behaviour)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_traceback(monkeypatch):
+    for name in ("last_exc", "last_value", "last_traceback", "last_type"):
+        vars(sys).pop(name, None)

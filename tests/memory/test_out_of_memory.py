@@ -1,0 +1,74 @@
+"""The messages are worded as torch 2.11, CuPy 14 and JAX word them."""
+
+import pytest
+
+from gpuprof_ext.memory import arrays
+from tests.support.memory_shell import GIB, fail, run
+
+
+def from_torch(asked, free, allocated, cached, allowed=""):
+    return (
+        f"CUDA out of memory. Tried to allocate {asked}. GPU 0 has a total capacity of 79.51 GiB of which "
+        f"{free} is free. Including non-PyTorch memory, this process has 1.00 GiB memory in use. {allowed}"
+        f"Of the allocated memory {allocated} is allocated by PyTorch, and {cached} is reserved by "
+        "PyTorch but unallocated. If reserved but unallocated memory is large try setting"
+    )
+
+
+def explain(shell, message):
+    shell.user_ns["message"] = message
+    assert fail(shell, "%%gpumem -o memory\nraise RuntimeError(message)") is RuntimeError
+    return shell.user_ns["memory"].out_of_memory
+
+
+@pytest.mark.parametrize(
+    ("message", "others", "cause"),
+    [
+        (from_torch("1024.00 GiB", "79.00 GiB", "0 bytes", "0 bytes"), 0, "size"),
+        (from_torch("2.00 GiB", "1.00 GiB", "70.00 GiB", "8.00 GiB"), 0, "fragmentation"),
+        (from_torch("2.00 GiB", "1.00 GiB", "8.00 GiB", "20.00 MiB"), 70 * GIB, "other processes"),
+        (from_torch("4.00 GiB", "1.00 GiB", "77.00 GiB", "20.00 MiB"), GIB, "this process"),
+        (from_torch("2.00 GiB", "70.00 GiB", "7.00 GiB", "0 bytes", "8.00 GiB allowed; "), 0, "limit"),
+        (
+            from_torch("2.00 GiB", "70.00 GiB", "4.00 GiB", "3.00 GiB", "8.00 GiB allowed; "),
+            0,
+            "fragmentation",
+        ),
+        ("Out of memory allocating 1,099,511,627,776 bytes (allocated so far: 8,192 bytes).", 0, "size"),
+        ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 20.00GiB.", 70 * GIB, "other processes"),
+        ("CUDA error: out of memory", 0, "unknown"),
+    ],
+)
+def test_the_cause(shell, nvml, allocator, monkeypatch, message, others, cause):
+    allocator.add(GIB)
+    if others:
+        nvml.hold(others, pid=1)
+    assert explain(shell, message).cause == cause
+
+
+def test_the_report_follows_the_error_and_names_locals(shell, allocator, monkeypatch, capsys):
+    monkeypatch.setattr(arrays, "DEVICE_TYPE", "cpu")
+    shell.user_ns["message"] = from_torch("4.00 GiB", "1.00 GiB", "77.00 GiB", "20.00 MiB")
+    run(shell, "import torch\ndef step():\n    hidden = torch.zeros(512)\n    raise RuntimeError(message)")
+    for cell in ("%%gpumem\nstep()", "%gpumem step()"):
+        fail(shell, cell)
+        before, _, after = capsys.readouterr().out.partition(
+            "Out of memory on GPU 0: asked for 4 GiB, with 1 GiB free"
+        )
+        assert "RuntimeError: CUDA out of memory" in before
+        assert "hidden in step()" in after
+    run(shell, "x = 1")
+    assert capsys.readouterr().out == ""
+
+
+def test_other_errors_get_no_report(shell, allocator):
+    assert explain(shell, "DefaultCPUAllocator: can't allocate memory") is None
+
+
+def test_expandable_segments_claim_no_zero(shell, allocator, monkeypatch, capsys):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    allocator.spike(GIB)
+    run(shell, "%gpumem")
+    assert "fragmentation is unknown with expandable segments" in capsys.readouterr().out
+    shown = repr(explain(shell, from_torch("2.00 GiB", "1.00 GiB", "70.00 GiB", "8.00 GiB")))
+    assert "already on" in shown

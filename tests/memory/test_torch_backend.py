@@ -1,0 +1,179 @@
+import random
+import sys
+import threading
+import time
+
+import pytest
+import torch
+
+import gpuprof_ext as gp
+from gpuprof_ext.memory import line_watch
+from tests.support.memory_shell import GIB, MIB, fail, run
+
+
+@pytest.fixture
+def notebook(shell, allocator, monkeypatch):
+    # A loaded machine would use up the watch's budget.
+    monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 60)
+    shell.user_ns["gpu"] = allocator
+    monkeypatch.setattr(line_watch, "is_users", lambda file: file.startswith("<ipython-input"))
+    return shell
+
+
+def hooks():
+    monitoring = getattr(sys, "monitoring", None)
+    tools = monitoring and [monitoring.get_tool(tool) for tool in range(6)]
+    return sys.gettrace(), tools, threading.enumerate(), torch._C._cuda_memoryStats
+
+
+def test_start_peak_end_and_line(notebook, allocator, capsys):
+    allocator.add(GIB)
+    allocator.spike(9 * GIB)
+    memory = run(
+        notebook, "%%gpumem -o result\ngpu.add(512)\ngpu.spike(2**30)\ngpu.retries += 2\ngpu.add(512)"
+    )
+    assert memory.backend == "torch"
+    assert (memory.start_bytes, memory.peak_bytes, memory.end_bytes) == (GIB, 2 * GIB + 512, GIB + 1024)
+    (row,) = memory.gpus
+    assert (row.peak_active_bytes, row.peak_reserved_bytes, row.retries) == (2 * GIB + 512, 10 * GIB, 2)
+    shown = capsys.readouterr().out
+    for expected in (
+        "Peak 2 GiB (+1 GiB)",
+        "at Cell In[1], line 3",
+        "gpu.spike(2**30)",
+        "2 allocator retries",
+        "Backend torch",
+    ):
+        assert expected in shown
+
+
+@pytest.mark.parametrize(
+    ("statement", "source"),
+    [
+        ("inner(9)", "gpu.spike(size)"),
+        ("gpu.spike(inner(1) + 9)", "gpu.spike(inner(1) + 9)"),
+        ("inner(gpu.spike(9) or 1)", "inner(gpu.spike(9) or 1)"),
+    ],
+)
+def test_the_line_in_and_around_a_function(notebook, statement, source):
+    run(notebook, "def inner(size):\n    gpu.spike(size)\n    return size")
+    (row,) = run(notebook, f"%%gpumem -o result\n{statement}\nx = 1").gpus
+    assert (row.peak_line.source, row.peak_line_is_exact) == (source, True)
+
+
+def test_a_statement_and_a_cell_given_as_text(notebook):
+    assert run(notebook, "%gpumem -o result gpu.spike(5)").gpus[0].peak_line.source == "gpu.spike(5)"
+    run(notebook, r"get_ipython().run_cell_magic('gpumem', '-o memory', 'x = 1\ngpu.spike(7)\nx = 2')")
+    assert notebook.user_ns["memory"].gpus[0].peak_line.line == 3
+
+
+def test_a_hot_function_counts_as_the_line_that_called_it(notebook, monkeypatch):
+    monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.5)
+    run(notebook, "def hot():\n    for _ in range(200_000):\n        pass\n    gpu.spike(9)")
+    (row,) = run(notebook, "%%gpumem -o result\nhot()\nx = 1").gpus
+    assert (row.peak_line.source, row.peak_line_is_exact) == ("hot()", True)
+
+
+def test_a_hot_cell_gets_a_sampled_line_and_an_exact_peak(notebook, monkeypatch, capsys):
+    monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.001)
+    cell = "%%gpumem -o result\nfor _ in range(200_000):\n    pass\ngpu.spike(9)"
+    (row,) = run(notebook, cell).gpus
+    assert (row.peak_bytes, row.peak_line_is_exact) == (9, False)
+    assert "at or just before" in capsys.readouterr().out
+
+
+def test_compiled_code_is_not_disturbed(notebook):
+    run(
+        notebook,
+        "import torch\ngraphs = []\n"
+        "@torch.compile(fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph)\n"
+        "def double(x):\n    return x * 2",
+    )
+    assert run(notebook, "%%gpumem\nresult = [double(torch.ones(1)).item() for _ in range(2)]") == [2, 2]
+    assert len(notebook.user_ns["graphs"]) == 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_window_and_the_user_see_their_own_peak(allocator, seed):
+    chance, level, users_peak, open_ = random.Random(seed), 0, 0, []
+    for _ in range(40):
+        match chance.choice(["allocate", "allocate", "free", "open", "close", "reset"]):
+            case "allocate" | "free" as action:
+                change = chance.randint(1, 99) if action == "allocate" else -chance.randint(0, level)
+                allocator.add(change)
+                level += change
+                users_peak = max(users_peak, level)
+                open_ = [(memory, max(peak, level)) for memory, peak in open_]
+            case "open":
+                open_.append((gp.measure_memory().__enter__(), level))
+            case "close" if open_:
+                memory, peak = open_.pop(chance.randrange(len(open_)))
+                memory.__exit__(None, None, None)
+                assert memory.peak_bytes == peak
+            case "reset":
+                torch.cuda.reset_peak_memory_stats(0)
+                users_peak = level
+        assert torch.cuda.max_memory_allocated(0) == users_peak
+    for memory, peak in open_:
+        memory.__exit__(None, None, None)
+        assert memory.peak_bytes == peak
+
+
+def test_unloading_leaves_torch_as_it_was(notebook, allocator):
+    before = hooks()
+    allocator.spike(GIB)
+    run(notebook, "%gpumem gpu.spike(1)")
+    run(notebook, "%reload_ext gpuprof_ext")
+    assert hooks() == before
+
+
+def test_an_interrupt_leaves_no_thread_or_hook(notebook):
+    before = hooks()
+    assert fail(notebook, "%%gpumem -o memory\ngpu.spike(7)\nraise KeyboardInterrupt") is KeyboardInterrupt
+    assert hooks() == before
+    assert notebook.user_ns["memory"].peak_bytes == 7
+
+
+@pytest.mark.parametrize("reads", range(1, 7))
+def test_an_interrupt_while_starting_or_stopping(allocator, monkeypatch, reads):
+    left = [reads]
+
+    def stats(device):
+        left[0] -= 1
+        if left[0] == 0:
+            raise KeyboardInterrupt
+        return allocator.stats(device)
+
+    monkeypatch.setattr(torch._C, "_cuda_memoryStats", stats)
+    before = hooks()
+    with pytest.raises(KeyboardInterrupt), gp.measure_memory(interval="1h"):
+        pass
+    assert hooks() == before
+
+
+def test_each_gpu_has_its_row(allocator):
+    allocator.add(MIB)
+    with gp.measure_memory() as memory:
+        allocator.spike(GIB, device=1)
+    assert [(row.device, row.peak_bytes) for row in memory.gpus] == [(0, MIB), (1, GIB)]
+    assert memory.peak_bytes == GIB + MIB
+    assert [trace.name for trace in memory.figure().data][:2] == ["GPU 0: allocated", "GPU 0: reserved"]
+
+
+def test_cuda_may_start_inside_the_measurement(allocator):
+    allocator.initialized = False
+    with gp.measure_memory(backend="torch") as memory:
+        allocator.initialized = True
+        allocator.add(GIB)
+    assert (memory.start_bytes, memory.end_bytes) == (0, GIB)
+
+
+def test_an_allocator_without_statistics(allocator, monkeypatch):
+    def refuse(device):
+        raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats")
+
+    monkeypatch.setattr(torch._C, "_cuda_memoryStats", refuse)
+    with gp.measure_memory() as memory:
+        time.sleep(0)
+    assert memory.peak_bytes is None
+    assert "use --backend nvml" in memory.warnings[0]

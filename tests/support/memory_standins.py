@@ -1,0 +1,164 @@
+"""Stand-ins for NVML, torch's CUDA allocator and dcgmi."""
+
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pynvml
+
+from gpuprof_ext.memory import cuda
+from tests.support.memory_shell import GIB, MIB
+
+RESERVE = 500 * MIB
+OVERHEAD = 9 * MIB
+
+
+class Board(SimpleNamespace):
+    def __init__(self, uuid, name="Stand-in GPU", total=80 * GIB, instances=()):
+        super().__init__(uuid=uuid, name=name, total=total, instances=instances, processes={})
+
+
+class Nvml:
+    """Two GPUs, behind pynvml's functions. `failing` maps a function's name to an error code."""
+
+    def __init__(self, monkeypatch):
+        self.boards = [Board("GPU-aaaa0000-0000"), Board("GPU-bbbb1111-1111")]
+        self.failing = {}
+        self.users = 0
+        # The boards in CUDA's order once it has started, and the numbers of those with a context.
+        self.started = None
+        self.contexts = set()
+        functions = {
+            "nvmlInit": lambda: self._count(1),
+            "nvmlShutdown": lambda: self._count(-1),
+            "nvmlDeviceGetCount": lambda: len(self.boards),
+            "nvmlDeviceGetHandleByIndex": lambda index: self.boards[index],
+            "nvmlDeviceGetUUID": lambda board: board.uuid,
+            "nvmlDeviceGetName": lambda board: board.name,
+            "nvmlDeviceGetMigMode": lambda board: [int(bool(board.instances))] * 2,
+            "nvmlDeviceGetMaxMigDeviceCount": lambda board: 7,
+            "nvmlDeviceGetMigDeviceHandleByIndex": self._instance,
+            "nvmlDeviceGetMemoryInfo": self._memory,
+            "nvmlDeviceGetComputeRunningProcesses": self._processes,
+        }
+        self.functions = list(functions)
+        for name, function in functions.items():
+            monkeypatch.setattr(pynvml, name, self._may_fail(name, function))
+        monkeypatch.setattr(
+            cuda, "visible_uuids", lambda: self.started and [b.uuid[4:] for b in self.started]
+        )
+        monkeypatch.setattr(cuda, "has_context", self.contexts.__contains__)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def hold(self, size, board=0, pid=None):
+        self.boards[board].processes[pid or os.getpid()] = size
+
+    def _may_fail(self, name, function):
+        def call(*arguments):
+            if name in self.failing:
+                raise pynvml.NVMLError(self.failing[name])
+            return function(*arguments)
+
+        return call
+
+    def _count(self, change):
+        self.users += change
+
+    def _instance(self, board, slot):
+        if slot >= len(board.instances):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return board.instances[slot]
+
+    def _memory(self, board, version):
+        used = sum((size or 0) + OVERHEAD for size in list(board.processes.values()))
+        return SimpleNamespace(
+            total=board.total, reserved=RESERVE, used=used, free=board.total - RESERVE - used
+        )
+
+    def _processes(self, board):
+        return [SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in list(board.processes.items())]
+
+
+class Allocator:
+    """Statistics for two devices, behind the private functions that torch's public ones call."""
+
+    TOTALS = (
+        "allocated_bytes",
+        "active_bytes",
+        "reserved_bytes",
+        "requested_bytes",
+        "inactive_split_bytes",
+        "segment",
+    )
+
+    def __init__(self, monkeypatch, nvml):
+        import torch
+
+        from gpuprof_ext.memory import torch_peaks
+
+        self.current = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]
+        self.peak = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]
+        self.retries = 0
+        self.initialized = True
+        self._nvml = nvml
+        nvml.started = nvml.boards
+        for name, value in (("_originals", {}), ("_earlier", {})):
+            monkeypatch.setattr(torch_peaks, name, value)
+        for name in ("_accelerator_getDeviceStats", "_accelerator_resetPeakStats"):
+            monkeypatch.setattr(torch._C, name, getattr(torch._C, name, None), raising=False)
+        monkeypatch.setattr(torch._C, "_cuda_memoryStats", self.stats, raising=False)
+        monkeypatch.setattr(torch._C, "_cuda_resetPeakMemoryStats", self.reset, raising=False)
+        monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+        for module in (torch.cuda, torch.cuda.memory):
+            monkeypatch.setattr(module, "is_initialized", lambda: self.initialized)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(nvml.boards))
+        monkeypatch.setattr(torch.cuda, "get_device_properties", self._properties)
+        monkeypatch.setattr(torch.cuda, "empty_cache", self.empty_cache)
+
+    def add(self, size, device=0):
+        """A negative size frees."""
+        current = self.current[device]
+        for name in ("allocated_bytes", "active_bytes", "requested_bytes"):
+            current[name] += size
+        self._reserve(device, max(current["reserved_bytes"], current["allocated_bytes"]))
+
+    def spike(self, size, device=0):
+        self.add(size, device)
+        self.add(-size, device)
+
+    def empty_cache(self):
+        for device, current in enumerate(self.current):
+            self._reserve(device, current["allocated_bytes"])
+
+    def stats(self, device):
+        current, peak = dict(self.current[device]), self.peak[device]
+        stats = {
+            name: {"all": {"current": now, "peak": max(peak[name], now)}} for name, now in current.items()
+        }
+        return {"num_alloc_retries": self.retries, **stats}
+
+    def reset(self, device):
+        self.peak[device] = dict(self.current[device])
+
+    def _reserve(self, device, size):
+        current = self.current[device]
+        current |= {"reserved_bytes": size, "segment": int(size > 0)}
+        self.peak[device] = {name: max(peak, current[name]) for name, peak in self.peak[device].items()}
+        if size:
+            self._nvml.hold(size + 600 * MIB, device)
+
+    def _properties(self, device):
+        board = self._nvml.boards[device]
+        return SimpleNamespace(name=board.name, uuid=board.uuid[4:], total_memory=board.total - RESERVE)
+
+
+def install_dcgmi(monkeypatch, folder, behaviour):
+    """Returns the file that holds the MiB in use on the GPU that NVML calls 0, and DCGM 1."""
+    script, used = folder / "dcgmi", folder / "used"
+    script.write_text(f"#!{sys.executable} -S\n" + Path(__file__).with_name("memory_dcgmi.py").read_text())
+    script.chmod(0o755)
+    used.write_text("1000")
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("DCGMI_BEHAVIOUR", behaviour)
+    return used
