@@ -14,18 +14,22 @@ if TYPE_CHECKING:
     from .recording import annotate as annotate
     from .recording import record as record
     from .recording import step as step
+    from .remote.job import Job as Job
+    from .remote.job import load as load
+    from .remote.listener import listen as listen
     from .trace import Trace as Trace
     from .trace import last as last
-    from .trace import load as load
 
 # Loaded on first use, which keeps %load_ext quick.
 _HOMES = {
     "GpuprofError": "model.errors",
+    "Job": "remote.job",
     "Trace": "trace",
     "annotate": "recording",
     "compare": "comparison",
     "last": "trace",
-    "load": "trace",
+    "listen": "remote.listener",
+    "load": "remote.job",
     "measure_memory": "measurement",
     "record": "recording",
     "step": "recording",

@@ -94,7 +94,7 @@ def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Map
         raise UsageError(printable(" ".join(["Nothing was traced.", *request.report()])))
     if not given.get("quiet"):
         print(printable(request.report()[0]))
-    traced._report(events)
+    traced.report(events)
 
 
 def _diagnose(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:

@@ -1,0 +1,86 @@
+"""How fast a listening training loop runs between attaches. Needs a GPU and torch.
+
+    python benchmarks/jobs_attach.py
+
+Two equal processes take turns, and only one listens, so a drift of the machine's speed cancels out.
+"""
+
+import os
+import select
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+ROUNDS, STEPS = 40, 20
+
+
+def train(listens):
+    """Reads orders: `round` times some steps, and `run` trains until the next order."""
+    import torch
+
+    if listens:
+        import gpuprof_ext as gp
+
+        gp.listen()
+    model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8))).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    batch = torch.randn(64, 256, device="cuda")
+
+    def timed_round():
+        began = time.perf_counter()
+        for _ in range(STEPS):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+        torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    for order in sys.stdin:
+        print(timed_round(), flush=True)
+        while order == "run\n" and not select.select([sys.stdin], [], [], 0)[0]:
+            timed_round()
+
+
+def ask(process, order):
+    print(order, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def ratio(subject, control):
+    return statistics.median(ask(subject, "round") / ask(control, "round") for _ in range(ROUNDS))
+
+
+def main(folder):
+    import gpuprof_ext as gp
+    from gpuprof_ext.cli import main as gpuprof
+
+    os.environ["GPUPROF_SOCKETS"] = folder
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([sys.executable, __file__, "listen"], **pipes) as subject,
+        subprocess.Popen([sys.executable, __file__, "plain"], **pipes) as control,
+    ):
+        print("round", file=control.stdin, flush=True)
+        ask(subject, "round")
+        control.stdout.readline()
+        before = ratio(subject, control)
+        print(f"listening, before any attach: {before:.3f} times the other process")
+        for attach in (1, 2, 3):
+            ask(subject, "run")
+            export = f"{folder}/window.json"
+            gpuprof(["attach", "--pids", str(subject.pid), "--iterations", "10", "-q", "--export", export])
+            after = ratio(subject, control)
+            kernels = gp.load(export).summary().kernels
+            print(
+                f"attach {attach}: {kernels} kernels; then {after:.3f}, or {after / before:.3f} times before"
+            )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        train(listens=sys.argv[1] == "listen")
+    else:
+        with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
+            main(temporary)

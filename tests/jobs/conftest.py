@@ -1,0 +1,36 @@
+import os
+import sys
+
+import pytest
+
+from tests import standin
+from tests.support import jobs
+
+
+@pytest.fixture
+def sockets(monkeypatch):
+    with jobs.private_sockets(monkeypatch) as folder:
+        yield folder
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch, tmp_path):
+    """Processes started from now on work in tmp_path, and get the stand-in by `from cupy import gpu`."""
+    if sys.platform != "linux" or os.path.exists("/dev/nvidiactl"):
+        pytest.skip("the stand-in needs Linux without a real driver")
+    framework = tmp_path / "site-packages"
+    framework.mkdir()
+    jobs.write(
+        framework / "cupy.py",
+        """
+        from tests.standin import Gpu
+
+        def __getattr__(name):  # As in a real framework, CUDA starts only after the import.
+            if name != "gpu":
+                raise AttributeError(name)
+            return Gpu()
+        """,
+    )
+    for name, value in (standin.environment() | {"PYTHONPATH": f"{framework}:{jobs.ROOT}"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)

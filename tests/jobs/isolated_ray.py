@@ -1,0 +1,105 @@
+"""A real Ray cluster of two nodes."""
+
+import json
+import time
+
+import pytest
+
+import gpuprof_ext as gp
+from gpuprof_ext.cli import main
+from tests.support.jobs import GPUPROF, environment, kernels_by_process, require_isolation, run
+from tests.support.jobs_generated import US, generate, save_all
+
+require_isolation()
+import ray  # noqa: E402
+from ray.cluster_utils import Cluster  # noqa: E402
+
+HOOK = {"worker_process_setup_hook": "gpuprof_ext.listen"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    cluster = Cluster()
+    try:
+        small = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+        cluster.add_node(resources={"a": 9}, include_dashboard=False, **small)
+        cluster.add_node(resources={"b": 9}, **small)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.fixture
+def connect(cluster):
+    yield lambda **options: ray.init(address=cluster.address, **options)
+    ray.shutdown()
+
+
+def trainers():
+    @ray.remote(num_cpus=0)
+    class Trainer:
+        def train(self, count):
+            import os
+
+            from cupy import gpu
+
+            for _ in range(count):
+                gpu.launch()
+            return os.getpid()
+
+        def train_on(self, count):
+            while True:
+                self.train(count)
+                gp.step()
+                time.sleep(0.002)
+
+    actors = [Trainer.options(resources={node: 1}).remote() for node in "ab"]
+    return actors, ray.get([actor.train.remote(1) for actor in actors])
+
+
+def test_actors_on_both_nodes_need_no_preparation_and_then_are_traced_while_busy(shell, connect):
+    connect()
+    actors, pids = trainers()
+    shell.user_ns.update(ray=ray, a=actors[0], b=actors[1])
+    shell.run_cell("%%gputrace --ray\nray.get([a.train.remote(11), b.train.remote(22)])").raise_error()
+    assert kernels_by_process(gp.last(), "pid") == dict(zip(pids, (11, 22), strict=True))
+    assert gp.last().summary().warnings == []
+
+    for actor in actors:
+        actor.train_on.remote(2)
+    shell.run_line_magic("gputrace", "--ray --iterations 5")
+    assert kernels_by_process(gp.last(), "pid") == dict.fromkeys(pids, 10)
+
+
+def test_actors_that_were_busy_from_the_start(connect, cluster, tmp_path):
+    connect(runtime_env=HOOK)
+    actors, pids = trainers()
+    for actor in actors:
+        actor.train_on.remote(3)
+    words = "attach", "--ray", "--iterations", 4, "--export", tmp_path / "ray.json"
+    run(*GPUPROF, *words, env=environment(RAY_ADDRESS=cluster.address))
+    assert kernels_by_process(gp.load(tmp_path / "ray.json"), "pid") == dict.fromkeys(pids, 12)
+
+
+def test_a_busy_actor_that_cannot_be_reached_is_named_with_the_remedy(shell, connect):
+    connect()
+    actors, pids = trainers()
+    actors[0].train_on.remote(1)
+    shell.user_ns.update(ray=ray, b=actors[1])
+    shell.run_cell("%%gputrace --ray\nray.get(b.train.remote(5))").raise_error()
+    assert kernels_by_process(gp.last(), "pid") == {pids[1]: 5}
+    (warning,) = gp.last().summary().warnings
+    assert f"Trainer {pids[0]}" in warning
+    assert "worker_process_setup_hook" in warning
+
+
+def test_ranks_are_reduced_on_ray(connect, tmp_path, capsys):
+    connect()
+    save_all(generate(4, late={2: 300 * US}), tmp_path)
+    (tmp_path / "rank0.json.gz").write_bytes(b"damaged")
+    assert gp.load(tmp_path, engine="ray").ranks() == gp.load(tmp_path).ranks()
+    capsys.readouterr()
+    assert main(["ranks", str(tmp_path), "--engine", "ray", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["stragglers"], result["missing"]) == ([2], [0])

@@ -1,0 +1,170 @@
+"""`gpuprof run`, and %%gputrace over commands."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpuprof_ext as gp
+from tests import standin
+from tests.support.jobs import (
+    GPUPROF,
+    environment,
+    isolated,
+    kernels_by_process,
+    run,
+    running,
+    torchrun,
+    write,
+)
+
+pytestmark = pytest.mark.usefixtures("pretend_gpu")
+RUN = (*GPUPROF, "run", "--export", "out.json.gz")
+LAUNCHES = "from cupy import gpu\nfor _ in range({}):\n    gpu.launch()\n"
+
+
+def script(source, name="train.py"):
+    return sys.executable, write(Path(name), source)
+
+
+@pytest.fixture
+def program():
+    source = """
+        int cuInit(unsigned);
+        void standin_launch(const char *, unsigned long, unsigned);
+        int main(void) {
+            cuInit(0);
+            for (int i = 0; i < 25; i++) standin_launch("compiled", 1000, 7);
+            return 4;
+        }
+    """
+    run("cc", write(Path("main.c"), source), *standin.link_flags())
+    return "./a.out"
+
+
+def test_status_and_streams_pass_through():
+    source = LAUNCHES.format(30) + "import sys\nprint(input(), sys.argv[1:])\nsys.exit(7)"
+    done = run(*RUN, "--", *script(source), "--ops", "a b", input="typed\n", status=7)
+    assert done.stdout == "typed ['--ops', 'a b']\n"
+    assert "30 kernels" in done.stderr
+    trace = gp.load("out.json.gz")
+    assert [(row.file, row.line, row.kernels) for row in trace.lines()] == [("train.py", 3, 30)]
+    assert trace.summary().warnings == []
+
+
+def test_the_users_sitecustomize_still_runs_and_the_path_is_as_ever():
+    os.mkdir("mine")
+    write(Path("mine/sitecustomize.py"), "MARK = 'mine'")
+    command = script("import sys; print(sys.modules['sitecustomize'].MARK, sys.path, 'numpy' in sys.modules)")
+    env = environment(PYTHONPATH="mine")
+    done = run(*RUN, "--", *command, env=env)
+    assert done.stdout == run(*command, env=env).stdout
+    assert "no process of the command gave the GPU any work" in done.stderr
+
+
+def test_a_signal_reaches_the_command_and_its_trace_is_kept_as_incomplete():
+    source = LAUNCHES.format(30) + "import time\ntime.sleep(2)\nprint('flushed', flush=True)\ntime.sleep(99)"
+    with running(*RUN, "--", *script(source)) as process:
+        assert process.stdout.readline() == "flushed\n"
+        process.terminate()
+        assert process.wait() == -signal.SIGTERM
+    summary = gp.load("out.json.gz").summary()
+    assert summary.kernels == 30
+    assert "In train.py" in summary.warnings[0]
+    assert "incomplete" in summary.warnings[0]
+
+
+def test_forked_and_spawned_processes():
+    source = """
+        import multiprocessing, os, sys
+        from cupy import gpu
+
+        def work():
+            for _ in range(5):
+                gpu.launch()
+
+        if __name__ == "__main__":
+            work()
+            if os.fork() == 0:
+                sys.exit()  # which runs the parent's exit functions
+            os.wait()
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(abs, range(4))
+            spawned = multiprocessing.get_context("spawn").Process(target=work)
+            spawned.start()
+            spawned.join()
+            work()
+    """
+    run(*RUN, "--", *script(source))
+    trace = gp.load("out.json.gz")
+    assert sorted(kernels_by_process(trace, "pid").values()) == [5, 10]
+    assert trace.summary().warnings == []
+
+
+def test_options_reach_the_child():
+    source = "import gpuprof_ext as gp\n" + LAUNCHES.format(40) + "    gp.step()"
+    run(*RUN, "--warmup", "3", "--iterations", "4", "--", *script(source))
+    assert [row.kernels for row in gp.load("out.json.gz").steps()] == [1] * 4
+
+
+def test_a_python_without_numpy_is_traced_by_injection():
+    run(*RUN, "--", sys.executable, "-m", "venv", "--without-pip", "bare")
+    run(*RUN, "--", "bare/bin/python", script(LAUNCHES.format(9))[1])
+    assert gp.load("out.json.gz").summary().kernels == 9
+
+
+def test_another_tool_is_left_alone(program):
+    env = environment(CUDA_INJECTION64_PATH="/opt/tool.so")
+    done = run(*RUN, "--", "sh", "-c", f"echo $CUDA_INJECTION64_PATH; {program}", env=env, status=4)
+    assert done.stdout == "/opt/tool.so\n"
+    assert "Not traced: another tool is injected" in done.stderr
+
+
+def test_mistakes_are_named_before_anything_runs():
+    assert "cannot run 'nowhere'" in run(*RUN, "--", "nowhere", status=127).stderr
+    assert "Give a command" in run(*RUN, status=2).stderr
+    assert "does not exist" in run(*GPUPROF, "run", "--export", "no/a.json", "touch", "ran", status=2).stderr
+    assert not os.path.exists("ran")
+
+
+def test_a_cell_merges_its_own_work_a_script_and_a_program(gpu, shell, program):
+    before = dict(os.environ)
+    shell.user_ns["gpu"] = gpu
+    python, path = script(LAUNCHES.format(12))
+    shell.run_cell(f"%%gputrace -o trace\ngpu.launch()\n!{python} {path}\n!{program}").raise_error()
+    trace = shell.user_ns["trace"]
+    assert sorted(kernels_by_process(trace, "pid").values()) == [1, 12, 25]
+    kernels = trace.to_pandas().query("name in ('kernel', 'compiled')").sort_values("start_ns")
+    assert list(kernels.name) == ["kernel"] * 13 + ["compiled"] * 25
+    assert dict(os.environ) == before
+
+
+def test_a_child_that_outlives_the_cell_hands_over_and_detaches(gpu, shell):
+    source = LAUNCHES.format(6) + "print(flush=True)\ninput()\nprint(gpu.get('attached'))"
+    shell.user_ns["command"] = script(source)
+    shell.run_cell(
+        "%%gputrace -o trace\nfrom subprocess import Popen, PIPE\n"
+        "child = Popen(command, stdin=PIPE, stdout=PIPE, text=True)\nchild.stdout.readline()"
+    ).raise_error()
+    assert shell.user_ns["child"].communicate("\n")[0] == "0\n"
+    summary = shell.user_ns["trace"].summary()
+    assert (summary.kernels, summary.warnings) == (6, [])
+
+
+def test_torchrun_writes_a_file_for_each_rank():
+    source = """
+        import torch.distributed as dist
+        from cupy import gpu
+
+        dist.init_process_group("gloo")
+        for _ in range(10 + dist.get_rank()):
+            gpu.launch()
+        dist.barrier()
+        dist.destroy_process_group()
+    """
+    os.mkdir("out")
+    run(*isolated(*GPUPROF, "run", "--export", "out/{rank}.json.gz", "--", *torchrun(2, script(source)[1])))
+    assert sorted(os.listdir("out")) == ["0.json.gz", "1.json.gz"]
+    assert kernels_by_process(gp.load("out").timeline(0, 1)) == {0: 10, 1: 11}

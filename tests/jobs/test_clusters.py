@@ -1,0 +1,21 @@
+"""Each cluster's tests run in a pytest of their own, inside a network namespace that has only loopback."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.jobs import isolated, run
+
+
+@pytest.mark.usefixtures("pretend_gpu", "sockets")
+@pytest.mark.parametrize(("name", "needs"), [("ray", "ray"), ("engines", "ipyparallel"), ("s3", "moto s3fs")])
+def test_cluster(name, needs):
+    from importlib.util import find_spec
+
+    if missing := [module for module in needs.split() if not find_spec(module)]:
+        pytest.skip(f"needs {missing[0]}")
+    file = Path(__file__).with_name(f"isolated_{name}.py")
+    done = run(*isolated(sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", file))
+    assert " passed" in done.stdout
+    assert " skipped" not in done.stdout
