@@ -17,11 +17,16 @@ _MOST_DEVICES = 16
 class Advice:
     """A finding in words."""
 
-    title: str
+    rule: str
+    cost: str  # empty for a bug, which costs no time
     message: str
     place: str
     remedy: str
     span: tuple[int, int]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.rule, self.cost)))
 
 
 @dataclass(frozen=True)
@@ -97,9 +102,9 @@ def _device_name(events: Events, device: DeviceRow) -> str:
 
 
 def _advice(finding: Finding) -> Advice:
-    cost = f", up to {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
+    cost = f"up to {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
     span = finding.start_ns, finding.end_ns
-    return Advice(finding.rule + cost, finding.message, finding.place, finding.advice, span)
+    return Advice(finding.rule, cost, finding.message, finding.place, finding.advice, span)
 
 
 def _provenance(events: Events) -> str:

@@ -47,7 +47,7 @@ def _cell(name: str, value: Any) -> Cell:
     if value is None:
         return Cell("")
     if isinstance(value, bool) or not isinstance(value, int | float):
-        text = str(value)
+        text = str(value).strip()
         return Cell(clip(text, _WIDEST), tooltip=text if len(text) > _WIDEST else "")
     if name.endswith("_ns"):
         return Cell(format_duration(value))

@@ -9,9 +9,12 @@ from ..analysis.idle import idle_rows
 from ..analysis.tables import copy_rows, kernel_rows
 from ..model.events import Events, Listing
 from ..model.units import format_duration, format_share
+from .variants import distinct_labels
 
 Unit = Literal["text", "code", "count", "time", "bytes", "rate", "share", "number"]
 Row = dict[str, Any]
+
+_WHOLE_CELL, _CELL_LINES, _OTHER_LINES = 25, 60, 10
 
 
 class Column(NamedTuple):
@@ -50,14 +53,19 @@ def report_tables(events: Events) -> list[Table]:
 def _kernels(events: Events) -> Table:
     index = {name: number for number, name in enumerate(events.names)}
     columns = [
-        Column("short_name", "Kernel", "text"),
+        Column("label", "Kernel", "text"),
         Column("total_ns", "Total", "time", bar=True),
         Column("share", "Share", "share"),
         Column("count", "Count", "count"),
         Column("mean_ns", "Mean", "time"),
         Column("max_ns", "Longest", "time"),
     ]
-    rows = [_values(row, columns, key=index[row.name], tooltip=row.name) for row in kernel_rows(events)]
+    kernels = kernel_rows(events)
+    labels = distinct_labels(kernels)
+    rows = [
+        _values(row, columns, label=labels[row.name], key=index[row.name], tooltip=row.name)
+        for row in kernels
+    ]
     return Table("kernels", "Kernels", columns, rows)
 
 
@@ -84,7 +92,7 @@ def _copies(events: Events) -> Table:
 
 
 def _lines(events: Events) -> Table:
-    """The cell in its own order, then other functions' lines by their cost, then work without a line."""
+    """The cell, then the costliest lines of other functions, then work without a line, then the rest."""
     columns = [
         Column("place", "Line", "text"),
         Column("source", "Source", "code"),
@@ -97,31 +105,32 @@ def _lines(events: Events) -> Table:
     found = attribution.line_rows(events) if len(events.stacks) > 1 else []
     if not any(row.line for row in found):
         return Table("lines", "Lines", columns, [])
+    if all(row.inclusive_gpu_ns == row.gpu_ns for row in found):
+        columns = [column for column in columns if column.field != "inclusive_gpu_ns"]
+
+    def values(row: attribution.LineRow) -> Row:
+        numbers = {name: value or None for name, value in _values(row, columns, place=None).items()}
+        return numbers | _place(row) | {"key": f"{row.file}:{row.line}" if row.line else ""}
+
     listing = events.listing or Listing("", ())
-    calls_matter = any(row.inclusive_gpu_ns != row.gpu_ns for row in found)
-    in_cell: dict[int, Row] = {}
-    elsewhere = []
-    for row in sorted(found, key=lambda row: not row.line):
-        values = {name: value or None for name, value in _values(row, columns, place=None).items()}
-        values["key"] = f"{row.file}:{row.line}" if row.line else ""
-        if not calls_matter:
-            values["inclusive_gpu_ns"] = None
-        if row.file == listing.file and 0 < row.line <= len(listing.lines):
-            in_cell[row.line] = values
-        else:
-            elsewhere.append(values | _place(row))
+    in_cell = {
+        row.line: row for row in found if row.file == listing.file and 0 < row.line <= len(listing.lines)
+    }
     cell = [
-        in_cell.get(number, {}) | {"place": str(number), "source": listing.lines[number - 1].expandtabs(4)}
+        (values(in_cell[number]) if number in in_cell else {})
+        | {"place": str(number), "source": listing.lines[number - 1].expandtabs(4)}
         for number in _listed_lines(listing, set(in_cell))
     ]
-    optional = ["source", "inclusive_gpu_ns", "memcpy_bytes", "blocked_ns"]
-    shown = min(len(cell), 60) + 10
-    without_line = [row for row in elsewhere if not row["key"]]
-    others = [row for row in elsewhere if row["key"]]
-    # Work without a line is always in sight, or the rows would seem to be everything.
-    rows = cell + others
-    rows[shown - 1 : shown - 1] = without_line
-    return Table("lines", "Lines", columns, rows, shown=shown, optional=optional)
+    others = [row for row in found if row.line and in_cell.get(row.line) is not row]
+    # Lines read best in their function's order.
+    costliest, functions = others[:_OTHER_LINES], [(row.file, row.function) for row in others]
+    costliest.sort(key=lambda row: (functions.index((row.file, row.function)), row.line))
+    without_line = [row for row in found if not row.line]
+    shown = [*cell[:_CELL_LINES], *map(values, costliest + without_line)]
+    rows = [*shown, *cell[_CELL_LINES:], *map(values, others[_OTHER_LINES:])]
+    return Table(
+        "lines", "Lines", columns, rows, shown=len(shown), optional=["source", "memcpy_bytes", "blocked_ns"]
+    )
 
 
 def _place(row: attribution.LineRow) -> Row:
@@ -139,7 +148,8 @@ def _place(row: attribution.LineRow) -> Row:
 def _listed_lines(listing: Listing, working: set[int]) -> list[int]:
     """All lines of a short cell; of a long one, those with GPU work and the line before each."""
     written = [number for number, text in enumerate(listing.lines, 1) if text.strip()]
-    if len(written) <= 25:
+    written = [number for number in written if number > 1 or not listing.lines[0].startswith("%%")]
+    if len(written) <= _WHOLE_CELL:
         return written
     return [number for number in written if number in working or number + 1 in working]
 

@@ -4,6 +4,7 @@ Events and the viewer's code travel in messages, not in traits: traits are sent 
 load, and are saved in the notebook. Everything is pushed at once, since a busy kernel answers nothing.
 """
 
+import gzip
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +22,7 @@ from . import wire
 from .layout import extent
 from .prepared import Prepared
 
+_MOST_PACKED = 500_000  # bytes; packing more would take longer than sending it to a local browser
 _WITHOUT_KERNEL = "(The interactive timeline needs a running kernel.)"
 
 
@@ -62,7 +64,7 @@ class Viewer(anywidget.AnyWidget):
         if not Viewer._bundle_pushed:
             Viewer._bundle_pushed = True
             self._push([bundle])
-        self.send({"type": "coming"})  # or the browser would ask
+        self.send({"type": "begin"})  # before it is displayed, or the browser would ask
         display(self)
         self._push(wire.trace_messages(report))
 
@@ -84,7 +86,9 @@ class Viewer(anywidget.AnyWidget):
 
     def _push(self, messages: Iterable[wire.Message]) -> None:
         for message in messages:
-            self.send({"type": message.type}, [message.data])
+            packed = len(message.data) < _MOST_PACKED
+            data = gzip.compress(message.data, compresslevel=3) if packed else message.data
+            self.send({"type": message.type, "packed": packed}, [data])
 
     def _answer(self, _: Any, request: dict[str, Any], buffers: list[bytes]) -> None:
         events = self._events()
@@ -94,6 +98,7 @@ class Viewer(anywidget.AnyWidget):
             self._push([wire.Message("failure", b"The kernel no longer has this trace.")])
         elif request["type"] == "trace":
             self._events = lambda: events
+            self.send({"type": "begin"})
             self._push(wire.trace_messages(Prepared(events)))
         elif request["type"] == "export":
             self._push(_export(events))

@@ -1,3 +1,5 @@
+/** What the loader and a saved page both need before the viewer is there. */
+
 import type * as viewer from "./viewer";
 
 export type Library = typeof viewer;
@@ -10,4 +12,9 @@ export async function importLibrary(code: Uint8Array<ArrayBuffer>): Promise<Libr
   } finally {
     URL.revokeObjectURL(url);
   }
+}
+
+export async function gunzip(packed: Uint8Array<ArrayBuffer>): Promise<Uint8Array<ArrayBuffer>> {
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
 }

@@ -4,7 +4,7 @@
  */
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
-import { importLibrary, type Library } from "./library";
+import { gunzip, importLibrary, type Library } from "./library";
 import type { Message } from "./protocol";
 import type { Store } from "./store";
 import type { Traits } from "./traits";
@@ -37,9 +37,12 @@ class Connection {
       void this.library(message.data);
       return;
     }
-    this.store ??= this.library().then((library) => new library.Store());
-    this.receiveStore?.(this.store);
-    void this.store.then((store) => store.receive(message));
+    // A trace whose beginning was missed is of no use, and is asked for again.
+    if (message.type === "begin") {
+      this.store ??= this.library().then((library) => new library.Store());
+      this.receiveStore?.(this.store);
+    }
+    void this.store?.then((store) => store.receive(message));
   }
 
   /** The code is asked for only once the kernel is known to answer. So one request serves all. */
@@ -74,32 +77,41 @@ class Connection {
   }
 }
 
+/** Without a kernel this never ends, and the static report stays. */
+async function show(connection: Connection, model: AnyModel<Traits>, host: HTMLElement, signal: AbortSignal) {
+  const store = await connection.open();
+  const library = await connection.library();
+  if (signal.aborted) return;
+  const requestExport = () => model.send({ type: "export" });
+  const state = library.mount(host, store, {
+    staticClass: model.get("_report_class"),
+    requestExport,
+    signal,
+  });
+  library.syncTraits(state, model, signal);
+}
+
 const widget: AnyWidget<Traits> = () => {
   let connection: Connection;
   return {
     initialize({ model }) {
       connection = new Connection(model);
-      model.on("msg:custom", ({ type }: { type: string }, buffers?: DataView[]) => {
+      let inOrder = Promise.resolve();
+      model.on("msg:custom", ({ type, packed }: { type: string; packed?: boolean }, buffers?: DataView[]) => {
         const view = buffers?.[0] ?? new DataView(new ArrayBuffer(0));
         const data = new Uint8Array(view.buffer as ArrayBuffer, view.byteOffset, view.byteLength);
-        connection.receive({ type, data });
+        inOrder = inOrder.then(async () =>
+          connection.receive({ type, data: packed ? await gunzip(data) : data }),
+        );
       });
     },
     render({ model, el }) {
-      const closed = new AbortController();
-      // Not awaited: without a kernel this never ends, and the static report stays.
-      void connection.open().then(async (store) => {
-        const library = await connection.library();
-        if (closed.signal.aborted) return;
-        const state = library.mount(el, store, {
-          staticClass: model.get("_report_class"),
-          requestExport: () => model.send({ type: "export" }),
-          signal: closed.signal,
-        });
-        library.syncTraits(state, model, closed.signal);
-      });
+      let closing: AbortController | undefined = new AbortController();
+      void show(connection, model, el, closing.signal);
       return () => {
-        closed.abort();
+        closing?.abort();
+        // Some versions of anywidget keep this function, and the signal's listeners lead to the events.
+        closing = undefined;
         connection.close();
       };
     },

@@ -1,6 +1,6 @@
 /** Starts the viewer in a saved page, where the messages lie in <script> elements. */
 
-import { importLibrary } from "./library";
+import { gunzip, importLibrary } from "./library";
 import type { Message } from "./protocol";
 
 async function read(element: HTMLElement): Promise<Message> {
@@ -8,9 +8,7 @@ async function read(element: HTMLElement): Promise<Message> {
   const packed = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
   element.remove();
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const data = new Uint8Array(await new Response(stream).arrayBuffer());
-  return { type: element.dataset.message!, data };
+  return { type: element.dataset.message!, data: await gunzip(packed) };
 }
 
 const [bundle, ...elements] = document.querySelectorAll<HTMLElement>("script[data-message]");

@@ -32,7 +32,7 @@ export interface Report {
   verdict: string;
   notes: string[];
   warnings: string[];
-  findings: { title: string; message: string; place: string; remedy: string; span: Span }[];
+  findings: { rule: string; cost: string; message: string; place: string; remedy: string; span: Span }[];
   tables: Table[];
   footer: string[];
 }

@@ -83,12 +83,12 @@ export function mount(
 }
 
 function heading(report: Report, state: State): HTMLElement[] {
-  const findings = report.findings.map(({ title, message, place, remedy, span }) => {
+  const findings = report.findings.map(({ rule, cost, message, place, remedy, span }) => {
     const finding = make(
       "button",
       "finding",
-      make("div", "", make("b", "", title), " ", message),
-      make("div", "muted", place && make("code", "", place), remedy),
+      make("div", "", make("b", "", rule), make("div", "muted", cost)),
+      make("div", "", message, make("div", "muted", place && make("code", "", place), remedy)),
     );
     return Object.assign(finding, { title: "Zoom to it", onclick: () => state.frame(span) });
   });

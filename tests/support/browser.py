@@ -96,7 +96,7 @@ class Jupyter:
         }
         environment = os.environ | {name: str(self.folder / inner) for name, inner in folders.items()}
         environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        environment["PYTHONPATH"] = str(ROOT)
+        environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", str(ROOT))])
         options = [
             "--no-browser",
             "--allow-root",

@@ -39,9 +39,7 @@ def test_twenty_timelines_share_the_code(notebook):
     cell = notebook.run("for _ in range(20): Trace(training()).show()")
     expect(cell.locator(".gp-frame .xtick:first-child")).to_have_count(20)
     assert (
-        20 * 1000
-        < notebook.evaluate("sum(sent)", after="del get_ipython().kernel.session.send")
-        < 20 * 30_000
+        20 * 500 < notebook.evaluate("sum(sent)", after="del get_ipython().kernel.session.send") < 20 * 10_000
     )
     first = Timeline(cell.locator(".jp-OutputArea-child").nth(1))
     assert first.pixel("Stream 7", 3 * MS)[3] == 255

@@ -103,7 +103,13 @@ def test_work_without_a_line_is_in_sight_however_many_lines_there_are():
     trace.kernel("k", 0, US)
     text = text_report(trace.events(listing=Listing("Cell In[1]", ("pass",) * 500)))
     assert ["(no line)", "1 µs", "1"] in words(text)
-    assert "and 191 more rows: see trace.lines()" in text
+    assert "and 190 more rows: see trace.lines()" in text
+
+
+def test_kernels_with_one_short_name_are_told_apart():
+    names = ("void a::k<4, float>(int)", "void a::k<4, c10::Half>(int)", "void a::k<8, c10::Half>(int)", "j")
+    rows = words(text_report(kernels(*[(0, US)] * 4, names=names)))
+    assert {"k (float)", "k (Half, 4)", "k (Half, 8)", "j"} < {row[0] for row in rows}
 
 
 def test_users_text_stays_text():
