@@ -6,7 +6,8 @@
     python benchmarks/formats.py export                    200,000 kernels with launches and flows
 
 TRACE is a .json.gz from torch.profiler with whole microseconds. Every measurement runs in a fresh
-process. Times leave out imports; peak memory is that of the whole process.
+process. Times leave out imports; peak memory is that of the whole process. The work is all on one
+thread, so ratios are of CPU time, which other load disturbs less.
 """
 
 import argparse
@@ -123,7 +124,7 @@ def against_hta(trace: Path, python: str, rounds: int) -> None:
     ours = report("gpuprof_ext", [pair[0] for pair in pairs])
     theirs = report("HTA", [pair[1] for pair in pairs])
     print(
-        f"{theirs['wall'] / ours['wall']:.1f} times faster, {ours['peak'] / theirs['peak']:.2f} of the memory"
+        f"{theirs['cpu'] / ours['cpu']:.1f} times faster, {ours['peak'] / theirs['peak']:.2f} of the memory"
     )
 
 
@@ -133,7 +134,7 @@ def scale(trace: Path, folder: Path, rounds: int) -> None:
     pairs = [(measure(IMPORTS, OPEN, trace), measure(IMPORTS, OPEN, larger)) for _ in range(rounds)]
     once = report("the trace", [pair[0] for pair in pairs])
     tenfold = report(f"ten times, {size / 1e6:.0f} MB", [pair[1] for pair in pairs])
-    print(f"{tenfold['wall'] / once['wall']:.1f} times the time")
+    print(f"{tenfold['cpu'] / once['cpu']:.1f} times the time")
     size = repeat_trace(trace, -(-10 * 2**31 // size), larger)
     report(f"{size / 1e9:.2f} GB", [measure(IMPORTS, OPEN, larger)])
 

@@ -141,7 +141,9 @@ class _Collector:
         if self._replaced_bytes:
             self._warnings.append("Some names were not valid UTF-8: their odd bytes were replaced.")
         if self._restored_paths:
-            self._warnings.append(f"{counted(self._restored_paths, 'name')} {repair.UNESCAPED}.")
+            self._warnings.append(
+                f"Restored the unescaped backslashes of {counted(self._restored_paths, 'Windows path')}."
+            )
         if self._unread:
             self._warnings.append(
                 f"Left out {counted(self._unread, 'event')} of types that are not read, "
