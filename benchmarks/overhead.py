@@ -2,7 +2,8 @@
 
     python -m benchmarks.overhead [ROUNDS]
 
-The ways take turns within each round, and CUPTI is detached between them. Figures are medians.
+The ways take turns, with CUPTI detached in between. Each timed run is divided by the mean of the untraced
+runs on either side of it, which cancels the drift of a shared machine. Figures are medians.
 """
 
 import gc
@@ -25,25 +26,22 @@ HOST_BOUND = ("launch", "resnet", "gpt")
 def torch_profiler(*activities):
     with profile(activities=activities):
         yield
-    # It stays attached, which would slow the next untraced round.
+    # It stays attached, which would slow the next untraced run.
     cupti.load(cupti.find()).finalize()
 
 
 WAYS = {
-    "untraced": nullcontext,
     "gpuprof": gp.record,
-    "afterwards": nullcontext,
-    "no lines": lambda: gp.record(lines=False),
+    "torch.profiler": lambda: torch_profiler(ProfilerActivity.CUDA),
     "driver calls only": lambda: gp.record(activities="kernel,memcpy,memset,driver,nvtx"),
     "--ops": lambda: gp.record(ops=True),
-    "torch.profiler": lambda: torch_profiler(ProfilerActivity.CUDA),
     "torch.profiler + CPU": lambda: torch_profiler(ProfilerActivity.CPU, ProfilerActivity.CUDA),
 }
-PEERS = {"gpuprof": "torch.profiler", "no lines": "torch.profiler", "driver calls only": "torch.profiler"}
-PEERS["--ops"] = "torch.profiler + CPU"
+PEERS = {"gpuprof": "torch.profiler", "driver calls only": "torch.profiler", "--ops": "torch.profiler + CPU"}
+SLOW_WAYS = ("--ops", "torch.profiler + CPU")
 
 
-def seconds(run, way):
+def seconds(run, way=nullcontext):
     with way():
         began = time.perf_counter()
         run()
@@ -52,30 +50,36 @@ def seconds(run, way):
 
 
 def measure(run, rounds):
+    """The untraced time, and each way's ratio to it."""
     for _ in range(3):
-        run()
+        seconds(run)
     gc.collect()
     gc.freeze()
-    times = {name: [] for name in WAYS}
-    for _ in range(rounds):
+    untraced, ratios = [seconds(run)], {name: [] for name in (*WAYS, "afterwards")}
+    for turn in range(rounds):
         for name, way in WAYS.items():
-            # Stopping a tracer leaves the GPU idle and the caches cold, for the next way to pay for.
-            seconds(run, nullcontext)
-            times[name].append(seconds(run, way))
-    return {name: median(each) for name, each in times.items()}
+            if name in SLOW_WAYS and turn % 3:
+                continue
+            traced = seconds(run, way)
+            untraced.append(seconds(run))
+            ratios[name].append(2 * traced / sum(untraced[-2:]))
+            if name == "gpuprof":
+                ratios["afterwards"].append(untraced[-1] / untraced[-2])
+    return median(untraced), {name: median(each) for name, each in ratios.items()}
 
 
 def main(rounds):
-    times = {name: measure(getattr(workloads, name)(), rounds) for name in (*HOST_BOUND, "gemm")}
+    results = {name: measure(getattr(workloads, name)(), rounds) for name in (*HOST_BOUND, "gemm")}
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {rounds} rounds")
-    print(f"{'':22}", *(f"{name:>8}" for name in times), "  added ms")
-    print(f"{'untraced ms':22}", *(f"{1000 * each['untraced']:8.1f}" for each in times.values()))
-    added = {way: sum(times[name][way] - times[name]["untraced"] for name in HOST_BOUND) for way in WAYS}
-    for way in list(WAYS)[1:]:
-        ratios = (f"{each[way] / each['untraced']:8.3f}" for each in times.values())
+    print(f"{'':22}", *(f"{name:>8}" for name in results), "  added ms")
+    print(f"{'untraced ms':22}", *(f"{1000 * untraced:8.1f}" for untraced, _ in results.values()))
+    ways = results["gemm"][1]
+    added = {way: sum(results[name][0] * (results[name][1][way] - 1) for name in HOST_BOUND) for way in ways}
+    for way in ways:
+        ratios = (f"{ratios[way]:8.3f}" for _, ratios in results.values())
         share = f"= {added[way] / added[PEERS[way]]:.2f} of {PEERS[way]}" if way in PEERS else ""
         print(f"{way:22}", *ratios, f"{1000 * added[way]:9.1f}", share)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 7)
+    main(int(sys.argv[1]) if sys.argv[1:] else 9)

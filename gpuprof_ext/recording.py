@@ -6,9 +6,10 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from .capture import library
+from .capture.interrupts import interrupts_held
 from .capture.session import Session, active_session
 from .capture.settings import Refusal, Settings
 from .model.combine import counter_between
@@ -16,9 +17,6 @@ from .model.errors import GpuprofError
 from .model.events import Events
 from .options import MEMORY, RECORDING, resolve
 from .trace import Trace, remember
-
-if TYPE_CHECKING:
-    from .memory.curve import Curve
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,7 +53,7 @@ def export_target(options: Mapping[str, Any]) -> str | None:
     from .formats import check_writable
     from .formats.storage import is_url
 
-    path = os.fspath(options["export"])
+    path: str = os.fspath(options["export"])
     check_writable(path)
     return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
@@ -79,7 +77,7 @@ class Recorder:
         self._events: Events | None = None
         self._on_close = on_close
         self._session = Session(settings_for(options, raw_file), cell_file, self._closed)
-        self._curve: Curve | None = None
+        self._curve = None
         if options.get("memory"):
             from .memory.curve import Curve
 
@@ -87,27 +85,28 @@ class Recorder:
             self._curve = Curve(value["backend"], value["interval"])
 
     def start(self) -> None:
-        if self._curve:
-            self._curve.start()
+        """If this raises, as on an interrupt, nothing is left running."""
         try:
-            self._session.start()
-        except BaseException as error:
-            if self._curve:
-                self._curve.stop(0)
-            if not isinstance(error, Refusal):
-                raise
-            self.refusal = f"Not traced: {error}."
+            with interrupts_held():
+                if self._curve:
+                    self._curve.start()
+                self._session.start()
+        except Refusal as refusal:
+            self.refusal = f"Not traced: {refusal}."
+            self.stop()
             self._events = Events.of(warnings=(self.refusal,))
+        except BaseException:
+            self.stop()
+            raise
 
     def stop(self) -> None:
         """Afterwards `events` is there, even if an interrupt cut the wait for the GPU short."""
-        if self.refusal:
-            return
-        try:
-            self._session.stop()
-        finally:
-            events = self._session.events
-            self._complete(Events.of() if events is None else events)
+        with interrupts_held() as interrupted:
+            try:
+                self._session.stop(interrupted)
+            finally:
+                events = self._session.events
+                self._complete(Events.of() if events is None else events)
 
     @property
     def events(self) -> Events | None:

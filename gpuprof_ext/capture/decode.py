@@ -1,6 +1,7 @@
 """From a raw recording to Events."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ..model.events import CALL_KINDS, Events
 from ..model.projection import with_gpu_ranges
 from ..model.provenance import Gpu, Losses, Process, Provenance
+from ..model.source_names import short_path
 from .builder import Builder
 from .cupti import release_of
 from .decode_gpu import add_gpu_work
@@ -16,7 +18,6 @@ from .decode_host import Window, add_calls, add_ranges, add_steps, read_calls, r
 from .decode_stacks import add_python_slices, read_stacks
 from .doubts import Status, doubts
 from .raw import UNCOUNTED, CloseReason, Raw, Stream, read_file
-from .sources import short_path
 
 
 def read_recording(path: str | os.PathLike[str]) -> Events:
@@ -80,14 +81,16 @@ def _status(raw: Raw) -> Status:
 
 
 def _process(notes: dict[str, Any]) -> Process:
-    gpus = {gpu["index"]: gpu for gpu in notes.get("gpus", ())}
+    # The later of two notes on a GPU counts.
+    gpus = {gpu["index"]: Gpu(**gpu) for gpu in notes.get("gpus", ())}.values()
     return Process(
         **{key: notes[key] for key in ("pid", "host", "name", "rank", "world_size") if key in notes},
-        gpus=tuple(
-            Gpu(**{key: tuple(value) if isinstance(value, list) else value for key, value in gpu.items()})
-            for gpu in gpus.values()
-        ),
+        gpus=tuple(replace(gpu, compute_capability=_pair(gpu.compute_capability)) for gpu in gpus),
     )
+
+
+def _pair(values: Sequence[int] | None) -> tuple[int, int] | None:
+    return (values[0], values[1]) if values else None
 
 
 def _provenance(notes: dict[str, Any], status: Status) -> Provenance:

@@ -65,8 +65,8 @@ def read_calls(raw: Raw, strings: list[str], window: Window) -> Calls:
     used, name = np.unique(records["name"], return_inverse=True)
     names = [_DECORATION.sub("", strings[at]) if at < len(strings) else "unknown" for at in used.tolist()]
     inside = (start >= window.opened) & (start < window.closed)
-    columns = (name, start, end, records["correlation"].astype(np.int64), records["thread"])
-    columns += (records["stack"].astype(np.intp), stream, succeeded)
+    correlation, node = records["correlation"].astype(np.int64), records["stack"].astype(np.intp)
+    columns: list[Any] = [name, start, end, correlation, records["thread"], node, stream, succeeded]
     return Calls(names, *(column[inside] for column in columns))
 
 

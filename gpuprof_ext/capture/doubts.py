@@ -65,14 +65,14 @@ def _about_the_window(notes: dict[str, Any], status: Status) -> Iterator[str]:
         )
     if status.reason == CloseReason.CAP:
         yield (
-            f"Recording stopped {format_duration(status.closed - status.opened)} into the window, at the buffer "
-            f"cap of {format_bytes(notes.get('max_buffer', 0))}. Later work is not in the trace. "
+            f"Recording stopped {format_duration(status.closed - status.opened)} into the window, at the "
+            f"buffer cap of {format_bytes(notes.get('max_buffer', 0))}. Later work is not in the trace. "
             "Raise --max-buffer, or choose a window with --duration and --warmup."
         )
     elif status.never_opened and notes.get("warms_up"):
         yield "The window never opened: no GPU work was launched after the warm-up. Shorten --warmup."
-    if status.fault:
-        yield f"The GPU faulted (CUDA error {status.fault}), so the trace ends with the last work that finished."
+    if fault := status.fault or notes.get("fault"):
+        yield f"The GPU faulted (CUDA error {fault}). CUPTI then loses the times of the last 100 ms of work."
     elif status.gave_up:
         yield (
             "The GPU was still working when the wait for it ended, so the trace lacks that work. "

@@ -10,6 +10,8 @@ from ..model.provenance import Gpu
 from .cupti import loaded_libraries
 
 MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
+# As in native/calls.c.
+_FATAL_ERRORS = (700, 702, 710, *range(714, 720))
 
 
 def _release(version: int) -> str:
@@ -54,6 +56,11 @@ class Driver:
             not self._library.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active)) and active.value
             for device in range(self.device_count() or 0)
         )
+
+    def fault(self) -> int:
+        """The error with which this thread's context was lost, or 0. A harmless call fetches it."""
+        result: int = self._library.cuCtxGetLimit(byref(c_size_t()), 0)
+        return result if result in _FATAL_ERRORS else 0
 
     def gpus(self) -> tuple[Gpu, ...]:
         return tuple(map(self._gpu, range(self.device_count() or 0)))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from enum import IntEnum
 from typing import Protocol
 
 from . import frames, library
@@ -11,6 +12,13 @@ from .settings import Refusal, Settings
 
 _IDLE, _DRAINED = 0, 5
 _UNTIL_ARMED = 2**64 - 1
+
+
+class Parting(IntEnum):
+    STAY_ATTACHED = 0
+    DETACH = 1
+    # One other thread is launching work, and so should be the one that detaches.
+    DETACH_BESIDE_A_THREAD = 2
 
 
 class Collector(Protocol):
@@ -36,7 +44,7 @@ class Collector(Protocol):
     def note(self, note: bytes) -> None:
         """Add a JSON object to the recording."""
 
-    def release(self, detach: bool) -> None:
+    def release(self, parting: Parting) -> None:
         """Begin to free the records and to leave CUPTI."""
 
     def wait_until_released(self, timeout_ns: int) -> bool: ...
@@ -93,9 +101,9 @@ class NativeCollector:
     def note(self, note: bytes) -> None:
         self._library.gp_note(note)
 
-    def release(self, detach: bool) -> None:
+    def release(self, parting: Parting) -> None:
         self._library.gp_read_frames(None)
-        self._library.gp_release(detach)
+        self._library.gp_release(parting)
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return bool(self._library.gp_wait(_IDLE, timeout_ns) == _IDLE)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .cupti import Cupti
 from .decode_host import LAUNCHES_WORK, RECORDED
+from .native_collector import Parting
 from .raw import DTYPES, NONE, CloseReason, Raw, Stream
 from .settings import Refusal, Settings
 
@@ -177,8 +178,8 @@ class PortableCollector:
     def note(self, note: bytes) -> None:
         self._raw.add_note(note)
 
-    def release(self, detach: bool) -> None:
-        if detach and self._drained.is_set() and not self._giving_up.is_set():
+    def release(self, parting: Parting) -> None:
+        if parting == Parting.DETACH and self._drained.is_set():
             self._cupti.finalize()
 
     def wait_until_released(self, timeout_ns: int) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..model.events import Events
 from . import guard, identity, nvtx, sources, torch_hooks
+from .attachment import Attachment
 from .decode import decode
 from .driver import Driver, runtime_version
 from .native_collector import Collector, NativeCollector
@@ -33,7 +34,6 @@ _GAVE_WAY = (
 _turn = threading.Lock()
 _active: "Session | None" = None
 _previous: Collector | None = None
-_left_attached = False
 
 
 def active_session() -> "Session | None":
@@ -91,7 +91,6 @@ class Session:
         except BaseException:
             self._stopping.set()
             self._collector.close()
-            self._collector.give_up()
             self._leave()
             raise
 
@@ -107,30 +106,11 @@ class Session:
             raise Refusal(
                 "CUPTI has not returned from the last trace; wait for the GPU, or restart the kernel"
             )
-        self._clear_cupti()
+        self._attachment = Attachment(self._settings.detach, self._driver, self._cupti)
+        self._attachment.clear()
         if self.native and (settings.ops or "nvtx" in settings.activities):
             self._warnings += nvtx.unseen_ranges()
         return (NativeCollector if self.native else PortableCollector)(settings, self._cupti)
-
-    def _clear_cupti(self) -> None:
-        """torch.profiler leaves its subscription and its clock behind."""
-        has_torch = bool(torch_hooks.imported_torch())
-        if has_torch and self._may_detach() and not _left_attached:
-            self._cupti.finalize()
-        if not self._cupti.is_subscribed_to():
-            return
-        if not has_torch:
-            raise Refusal("another profiler in this process holds CUPTI; stop it, or restart the kernel")
-        if not self._may_detach():
-            raise Refusal(
-                "torch.profiler left CUPTI attached, and with several GPUs detaching is reported to crash; "
-                "restart the kernel, or take that risk with --detach always"
-            )
-        self._cupti.finalize()
-
-    def _may_detach(self) -> bool:
-        detach = self._settings.detach
-        return detach == "always" or (detach == "auto" and self._driver.devices_in_use() <= 1)
 
     def _begin(self) -> None:
         settings = self._settings
@@ -192,37 +172,26 @@ class Session:
             self._warnings.append(_GAVE_WAY)
             self.stop()
 
-    def stop(self) -> None:
-        """End the recording and set `events`, even if an interrupt cuts the wait for the GPU short."""
-        if self._stopping.is_set() or self.forked:
+    def stop(self, interrupted: threading.Event | None = None) -> None:
+        """End the recording and set `events`. An interrupt ends the wait for the GPU."""
+        if _active is not self or self._stopping.is_set():
             return
         self._stopping.set()
         try:
             self._collector.close()
-            if not self._drained_within(self._settings.timeout_ns):
-                self._give_up()
-        except BaseException:
-            self._give_up()
-            raise
+            self._drain(lambda: bool((interrupted and interrupted.is_set()) or self._driver.fault()))
+            self._collect()
         finally:
-            try:
-                self._collect()
-            finally:
-                self._leave()
+            self._leave()
 
-    def _drained_within(self, timeout_ns: int) -> bool:
-        # In short waits, between which an interrupt is noticed.
-        deadline = time.monotonic_ns() + timeout_ns
-        while not self._collector.wait_until_drained(min(_POLL_NS, timeout_ns)):
-            if time.monotonic_ns() > deadline:
-                return False
-        return True
-
-    def _give_up(self) -> None:
-        self._gave_up = True
-        self._collector.close()
-        self._collector.give_up()
-        self._drained_within(_PATIENCE_NS)
+    def _drain(self, hopeless: Callable[[], bool]) -> None:
+        deadline = time.monotonic_ns() + self._settings.timeout_ns
+        while not self._collector.wait_until_drained(min(_POLL_NS, self._settings.timeout_ns)):
+            if time.monotonic_ns() > deadline or hopeless():
+                self._gave_up = True
+                self._collector.give_up()
+                self._collector.wait_until_drained(_PATIENCE_NS)
+                return
 
     def _collect(self) -> Events:
         with self._collecting:
@@ -237,13 +206,14 @@ class Session:
                     thread_names={thread.native_id: thread.name for thread in threading.enumerate()},
                     driver=self._driver.version,
                     runtime=runtime_version(),
+                    fault=self._driver.fault(),
                 )
                 raw.add_note(note)
                 self.events = decode(raw)
             return self.events
 
     def _leave(self) -> None:
-        global _active, _left_attached
+        global _active
         try:
             atexit.unregister(self.stop)
             with self._collecting:
@@ -251,9 +221,8 @@ class Session:
             if self._operator_thread is threading.current_thread():
                 self._thread_hooks.close()
         finally:
-            detach = self._may_detach()
-            _left_attached = not detach or self._gave_up
-            self._collector.release(detach)
+            self._collector.give_up()
+            self._collector.release(self._attachment.parting(self.events, self._gave_up))
             _active = None
             _turn.release()
         self._collector.wait_until_released(_PATIENCE_NS)

@@ -72,7 +72,7 @@ def mark_backward_calls(undo: ExitStack, torch: Any) -> None:
 
 
 def after_optimizer_steps(undo: ExitStack, count: Callable[[], None]) -> None:
-    """Only the first optimizer that steps is counted: an iteration may use several, or wrap one in another."""
+    """Only the first optimizer that steps is counted: an iteration may use several."""
     first: list[weakref.ref[Any]] = []
 
     def hook(optimizer: Any, *_: Any) -> None:

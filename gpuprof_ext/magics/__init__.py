@@ -1,6 +1,7 @@
 """The magics: parse, call, show. Nothing heavy is imported until one runs."""
 
 from contextlib import ExitStack
+from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -16,14 +17,15 @@ def load(shell: InteractiveShell) -> None:
     unload(shell)
     undo = _loaded[shell] = ExitStack()
 
+    configurables: list[Any] = shell.configurables
     config = GpuProf(parent=shell)
-    shell.configurables.append(config)
-    undo.callback(shell.configurables.remove, config)
+    configurables.append(config)
+    undo.callback(configurables.remove, config)
 
     tracing, memory = TraceMagics(shell), MemoryMagics(shell)
     for magics in (tracing, memory):
         shell.register_magics(magics)
-        undo.callback(shell.configurables.remove, magics)
+        undo.callback(configurables.remove, magics)
         for kind, table in magics.magics.items():
             for name in table:
                 undo.callback(shell.magics_manager.magics[kind].pop, name, None)
@@ -31,6 +33,7 @@ def load(shell: InteractiveShell) -> None:
     cells = CellWrapper(shell, {"gputrace": tracing.around_cell, "gpumem": memory.around_cell})
     cells.install()
     undo.callback(cells.uninstall)
+    undo.callback(memory.close)
     undo.callback(tracing.close)
 
 

@@ -15,9 +15,7 @@ from ..options import Option, add_flags
 _WORD = re.compile(r"""\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)""")
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 # So that "--duration 1.5 s" needs no quotes.
-_SPACED_QUANTITY = re.compile(
-    r"\s*([0-9.]+ +(?:[nuµm]?s|sec|min|[mh]|[kKMG]i?B|steps?))(?=\s+[-#]|\s*$|\s+\w)"
-)
+_SPACED_QUANTITY = re.compile(r"\s*([0-9.]+ +(?:[nuµm]?s|sec|min|[mh]|[kKMG]i?B|steps?))(?=\s|$)")
 
 
 @contextmanager

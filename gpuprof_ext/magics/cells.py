@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from types import CodeType
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -128,19 +129,12 @@ class Source:
     def run_code(self, local_ns: dict[str, Any] | None = None) -> Any:
         """Returns the last value."""
         __tracebackhide__ = True
-        shell, body = self._shell, self._tree.body
+        body, global_ns = self._tree.body, self._shell.user_global_ns
+        # IPython's compiler remembers __future__ imports. It takes trees too, though its types do not say so.
+        compile_tree: Callable[..., CodeType] = self._shell.compile
         last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
-        exec(shell.compile(self._tree, self.file, "exec"), shell.user_global_ns, local_ns)
-        if last is None:
-            return None
-        return eval(
-            shell.compile(ast.Expression(last.value), self.file, "eval"), shell.user_global_ns, local_ns
-        )
-
-
-def run_source(shell: InteractiveShell, text: str, local_ns: dict[str, Any] | None = None) -> Any:
-    __tracebackhide__ = True
-    return Source(shell, text).run_code(local_ns)
+        exec(compile_tree(self._tree, self.file, "exec"), global_ns, local_ns)
+        return last and eval(compile_tree(ast.Expression(last.value), self.file, "eval"), global_ns, local_ns)
 
 
 def running_cell(shell: InteractiveShell) -> tuple[str, str]:

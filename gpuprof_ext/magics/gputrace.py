@@ -10,6 +10,8 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_loca
 
 from ..capture import library
 from ..options import COMPARING, MEMORY, MODES, RECORDING, REPORTING
+from ..remote.flags import in_our_spelling
+from . import remote
 from .arguments import Arguments, usage_errors
 from .cells import Source, running_cell
 from .config import with_defaults
@@ -17,7 +19,7 @@ from .config import with_defaults
 if TYPE_CHECKING:
     from .traced import Cell, Traced
 
-_ARGUMENTS = Arguments("gputrace", (*RECORDING, *MEMORY, *REPORTING, *COMPARING, *MODES))
+_ARGUMENTS = Arguments("gputrace", (*RECORDING, *MEMORY, *REPORTING, *COMPARING, *MODES, *remote.REMOTE))
 _HELP = """Show what the GPU did, which line caused it, and what to fix.
 
     %%gputrace [OPTIONS]              trace the cell
@@ -25,6 +27,7 @@ _HELP = """Show what the GPU did, which line caused it, and what to fix.
     %gputrace [OPTIONS] --start       trace everything until --stop
     %gputrace [OPTIONS] --auto        trace each later cell until --stop
     %gputrace --open PATH             show a saved trace
+    %gputrace --attach --pids LIST    take a window from running processes
 
 Times are written as 250us, 500ms, 1.5s or 2m. `%config GpuProf` lists and sets the defaults.
 
@@ -40,6 +43,7 @@ class TraceMagics(Magics):
         # Ends --start or --auto.
         self._stop: Callable[[], None] | None = None
         library.offer_to_nvtx()
+        remote.watch(shell)
 
     @no_var_expand
     @needs_local_scope
@@ -64,6 +68,7 @@ class TraceMagics(Magics):
     def close(self) -> None:
         """On unloading."""
         self._end_mode()
+        remote.unwatch(self.shell)
         library.withdraw_from_nvtx()
 
     def _around_code(self, given: dict[str, Any], file: str, source: str) -> "Traced":
@@ -75,13 +80,21 @@ class TraceMagics(Magics):
             )
         return self._traced(given, Cell(file, source))
 
+    def _options(self, given: dict[str, Any]) -> dict[str, Any]:
+        with usage_errors():
+            return with_defaults(self.shell, (*RECORDING, *MEMORY), given | in_our_spelling(given))
+
     def _traced(self, given: dict[str, Any], cell: "Cell | None") -> "Traced":
         from .traced import Traced
 
+        options = self._options(given)
+        others = remote.others(self.shell, given, options, cell.source if cell else "")
         with usage_errors():
-            return Traced(self.shell, with_defaults(self.shell, (*RECORDING, *MEMORY), given), given, cell)
+            return Traced(self.shell, options, given, cell, others)
 
     def _run_mode(self, given: dict[str, Any]) -> None:
+        if remote.run_line(self.shell, given, self._options(given)):
+            return
         match _modes(given):
             case ["open"]:
                 self._open(given)

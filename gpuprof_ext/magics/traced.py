@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from ..capture.sources import cell_label, short_path
-from ..model.combine import merge
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events, Listing
+from ..model.source_names import cell_label, short_path
 from ..recording import Recorder, export_target
+from ..remote.children import Children
+from ..remote.saving import joined
 from ..trace import Trace, load, remember
 from ..view.cells import printable
 from ..view.text import verdict
@@ -48,7 +49,7 @@ class Traced:
         self._export = export_target(options)
         self._baseline = _baseline(shell, given["compare"]) if "compare" in given else None
         # Without a cell, an early report would land under some other one.
-        on_close = self._report if cell else None
+        on_close = self.report if cell else None
         self._recorder = Recorder(options, cell_file=cell and cell.file, on_close=on_close)
         self._reported = False
 
@@ -58,10 +59,13 @@ class Traced:
 
     def __enter__(self) -> None:
         self._recorder.start()
-        try:
-            if self.refusal and not self._given.get("auto"):
+        # A kernel without a GPU can still gather from other hosts, but its own children have none either.
+        if self.refusal and isinstance(self._others, Children):
+            self._others = None
+            if not self._given.get("auto"):
                 _tell(self.refusal)
-            if self._others and not self.refusal:
+        try:
+            if self._others:
                 self._others.start()
         except BaseException:
             self._recorder.stop()
@@ -69,17 +73,18 @@ class Traced:
 
     def __exit__(self, *_: object) -> None:
         __tracebackhide__ = True
-        if self.refusal:
-            self._assign(Trace(Events.of(warnings=(self.refusal,))))
-            return
         try:
             self._recorder.stop()
         finally:
             parts = self._others.stop() if self._others else []
-            if (own := self._recorder.events) is not None and (parts or not self._reported):
-                self._report(_together(own, parts))
+            own = self._recorder.events
+            if own is not None and self.refusal and not parts:
+                self._assign(Trace(own))
+            elif own is not None and (parts or not self._reported):
+                self.report(joined(parts if self.refusal else [own, *parts]))
 
-    def _report(self, events: Events) -> None:
+    def report(self, events: Events) -> None:
+        """Keep, save and show."""
         self._reported = True
         if self.cell and self._shows_source:
             label = cell_label(self.cell.file) or self.cell.file
@@ -117,13 +122,6 @@ class Traced:
 
 def _tell(sentence: str) -> None:
     print(printable(sentence), file=sys.stderr)
-
-
-def _together(own: Events, parts: list[Events]) -> Events:
-    """A process without events, as a notebook that only starts a script, adds only its warnings."""
-    filled = [part for part in (own, *parts) if len(part)] or [own]
-    warnings = dict.fromkeys(warning for part in (own, *parts) for warning in part.warnings)
-    return replace(merge(filled) if len(filled) > 1 else filled[0], warnings=tuple(warnings))
 
 
 def _baseline(shell: InteractiveShell, name: str) -> Trace:

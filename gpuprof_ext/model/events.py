@@ -180,9 +180,10 @@ class Events:
         return self.end - self.start
 
     def is_kind(self, *kinds: Kind) -> Mask:
-        wanted = np.zeros(len(Kind), bool)
-        wanted[list(kinds)] = True
-        return wanted[self.kind]
+        found: Mask = self.kind == int(kinds[0])
+        for kind in kinds[1:]:
+            found |= self.kind == int(kind)
+        return found
 
     def detail_of(self, name: str, which: Mask | Indices | slice = slice(None)) -> NDArray[Any]:
         """One field of DETAIL, for the chosen events."""
@@ -215,11 +216,15 @@ class Events:
         calls = np.flatnonzero(self.is_kind(*CALL_KINDS) & joinable)
         work = np.flatnonzero(self.is_kind(*GPU_KINDS, Kind.SYNC) & joinable)
         if len(calls) and len(work):
-            call_keys, work_keys = (
-                self.correlation[which] * len(self.processes) + self.process_of(which)
-                for which in (calls, work)
-            )
-            order = np.lexsort((self.kind[calls], self.start[calls], call_keys))
-            found = order[np.minimum(np.searchsorted(call_keys[order], work_keys), len(calls) - 1)]
+            call_keys, work_keys = self._join_keys(calls), self._join_keys(work)
+            # One thread's calls come in the order of their ids, which saves the sort.
+            if not (call_keys[1:] > call_keys[:-1]).all():
+                order = np.lexsort((self.kind[calls], self.start[calls], call_keys))
+                calls, call_keys = calls[order], call_keys[order]
+            found = np.minimum(np.searchsorted(call_keys, work_keys), len(calls) - 1)
             launch[work] = np.where(call_keys[found] == work_keys, calls[found], UNKNOWN)
         return launch
+
+    def _join_keys(self, which: Indices) -> NDArray[np.int64]:
+        keys: NDArray[np.int64] = self.correlation[which]
+        return keys * len(self.processes) + self.process_of(which) if len(self.processes) > 1 else keys

@@ -29,6 +29,7 @@ x = torch.ones(64, device="cuda")
 def run(): double_it[(1,)](x)"""),
     "Numba": (1, "increment", """
 import numpy
+numpy.row_stack = numpy.vstack  # numba-cuda still names it
 from numba import cuda
 @cuda.jit
 def increment(x):
@@ -48,7 +49,7 @@ def reports(tmp_path_factory):
             "%load_ext gpuprof_ext",
             "%%gputrace -o trace\nfor _ in range(10):\n    run()",
         )
-        answer = "print(trace.summary().kernels, sum(r.kernels for r in trace.lines() if r.file), trace.kernels()[0].name, trace.kernels()[-1].name)"  # noqa: E501
+        answer = "print(trace.summary().kernels, sum(r.kernels for r in trace.lines() if r.line), trace.kernels()[0].name, trace.kernels()[-1].name)"  # noqa: E501
         return [text_of(cell) for cell in run_cells(*cells, answer, folder=folder)]
 
     with ThreadPoolExecutor() as pool:
@@ -73,7 +74,8 @@ def test_cell_that_imports_torch_and_starts_cuda(tmp_path):
         "%load_ext gpuprof_ext",
         "%%gputrace -q\npass",
         "import ctypes; ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(ctypes.byref(ctypes.c_int()))",
-        "%%gputrace -o trace\nimport torch\nw = torch.ones(9, device='cuda', requires_grad=True)\n(w * w).sum().backward()",
+        "%%gputrace -o trace\nimport torch\n"
+        "w = torch.ones(9, device='cuda', requires_grad=True)\n(w * w).sum().backward()",
         "[row.line for row in trace.lines() if row.kernels], trace.summary().warnings",
         folder=tmp_path,
     )

@@ -50,7 +50,7 @@ def test_collectors_and_torch_profiler_agree_in_any_order(step):
 def test_nearly_all_time_has_a_line(step):
     trace = traced(step)
     print(trace.lines())
-    with_line = sum(row.gpu_ns for row in trace.lines() if row.file)
+    with_line = sum(row.gpu_ns for row in trace.lines() if row.line)
     assert with_line >= 0.99 * sum(row.gpu_ns for row in trace.lines())
     assert "loss.backward()" in max(trace.lines(), key=lambda row: row.gpu_ns).source
 

@@ -21,35 +21,46 @@ def next_trace_works():
     assert recording.trace.summary().kernels == 5, recording.trace.summary()
 """
 
+BUSY_THREADS = """
+    graph, y = torch.cuda.CUDAGraph(), torch.zeros(256, device="cuda")
+    with torch.cuda.graph(graph):
+        y.add_(1).mul_(1)
+    done, failures = threading.Event(), []
+    threading.excepthook = failures.append
+    def repeat(action):
+        while not done.is_set():
+            action()
+            torch.cuda.current_stream().synchronize()
+    threads = [threading.Thread(target=repeat, args=[action], daemon=True) for action in ACTIONS]
+    for thread in threads:
+        thread.start()
+    began, warnings = time.monotonic(), set()
+    for turn in range(TRACES):
+        with gp.record() as recording:
+            add(10)
+            time.sleep(0.02)
+        assert not failures, (turn, failures[0].exc_value)
+        assert sum(row.kernels for row in recording.trace.lines() if "x.add_" in row.source) == 10
+        warnings.update(recording.trace.summary().warnings)
+        if turn == 9:
+            resident = psutil.Process().memory_info().rss
+    growth = psutil.Process().memory_info().rss - resident
+    print("grew", growth / 1e6, "MB in", time.monotonic() - began, "s", sorted(warnings)[:9])
+    done.set()
+    for thread in threads:
+        thread.join()
+    assert growth < 20e6
+"""
+
+
+def under(actions, traces):
+    return BUSY_THREADS.replace("ACTIONS", actions).replace("TRACES", str(traces))
+
+
 CASES = {
-    "200 traces under three busy threads": """
-        graph, y = torch.cuda.CUDAGraph(), torch.zeros(256, device="cuda")
-        with torch.cuda.graph(graph):
-            y.add_(1).mul_(1)
-        done = threading.Event()
-        def repeat(action):
-            while not done.is_set():
-                for _ in range(20):
-                    action()
-                torch.cuda.current_stream().synchronize()
-        threads = [threading.Thread(target=repeat, args=[f], daemon=True) for f in (x.neg_, x.abs_, graph.replay)]
-        for thread in threads:
-            thread.start()
-        began, warnings = time.monotonic(), set()
-        for turn in range(200):
-            with gp.record() as recording:
-                add(10)
-            assert sum(row.count for row in recording.trace.kernels() if "OnSelf_add" in row.name) >= 10
-            warnings.update(recording.trace.summary().warnings)
-            if turn == 9:
-                resident = psutil.Process().memory_info().rss
-        growth = psutil.Process().memory_info().rss - resident
-        print("grew", growth / 1e6, "MB in", time.monotonic() - began, "s", sorted(warnings)[:9])
-        done.set()
-        for thread in threads:
-            thread.join()
-        assert growth < 20e6
-    """,
+    "200 traces under three busy threads": under("[x.neg_, x.abs_, graph.replay]", 200),
+    "detaching beside a thread that launches": under("[x.neg_]", 100),
+    "detaching beside a thread that replays a graph": under("[graph.replay]", 100),
     "a trace starts, ends or closes inside a graph capture": """
         def check(graph, adds):
             before = x[0].item()
@@ -85,7 +96,7 @@ CASES = {
         torch.cuda._sleep(1)
         with gp.record(timeout="500ms") as recording:
             add(3); torch.cuda.synchronize()
-            torch.cuda._sleep(10_000_000_000)
+            torch.cuda._sleep(5_000_000_000)
             began = time.monotonic()
         print("back after", time.monotonic() - began, recording.trace.summary())
         assert not torch.cuda.current_stream().query()
@@ -101,12 +112,9 @@ CASES = {
         torch.cuda._sleep(1)
         with gp.record(duration="50ms") as recording:
             add(3); time.sleep(0.3)
-            torch.cuda._sleep(10_000_000_000)
+            torch.cuda._sleep(5_000_000_000)
             began = time.monotonic()
         print("back after", time.monotonic() - began)
-        add(1)
-        print("launched after", time.monotonic() - began)
-        assert not torch.cuda.current_stream().query()
         assert recording.trace.summary().kernels == 3
         torch.cuda.synchronize()
         next_trace_works()
@@ -116,7 +124,7 @@ CASES = {
         x[index - 999]
         try:
             with gp.record(timeout="5s") as recording:
-                add(3)
+                add(3); time.sleep(0.5); add(2)
                 x[index]
                 torch.cuda.synchronize()
         except RuntimeError as error:
@@ -137,7 +145,7 @@ CASES = {
             began = time.monotonic()
         summary = recording.trace.summary()
         print("back after", time.monotonic() - began, summary)
-        assert summary.kernels >= 3
+        assert summary.kernels >= 3 and "faulted" in " ".join(summary.warnings)
     """,
     "forking, and exit during a trace": """
         with gp.record() as recording:

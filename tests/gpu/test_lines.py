@@ -56,7 +56,7 @@ def test_backward_and_threads_keep_their_lines():
     assert line_holding(trace, "first.backward").kernels == 2
     assert line_holding(trace, "second.backward").kernels == 4
     assert line_holding(trace, "g.mul_").kernels == 1
-    assert all(row.file for row in trace.lines())
+    assert all(row.line for row in trace.lines())
 
 
 def test_ranges_from_every_source():

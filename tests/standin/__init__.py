@@ -56,6 +56,9 @@ class Gpu:
     def launch(self, name="kernel", ns=1000, stream=7):
         self._library.standin_launch(c_char_p(name.encode()), c_uint64(ns), c_uint32(stream))
 
+    def launch_from_thread(self, thread_name):
+        self._library.standin_launch_from_thread(thread_name.encode())
+
     def replay(self, name, kernels):
         self._library.standin_replay(c_char_p(name.encode()), c_uint32(kernels))
 

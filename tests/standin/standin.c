@@ -184,6 +184,19 @@ void standin_launch(const char *name, uint64_t ns, uint32_t stream) {
     leave(&call);
 }
 
+static void *launch_as(void *thread_name) {
+    pthread_setname_np(pthread_self(), thread_name);
+    standin_launch("kernel", 1000, 7);
+    return NULL;
+}
+
+/* From a thread that Python does not know. */
+void standin_launch_from_thread(char *thread_name) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, launch_as, thread_name);
+    pthread_join(thread, NULL);
+}
+
 void standin_replay(const char *name, uint32_t kernels) {
     Call call = enter(GRAPH, 7);
     while (kernels--) kernel(&call, name, 100, 7, 3);
@@ -247,6 +260,7 @@ int cuCtxGetCurrent(void **context) {
     *context = NULL;
     return leave(&call);
 }
+int cuCtxGetLimit(size_t *value, int which) { return *value = (size_t)which, (int)fault; }
 int cuDriverGetVersion(int *number) { return *number = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = (int)devices, 0; }
 int cuDeviceGetName(char *name, int size, int gpu) { return snprintf(name, size, "Stand-in GPU"), gpu >= devices; }

@@ -58,7 +58,7 @@ typedef struct {
 } Table;
 
 extern pthread_mutex_t host_lock, gpu_lock;
-extern _Atomic uint64_t bytes_used;
+extern _Atomic uint64_t bytes_stored;
 extern _Atomic bool out_of_memory;
 
 void store_open(void);
@@ -75,6 +75,7 @@ size_t encode_utf8(char *out, size_t room, const void *characters, size_t count,
 /* ---- window.c ---- */
 
 typedef enum { IDLE, WARMING, ARMED, OPEN, CLOSED, DRAINED } Phase;
+typedef enum { STAY_ATTACHED, DETACH, DETACH_BESIDE_A_THREAD, UNDECIDED } Parting;
 
 extern _Atomic Phase phase;
 extern _Atomic uint32_t generation;
@@ -93,18 +94,20 @@ EXPORT void gp_close(void);
 EXPORT void gp_give_up(void);
 EXPORT int gp_wait(int wanted, uint64_t timeout_ns);
 EXPORT void gp_note(const char *json);
-EXPORT void gp_release(int detach);
+EXPORT void gp_release(Parting wanted);
 
 /* ---- cupti.c: the one gate to libcupti. Functions that can fail return a message, or NULL. ---- */
 
 extern _Atomic int buffers_out;
 
+/* What is stored, and the buffers that CUPTI holds. */
+uint64_t bytes_in_use(void);
 const char *cupti_attach(void);
 const char *cupti_enable_records(bool on);
 const char *cupti_enable_calls(bool on);
 const char *cupti_flush(bool forced);
 uint64_t cupti_dropped(void);
-void cupti_detach(bool finalize);
+void cupti_detach(Parting parting);
 void cupti_abandon(void);
 void cupti_finalize_if_asked(void);
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread);

@@ -13,7 +13,7 @@ CUPTI_FUNCTIONS(DECLARE)
 _Atomic int buffers_out;
 
 static void *subscriber;
-static size_t buffer_size;
+static _Atomic size_t buffer_size;
 static _Atomic uint64_t refused_buffers;
 enum { STAY, ASKED, FINALIZING };
 static _Atomic int finalization;
@@ -45,14 +45,20 @@ static const char *resolve(void) {
     return NULL;
 }
 
+uint64_t bytes_in_use(void) { return bytes_stored + (uint64_t)buffers_out * buffer_size; }
+
 static void on_buffer_wanted(uint8_t **buffer, size_t *size, size_t *max_records) {
-    /* The window closes below the cap, so a refusal means that work already launched overflows it. */
-    *buffer = bytes_used + buffer_size <= config.max_bytes ? malloc(buffer_size) : NULL;
-    *size = *buffer ? buffer_size : 0;
+    uint32_t owner = generation;
+    *size = buffer_size;
     *max_records = 0;
-    if (*buffer) buffers_out++;
-    else refused_buffers++;
-    bytes_used += *size;
+    /* The window closes below the cap, so a refusal means that work already launched overflows it. */
+    if ((*buffer = bytes_in_use() + *size <= config.max_bytes ? malloc(*size + sizeof owner) : NULL)) {
+        memcpy(*buffer + *size, &owner, sizeof owner);
+        buffers_out++;
+    } else {
+        *size = 0;
+        refused_buffers++;
+    }
 }
 
 static void keep(const void *record) {
@@ -76,19 +82,25 @@ static void keep(const void *record) {
 static void on_buffer_full(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
     (void)context, (void)stream;
     if (!buffer) return;
-    bytes_used -= size;
-    pthread_mutex_lock(&gpu_lock);
-    for (void *record = NULL; valid && !cuptiActivityGetNextRecord(buffer, valid, &record);) keep(record);
-    pthread_mutex_unlock(&gpu_lock);
+    /* After a failed flush, an earlier recording's buffer can come back during this one. */
+    uint32_t owner;
+    memcpy(&owner, buffer + size, sizeof owner);
+    if (owner == generation) {
+        pthread_mutex_lock(&gpu_lock);
+        for (void *record = NULL; valid && !cuptiActivityGetNextRecord(buffer, valid, &record);) keep(record);
+        pthread_mutex_unlock(&gpu_lock);
+        buffers_out--;
+    }
     free(buffer);
-    buffers_out--;
 }
 
+/* A CUPTI that is newer than the driver names calls that it then refuses, so one success is enough. */
 static const char *enable_calls(uint32_t domain, bool on, bool detaching) {
+    int result = 0, enabled = 0;
     for (uint32_t id = 1; id < CALLBACK_ID_LIMIT; id++) {
-        if (calls_wanted(domain, id, detaching)) TRY(cuptiEnableCallback, on, subscriber, domain, id);
+        if (calls_wanted(domain, id, detaching)) enabled += !(result = cuptiEnableCallback(on, subscriber, domain, id));
     }
-    return NULL;
+    return enabled ? NULL : failure("cuptiEnableCallback", result);
 }
 
 const char *cupti_enable_calls(bool on) {
@@ -165,20 +177,21 @@ void cupti_finalize_if_asked(void) {
 
 /* NVIDIA asks that cuptiFinalize run in the exit callback of a CUDA call. A thread that is busy launching
    gets the first chance, since it is then in no other call. Failing that, a harmless call is made here. */
-void cupti_detach(bool finalize) {
+void cupti_detach(Parting parting) {
     if (!subscriber) return;
-    if (finalize) {
+    if (parting == STAY_ATTACHED) {
+        cuptiUnsubscribe(subscriber);
+    } else {
         enable_calls(ABI_CB_DOMAIN_DRIVER_API, true, true);
         finalization = ASKED;
-        usleep(2000);
+        uint64_t deadline = now() + (parting == DETACH_BESIDE_A_THREAD ? 500 : 1) * MILLISECOND;
+        while (finalization == ASKED && now() < deadline) usleep(200);
         int (*get_context)(void **) = driver_function("cuCtxGetCurrent");
         void *context;
         if (get_context && finalization == ASKED) get_context(&context);
         /* No callback comes while CUDA is not initialised, and then nothing needs synchronising. */
         cupti_finalize_if_asked();
         while (finalization != STAY) usleep(200);
-    } else {
-        cuptiUnsubscribe(subscriber);
     }
     subscriber = NULL;
 }
@@ -188,7 +201,7 @@ void cupti_abandon(void) {
     if (!subscriber) return;
     cupti_enable_records(false);
     cupti_flush(true);
-    cupti_detach(false);
+    cupti_detach(STAY_ATTACHED);
 }
 
 void *driver_function(const char *name) {

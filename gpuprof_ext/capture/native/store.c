@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 pthread_mutex_t host_lock = PTHREAD_MUTEX_INITIALIZER, gpu_lock = PTHREAD_MUTEX_INITIALIZER;
-_Atomic uint64_t bytes_used;
+_Atomic uint64_t bytes_stored;
 _Atomic bool out_of_memory;
 
 static struct { Bytes data; size_t spilled; uint32_t count; } streams[STREAM_COUNT];
@@ -26,12 +26,12 @@ static void *extend(Bytes *array, size_t size) {
         array->capacity = capacity;
     }
     array->size += size;
-    atomic_fetch_add_explicit(&bytes_used, size, memory_order_relaxed);
+    atomic_fetch_add_explicit(&bytes_stored, size, memory_order_relaxed);
     return array->bytes + array->size - size;
 }
 
 static void release(Bytes *array) {
-    bytes_used -= array->size;
+    bytes_stored -= array->size;
     free(array->bytes);
     *array = (Bytes){0};
 }

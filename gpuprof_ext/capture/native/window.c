@@ -12,7 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define SPILL_PERIOD (200 * MILLISECOND)
+/* A fault on the GPU takes with it the times of all that was not flushed; so does a killed process. */
+#define FLUSH_PERIOD (100 * MILLISECOND)
 #define NEVER UINT64_MAX
 
 _Atomic Phase phase;
@@ -26,7 +27,7 @@ static const char FILE_MAGIC[16] = "gpuprof raw v1\n";
 static pthread_cond_t changed;
 static StatusRecord status;
 static uint64_t arm_at, close_at;
-static enum { UNDECIDED, STAY_ATTACHED, DETACH } parting;
+static Parting parting;
 
 /* Keeps enabling apart from disabling. */
 static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -79,7 +80,7 @@ void window_close(CloseReason reason) {
 
 bool window_has_room(void) {
     /* The last eighth is left for records of work that is already launched. */
-    if (bytes_used > config.max_bytes - config.max_bytes / 8 || out_of_memory) window_close(BY_CAP);
+    if (bytes_in_use() > config.max_bytes - config.max_bytes / 8 || out_of_memory) window_close(BY_CAP);
     return phase != IDLE && phase < CLOSED;
 }
 
@@ -129,18 +130,18 @@ static void spill(void) {
 }
 
 static void await_close(void) {
-    uint64_t spill_at = file >= 0 ? now() : NEVER;
+    uint64_t flush_at = now() + FLUSH_PERIOD;
     pthread_mutex_lock(&host_lock);
     while (phase < CLOSED) {
         uint64_t due = phase == WARMING ? arm_at : close_at;
-        sleep_until(due < spill_at ? due : spill_at);
+        sleep_until(due < flush_at ? due : flush_at);
         if (now() >= close_at) window_close(BY_DURATION);
         pthread_mutex_unlock(&host_lock);
         if (phase == WARMING && now() >= arm_at) gp_arm();
-        if (now() >= spill_at) {
+        if (now() >= flush_at && phase < CLOSED) {
             cupti_flush(false);
             spill();
-            spill_at = now() + SPILL_PERIOD;
+            flush_at = now() + FLUSH_PERIOD;
         }
         pthread_mutex_lock(&host_lock);
     }
@@ -156,10 +157,10 @@ static bool drain(void) {
     pthread_mutex_unlock(&switch_lock);
 
     for (useconds_t pause = 100; !note_failure(cupti_flush(false)); pause += pause < 5000 ? pause / 4 : 0) {
-        if (buffers_out <= 0 || giving_up || device_fault) break;
+        if (!buffers_out || giving_up || device_fault) break;
         usleep(pause);
     }
-    bool finished = buffers_out <= 0;
+    bool finished = !buffers_out;
     if (!finished) cupti_flush(true);
     /* A call that waited for that work returns about now. */
     for (int tries = 0; calls_in_flight && tries < 50; tries++) usleep(200);
@@ -184,14 +185,14 @@ static void *watch(void *unused) {
     pthread_mutex_lock(&host_lock);
     enter_phase(DRAINED);
     while (parting == UNDECIDED) sleep_until(NEVER);
-    /* Detaching under a kernel that is still running is not safe. */
-    bool finalize = parting == DETACH && finished;
+    /* Detaching would wait for a kernel that is still running, and hold up every launch meanwhile. */
+    Parting how = finished ? parting : STAY_ATTACHED;
     pthread_mutex_unlock(&host_lock);
     spill();
     if (file >= 0) close(file);
     file = -1;
     store_discard();
-    cupti_detach(finalize);
+    cupti_detach(how);
 
     pthread_mutex_lock(&host_lock);
     enter_phase(IDLE);
@@ -268,9 +269,9 @@ int gp_wait(int wanted, uint64_t timeout_ns) {
 }
 
 /* Lets the watcher free the recording and leave CUPTI. */
-void gp_release(int detach) {
+void gp_release(Parting wanted) {
     pthread_mutex_lock(&host_lock);
-    parting = detach ? DETACH : STAY_ATTACHED;
+    parting = wanted;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&host_lock);
 }

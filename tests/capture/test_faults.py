@@ -1,0 +1,307 @@
+"""The guard, and a CUPTI that misbehaves. The code always runs, and nothing is left behind."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+
+import pytest
+
+import gpuprof_ext as gp
+from gpuprof_ext.capture import cupti, library, session
+from gpuprof_ext.capture.decode import read_recording
+from gpuprof_ext.cli import main
+from gpuprof_ext.recording import Recorder
+from tests import standin
+from tests.support.traces import counts, run_script, traced
+
+
+@pytest.fixture(autouse=True)
+def next_trace_works(gpu, monkeypatch):
+    threads = set(threading.enumerate())
+    yield
+    monkeypatch.undo()
+    gpu.reset()
+    cupti.load.cache_clear()
+    summary = traced(gpu.launch).summary()
+    assert (summary.kernels, summary.warnings) == (1, [])
+    assert set(threading.enumerate()) <= threads
+    assert not gpu.get("attached")
+
+
+def only_warning(action, **options):
+    (warning,) = traced(action, **options).summary().warnings
+    return warning
+
+
+@pytest.mark.parametrize("value", ["", "none", "NONE"])
+def test_an_injection_path_that_names_nothing_is_no_tool(gpu, monkeypatch, value):
+    monkeypatch.setenv("CUDA_INJECTION64_PATH", value)
+    assert traced(gpu.launch).summary().kernels == 1
+
+
+def test_gives_way_to_nsight(gpu, monkeypatch, capsys):
+    monkeypatch.setenv("CUDA_INJECTION64_PATH", "/opt/libToolsInjection64.so")
+    monkeypatch.setenv("NSYS_PROFILING_SESSION_ID", "1")
+    warning = only_warning(gpu.launch)
+    assert warning.startswith("Not traced: Nsight Systems is injected")
+    assert capsys.readouterr().err == warning + "\n"
+    assert not gpu.get("attached")
+
+
+def test_gives_way_to_torch_profiler_around_and_inside(gpu):
+    torch = pytest.importorskip("torch")
+    with torch.profiler.profile():
+        assert "torch.profiler is active" in only_warning(gpu.launch)
+
+    def work():
+        gpu.launch("before")
+        with torch.profiler.profile():
+            assert not gpu.get("attached")
+            gpu.launch("inside")
+
+    trace = traced(work)
+    assert counts(trace) == {"before": 1}
+    assert "torch.profiler was started" in trace.summary().warnings[0]
+
+
+def test_clears_what_torch_profiler_left_but_not_another_tool(gpu, monkeypatch):
+    pytest.importorskip("torch")
+    gpu.set(foreign_subscriber=1)
+    assert traced(gpu.launch).summary().kernels == 1
+    gpu.set(foreign_subscriber=1, devices=2)
+    assert "--detach always" in only_warning(gpu.launch)
+    gpu.set(devices=1)
+    monkeypatch.delitem(sys.modules, "torch")
+    assert "another profiler" in only_warning(gpu.launch)
+
+
+def test_traces_do_not_nest(gpu):
+    inner = []
+    outer = traced(lambda: inner.append(only_warning(gpu.launch)))
+    assert "do not nest" in inner[0]
+    assert outer.summary().kernels == 1
+
+
+def test_no_gpu_no_cupti_no_collector(gpu, monkeypatch):
+    gpu.set(devices=0)
+    assert "no GPU is visible" in only_warning(gpu.launch)
+    gpu.set(devices=1)
+    monkeypatch.setattr(library, "PATH", "absent.so")
+    assert "native collector was not built" in only_warning(gpu.launch, collector="native")
+    monkeypatch.setattr(cupti, "find", lambda _: None)
+    assert "pip install nvidia-cuda-cupti" in only_warning(gpu.launch)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert "needs Linux" in only_warning(gpu.launch)
+
+
+@pytest.mark.parametrize(("version", "sentence"), [(22, "CUPTI 12.4 ("), (140001, "CUPTI 14.0 is newer")])
+def test_other_cupti_versions(gpu, version, sentence):
+    gpu.set(version=version)
+    summary = traced(gpu.launch).summary()
+    assert sentence in summary.warnings[0]
+    assert summary.kernels == (version > 22)
+
+
+@pytest.mark.parametrize("warmup", ["0", "1ms"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cuptiSubscribe",
+        "cuptiActivityRegisterTimestampCallback",
+        "cuptiActivityRegisterCallbacks",
+        "cuptiActivityEnable",
+        "cuptiEnableCallback",
+        "cuptiActivityFlushAll",
+    ],
+)
+def test_a_failing_call_is_named(gpu, call, warmup):
+    gpu.fail(call)
+    warnings = " ".join(traced(lambda: (time.sleep(0.05), gpu.launch()), warmup=warmup).summary().warnings)
+    assert f"{call} returned CUPTI_ERROR_UNKNOWN (999)" in warnings
+    assert "gpuprof doctor" in warnings
+    cupti.load(cupti.find()).finalize()
+
+
+def test_records_that_never_come_are_counted(gpu):
+    gpu.set(lose_records=1)
+    assert "No kernel was recorded for 2 launches" in only_warning(lambda: (gpu.launch(), gpu.launch()))
+
+
+def test_buffer_cap_stops_the_recording_and_not_the_code(gpu):
+    recorder = Recorder({"max_buffer": "1MB"})
+    recorder.start()
+    for _ in range(20_000):
+        gpu.launch(ns=10)
+    held = sum(library.load().gp_read(stream, None, 0) for stream in range(14))
+    recorder.stop()
+    summary = gp.Trace(recorder.events).summary()
+    assert 700_000 < held <= 1_000_000
+    assert 3000 < summary.kernels == summary.runtime_calls < 5000
+    assert recorder.events.losses.dropped is None
+    assert "at the buffer cap of 1 MB" in summary.warnings[0]
+
+
+def test_one_launch_that_overflows_the_cap_is_counted(gpu):
+    trace = traced(lambda: gpu.replay("node", 20_000), max_buffer="1MB")
+    assert trace.summary().kernels + trace._events.losses.dropped == 20_000
+    assert "did not fit" in trace.summary().warnings[0]
+
+
+def test_a_kernel_that_runs_on(gpu):
+    trace = traced(lambda: (gpu.launch("quick"), gpu.launch("endless", 10**12)), timeout="200ms")
+    assert counts(trace) == {"quick": 1}
+    assert trace._events.losses.without_time == 1
+    assert "still working" in trace.summary().warnings[0]
+    assert gpu.get("attached")
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_fault_on_the_gpu_ends_the_wait(gpu, waits):
+    def work():
+        gpu.launch("good")
+        gpu.launch("bad", 10**12)
+        gpu.set(fault=710)
+        assert not waits or gpu.synchronize() == 710
+
+    trace = traced(work, timeout="1h")
+    assert counts(trace) == {"good": 1}
+    assert "CUDA error 710" in trace.summary().warnings[0]
+
+
+def test_a_flush_that_never_returns(gpu, monkeypatch):
+    monkeypatch.setattr(session, "_PATIENCE_NS", 100_000_000)
+    trace = traced(lambda: (gpu.set(hang_flush=1), gpu.launch()), timeout="100ms")
+    assert trace.summary().runtime_calls == 1
+    assert "incomplete" in trace.summary().warnings[0]
+    assert "has not returned from the last trace" in only_warning(gpu.launch)
+
+
+@pytest.mark.parametrize("ending", ["", "gpu.set(hang_flush=1)", "gpu.launch(ns=10**12)"])
+def test_exit_during_a_trace(tmp_path, ending):
+    source = "import gpuprof_ext as gp; from tests.standin import Gpu; gpu = Gpu()\n"
+    source += f"gp.record(timeout='100ms').start(); gpu.launch(); {ending}"
+    assert run_script(tmp_path, source, standin.environment()) == ""
+
+
+def test_an_interrupt_while_waiting_keeps_the_trace(gpu):
+    timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt), gp.record(timeout="1h") as recording:  # noqa: PT012
+        gpu.launch("quick")
+        gpu.launch("endless", 10**12)
+        timer.start()
+    timer.join()
+    assert counts(recording.trace) == {"quick": 1}
+
+
+@pytest.mark.parametrize("stage", ["start", "stop"])
+def test_an_interrupt_at_any_call_leaves_nothing(gpu, stage):
+    """Interrupts the nth function that is entered, for every few n, until one run gets through."""
+
+    def interrupted(action, nth):
+        entered = itertools.count()
+
+        def interrupt(frame, event, _):
+            if event == "call" and "gpuprof_ext" in frame.f_code.co_filename and next(entered) == nth:
+                signal.raise_signal(signal.SIGINT)
+
+        sys.setprofile(interrupt)
+        try:
+            action()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    # The first three calls come before interrupts can be held back.
+    for nth in range(3, 1000, 7):
+        recording = gp.record()
+        if stage == "stop":
+            recording.start()
+            gpu.launch()
+        was_interrupted = interrupted(getattr(recording, stage), nth)
+        if not was_interrupted:
+            recording.stop()
+            break
+        assert session.active_session() is None, nth
+    assert nth > 20
+
+
+def test_forking_in_a_trace(tmp_path):
+    run_script(
+        tmp_path,
+        """
+        import os, sys, gpuprof_ext as gp
+        from tests.standin import Gpu
+        gpu = Gpu()
+        with gp.record(export="run.json") as recording:
+            gpu.launch()
+            if not (child := os.fork()):
+                with gp.annotate("child"):
+                    gp.step()
+                sys.exit(0)
+            assert os.waitpid(child, 0)[1] == 0 and not os.path.exists("run.json")
+            gpu.launch()
+        assert gp.load("run.json").summary().kernels == 2
+        """,
+        standin.environment(),
+    )
+
+
+def test_several_gpus_stay_attached_unless_told(gpu):
+    gpu.set(devices=2)
+    assert traced(gpu.launch).summary().kernels == 1
+    assert gpu.get("attached")
+    assert traced(gpu.launch, detach="always").summary().kernels == 1
+    assert not gpu.get("attached")
+
+
+@pytest.mark.parametrize(("others", "attached"), [(1, 0), (2, 1)])
+def test_detaching_beside_busy_threads(gpu, others, attached):
+    done, turns = threading.Event(), [threading.Semaphore(0) for _ in range(others)]
+
+    def repeat(turn):
+        while not done.wait(0.001):
+            gpu.launch()
+            turn.release()
+
+    threads = [threading.Thread(target=repeat, args=[turn]) for turn in turns]
+    traced(lambda: ([thread.start() for thread in threads], [turn.acquire() for turn in turns]))
+    done.set()
+    for thread in threads:
+        thread.join()
+    assert gpu.get("attached") == attached
+
+
+def test_a_recording_cut_off_anywhere_opens(gpu, tmp_path):
+    path = tmp_path / "run.raw"
+    recorder = Recorder({}, raw_file=str(path))
+    recorder.start()
+    for _ in range(2):
+        with gp.annotate("range"):
+            gpu.launch()
+            gpu.copy(8)
+        time.sleep(0.25)
+    recorder.stop()
+    whole = path.read_bytes()
+    assert gp.Trace(read_recording(path)).summary() == gp.Trace(recorder.events).summary()
+    for size in range(16, len(whole), 23):
+        path.write_bytes(whole[:size])
+        summary = gp.Trace(read_recording(path)).summary()
+        assert summary.kernels == 2 or "incomplete" in summary.warnings[0]
+
+
+def test_doctor(gpu, capsys, monkeypatch):
+    assert main(["doctor"]) == 0
+    shown = capsys.readouterr().out
+    assert all(text in shown for text in ("Stand-in GPU", str(standin.folder()), "worked", "Ready to trace"))
+    gpu.fail("cuptiActivityEnable")
+    assert main(["doctor"]) == 1
+    assert "Blocked: cuptiActivityEnable returned" in capsys.readouterr().out
+    gpu.set(devices=0)
+    monkeypatch.setattr(cupti, "find", lambda _: None)
+    assert main(["doctor"]) == 1
+    assert capsys.readouterr().out.count("Blocked: ") == 2

@@ -1,0 +1,274 @@
+"""gp.record, with the native collector, against the stand-in."""
+
+import os
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import gpuprof_ext as gp
+from gpuprof_ext.model.events import Kind
+from tests import standin
+from tests.support.traces import counts, run_script, traced
+
+
+def test_kernels_have_their_launch_name_and_shape(gpu):
+    trace = traced(lambda: [gpu.launch("_Z5scaleIfEvPT_", 500) for _ in range(10_000)])
+    events, summary = trace._events, trace.summary()
+    assert counts(trace) == {"void scale<float>(float*)": 10_000}
+    assert (summary.runtime_calls, summary.kernel_ns, summary.warnings) == (10_000, 5_000_000, [])
+    kernels = events.is_kind(Kind.KERNEL)
+    assert len(set(events.launch[kernels])) == 10_000
+    assert {events.names[name] for name in events.name[events.launch[kernels]]} == {"cudaLaunchKernel"}
+    (detail,) = events.details[np.unique(events.detail[kernels])]
+    assert [detail[field].tolist() for field in ("grid", "block", "registers", "shared_bytes", "graph")] == [
+        [264, 2, 1], [128, 1, 1], 32, 3072, 0,
+    ]  # fmt: skip
+    assert abs(events.origin_ns / 1e9 - time.time()) < 60
+    assert events.processes[0].gpus[0].multiprocessors == 132
+    assert gp.last() is trace
+
+
+def test_copies_memsets_and_graphs(gpu):
+    def work():
+        gpu.copy(100)
+        gpu.copy(200, standin.DEVICE_TO_HOST, standin.DEVICE, standin.PINNED)
+        gpu.copy(300, standin.PEER_TO_PEER, standin.DEVICE, standin.DEVICE)
+        gpu.memset(400)
+        gpu.replay("node", 3)
+
+    events = traced(work)._events
+    moved = events.is_kind(Kind.MEMCPY, Kind.MEMSET)
+    assert dict(
+        zip(events.detail_of("bytes", moved), (events.names[n] for n in events.name[moved]), strict=True)
+    ) == {
+        100: "Memcpy HtoD (Pageable -> Device)",
+        200: "Memcpy DtoH (Device -> Pinned)",
+        300: "Memcpy PtoP (Device -> Device)",
+        400: "Memset (Device)",
+    }
+    assert events.detail_of("destination_device", moved).tolist() == [-1, -1, 1, -1]
+    assert events.detail_of("graph", events.is_kind(Kind.KERNEL)).tolist() == [3, 3, 3]
+    assert events.losses.without_launch == 0
+
+
+def test_a_wait_names_its_stream_and_polling_leaves_one_call(gpu):
+    def work():
+        gpu.launch(ns=5_000_000)
+        while not gpu.is_done():
+            pass
+        gpu.synchronize(7)
+
+    events = traced(work)._events
+    calls = events.is_kind(Kind.RUNTIME)
+    assert [events.names[n] for n in events.name[calls]] == [
+        "cudaLaunchKernel",
+        "cudaEventQuery",
+        "cudaStreamSynchronize",
+    ]
+    assert events.detail_of("stream", calls).tolist() == [-1, -1, 7]
+
+
+@pytest.mark.parametrize(
+    ("activities", "expected"),
+    [
+        ("kernel", {"k"}),
+        ("memcpy,driver", {"Memcpy HtoD (Pageable -> Device)", "cuLaunchKernel", "cuMemcpyAsync"}),
+        (["kernel", "runtime"], {"k", "cudaLaunchKernel", "cudaMemcpyAsync"}),
+    ],
+)
+def test_activities(gpu, activities, expected):
+    trace = traced(lambda: (gpu.launch("k"), gpu.copy(8)), activities=activities)
+    assert {trace._events.names[name] for name in trace._events.name} == expected
+    assert trace.summary().warnings == []
+
+
+def test_each_trace_holds_its_own_work_and_detaches(gpu):
+    before = gpu.get("finalized")
+    for count in range(1, 21):
+        gpu.launch("between")
+        assert counts(traced(lambda count=count: [gpu.launch() for _ in range(count)])) == {"kernel": count}
+        assert not gpu.get("attached")
+    assert gpu.get("finalized") >= before + 20
+
+
+def test_window_opens_at_the_first_launch_and_holds_its_work_whole(gpu):
+    def work():
+        gpu.allocate()
+        time.sleep(0.3)
+        gpu.launch("slow", 600_000_000)
+        time.sleep(0.3)
+        gpu.launch("late")
+
+    trace = traced(work, duration="200ms")
+    assert counts(trace) == {"slow": 1}
+    assert (trace.summary().kernel_ns, trace.summary().warnings) == (600_000_000, [])
+    assert trace._events.provenance.ends_early
+
+
+def test_warmup_leaves_out_work_but_not_a_range_that_began_in_it(gpu):
+    def work():
+        with gp.annotate("before"):
+            gpu.launch("cold")
+        with gp.annotate("across"):
+            time.sleep(1)
+            gpu.launch("warm")
+
+    trace = traced(work, warmup="400ms")
+    assert counts(trace) == {"warm": 1}
+    assert [(row.name, row.kernels) for row in trace.ranges()] == [("across", 1)]
+
+
+def test_warmup_longer_than_the_code_says_so(gpu):
+    (warning,) = traced(gpu.launch, warmup="1m").summary().warnings
+    assert "never opened" in warning
+
+
+@pytest.mark.parametrize(("warmup", "first"), [(0, 0), (2, 2), ("2 steps", 2)])
+def test_iterations(gpu, warmup, first):
+    def work():
+        for step in range(9):
+            gpu.launch(f"step {step}")
+            gp.step()
+
+    trace = traced(work, iterations=3, warmup=warmup)
+    assert set(counts(trace)) == {f"step {first + step}" for step in range(3)}
+    assert [(row.step, row.kernels) for row in trace.steps()] == [(first + step, 1) for step in range(3)]
+
+
+@pytest.mark.parametrize("steps_a_mark", [None, 1, 4])
+def test_an_optimizer_steps_unless_gp_step_does(gpu, steps_a_mark):
+    torch = pytest.importorskip("torch")
+    first, second = (torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1) for _ in range(2))
+
+    def work():
+        for step in range(1, 41):
+            gpu.launch()
+            first.step()
+            second.step()
+            if steps_a_mark and step % steps_a_mark == 0:
+                gp.step()
+
+    assert traced(work, iterations=2).summary().kernels == 2 * (steps_a_mark or 1)
+    assert not torch.optim.Optimizer.__init__.__globals__["_global_optimizer_post_hooks"]
+
+
+@pytest.mark.parametrize(
+    ("options", "steps", "sentence"),
+    [({}, 0, "No step came"), ({"warmup": 2}, 0, "never opened"), ({}, 2, "holds 2 whole steps, not the 3")],
+)
+def test_too_few_steps_are_named(gpu, options, steps, sentence):
+    trace = traced(lambda: [gpu.launch(), *(gp.step() for _ in range(steps))], iterations=3, **options)
+    assert sentence in trace.summary().warnings[0]
+
+
+def test_threads_keep_their_own_lanes(gpu):
+    threads = [threading.Thread(target=lambda: [gpu.launch() for _ in range(500)]) for _ in range(4)]
+    trace = traced(lambda: ([t.start() for t in threads], [t.join() for t in threads]))
+    events = trace._events
+    assert {events.lanes[lane].id for lane in events.lane[events.is_kind(Kind.RUNTIME)]} == {
+        t.native_id for t in threads
+    }
+    assert trace.summary().kernels == 2000
+
+
+def test_annotate_as_decorator_and_outside_a_trace(gpu):
+    import asyncio
+
+    @gp.annotate("plain")
+    def plain(depth):
+        gpu.launch()
+        return plain(depth - 1) if depth else "value"
+
+    @gp.annotate("später → ∞")
+    async def later():
+        await asyncio.sleep(0)
+        gpu.launch()
+
+    assert plain(0) == "value"
+    trace = traced(lambda: (plain(2), asyncio.run(later())))
+    assert {row.name: (row.count, row.kernels) for row in trace.ranges()} == {
+        "plain": (3, 3),
+        "später → ∞": (1, 1),
+    }
+    with pytest.raises(TypeError, match="needs a name"):
+        gp.annotate(plain)
+
+
+NVTX_SCRIPT = """
+    import nvtx, gpuprof_ext as gp
+    from tests.standin import Gpu
+    gpu = Gpu()
+    {early}
+    for _ in range(2):
+        with gp.record() as recording:
+            with nvtx.annotate("outer", domain="mine"):
+                gpu.launch()
+                nvtx.push_range("inner")
+                ticket = nvtx.start_range("free")
+                gpu.launch()
+            gpu.launch()
+            nvtx.pop_range()
+            gpu.launch()
+            nvtx.end_range(ticket)
+        print(sorted((row.name, row.kernels) for row in recording.trace.ranges()), recording.trace.summary().warnings)
+"""
+
+
+def test_nvtx_domains_and_registered_names_outlive_a_trace(tmp_path):
+    printed = run_script(tmp_path, NVTX_SCRIPT.format(early=""), standin.environment())
+    assert printed == "[('free', 3), ('inner', 2), ('outer', 2)] []\n" * 2
+
+
+def test_nvtx_that_started_too_early_is_named(tmp_path):
+    printed = run_script(tmp_path, NVTX_SCRIPT.format(early="nvtx.mark('early')"), standin.environment())
+    assert printed.startswith("[] ['NVTX ranges from the nvtx package are missing")
+
+
+def test_portable_collector_agrees(tmp_path):
+    pytest.importorskip("cupti")
+    run_script(
+        tmp_path,
+        """
+        import time, gpuprof_ext as gp
+        from tests.standin import Gpu
+        gpu = Gpu()
+        def table(**options):
+            with gp.record(**options) as recording:
+                gpu.allocate(); time.sleep(0.1)
+                for _ in range(300):
+                    gpu.launch("_Z1kv", 700)
+                gpu.copy(64); gpu.copy(32, 10, 3, 3); gpu.memset(16); gpu.replay("node", 2); gpu.synchronize()
+                time.sleep(1.5 if "duration" in options else 0); gpu.launch("last")
+            events = recording.trace._events
+            details = [str(events.details[row]) for row in events.detail]
+            rows = sorted(zip(events.kind, (events.names[n] for n in events.name), details))
+            return rows, recording.trace.summary().kernel_ns, recording.trace.summary().warnings
+        for options in ({}, {"duration": "1s"}):
+            native, portable = table(**options), table(collector="portable", **options)
+            assert native[:2] == portable[:2] and len(native[0]) > 600
+            assert native[2] == [] and "slows the code more" in portable[2][0]
+        """,
+        standin.environment(),
+    )
+
+
+def test_export_is_checked_first_and_survives_a_change_of_folder(gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(gp.GpuprofError, match="missing"):
+        gp.record(export="missing/run.json.gz")
+    (tmp_path / "elsewhere").mkdir()
+    traced(lambda: (gpu.launch(), os.chdir("elsewhere")), export="run.json.gz")
+    assert gp.load(tmp_path / "run.json.gz").summary().kernels == 1
+
+
+def test_misuse_is_explained(gpu):
+    with pytest.raises(ValueError, match="no option 'durration'"):
+        gp.record(durration="1s")
+    with pytest.raises(ValueError, match="--duration: '500' is not a duration"):
+        gp.record(duration=500)
+    with gp.record() as recording, pytest.raises(gp.GpuprofError, match="ready only after"):
+        _ = recording.trace
+    with pytest.raises(gp.GpuprofError, match="only once"):
+        recording.start()

@@ -1,0 +1,255 @@
+"""The magic, in a real shell."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from IPython.core.error import UsageError
+
+import gpuprof_ext as gp
+from gpuprof_ext.capture.session import active_session
+from tests import standin
+from tests.support.notebooks import run_cells, text_of
+
+
+@pytest.fixture
+def run(shell, gpu, capsys):
+    """Runs a cell, and returns its result and all that it showed."""
+    shell.user_ns["gpu"] = gpu
+
+    def run(cell):
+        capsys.readouterr()
+        result = shell.run_cell(cell, store_history=True)
+        return result, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_report_leads_with_the_verdict(run, shell, tmp_path):
+    result, shown = run(
+        f"%%gputrace --export '{tmp_path}/a run.json.gz' -o t\ngpu.launch('k')\ngpu.copy(48_000_000)"
+    )
+    assert result.success
+    assert shown.startswith("GPU busy ")
+    assert ": 1 kernel, 1 copy (48 MB)\n" in shown
+    assert "native collector" in shown
+    assert shown.endswith("a run.json.gz\n")
+    assert shell.user_ns["t"] is gp.last()
+    assert gp.load(tmp_path / "a run.json.gz").summary() == gp.last().summary()
+
+
+CELLS = [
+    "x = 1\nx + 1",
+    "x = 1\nx + 1;",
+    'x = """a\n  b\nc"""\nx',
+    "import asyncio\nx = await asyncio.sleep(0, 5)\nawait asyncio.sleep(0, x)",
+    "x = %pwd\n!echo hello\nprint(1)",
+    "from __future__ import division\nfrom math import *\nx = floor(2.5)",
+    "%%capture out\nx = 3\nprint(x)",
+    "  x = 4\n  x",
+    "\n\nx = [i for i in range(3)]\ndef f():\n    return x\nf()",
+    "class A:\n    y = 2\nx = A.y\n# comment",
+    "x = 0\n# only a comment",
+]
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_cell_behaves_as_it_does_untraced(run, shell, cell):
+    def outcome(source):
+        result, shown = run(source)
+        return result.success, result.result, shown.partition("]: ")[2] or shown, shell.user_ns.pop("x")
+
+    assert outcome(f"%%gputrace -q\n{cell}") == outcome(cell)
+
+
+def test_printing_the_last_value_is_not_traced(run):
+    run("class Tensor:\n    def __repr__(self):\n        gpu.launch()\n        return 'tensor'")
+    run("%%gputrace -q\ngpu.launch()\nTensor()")
+    assert gp.last().summary().kernels == 1
+
+
+@pytest.mark.parametrize("error", ["ValueError", "KeyboardInterrupt"])
+def test_error_keeps_its_line_and_the_trace_is_shown(run, error):
+    result, shown = run(f"%%gputrace\ngpu.launch()\n\nraise {error}")
+    assert type(result.error_in_exec).__name__ == error
+    assert "1 kernel" in shown
+    assert ", line 4" in shown
+    assert "gpuprof_ext/" not in shown
+
+
+def test_line_magic_and_run_cell_magic(run, shell):
+    assert run("%gputrace -q --duration 1.5 s {'a': gpu.launch(), 'b': f'{1}'}")[0].result == {
+        "a": None,
+        "b": "1",
+    }
+    assert [(row.line, row.kernels) for row in gp.last().lines()] == [(1, 1)]
+    run("def f(local):\n    %gputrace -q gpu.launch(local)\nf('named')")
+    assert gp.last().kernels()[0].name == "named"
+    assert shell.run_cell_magic("gputrace", "-q", "gpu.launch()\ngpu.launch()\n7") == 7
+    assert {row.line for row in gp.last().lines()} == {2, 3}
+
+
+@pytest.mark.parametrize(
+    "cell", ["%%time\n%%gputrace -q\n", "%%gputrace -q\n%%time\n", "%%capture\n%%gputrace\n"]
+)
+def test_with_other_cell_magics(run, cell):
+    assert run(cell + "gpu.launch('stacked')")[0].success
+    assert gp.last().kernels()[0].name == "stacked"
+
+
+@pytest.mark.parametrize("time", ["500ms", "0.5s", "1.5 s", "'1.5 s'", "2m", "250us", "$limit"])
+def test_durations_parse(run, time):
+    run("limit = '1s'")
+    assert run(f"%%gputrace -q --duration {time} # why\ngpu.launch()")[1] == ""
+    assert gp.last().summary().kernels == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--durration 1s", "unrecognized arguments: --durration"),
+        ("--duration 500", "'500' is not a duration"),
+        ("--duration 0ms", "no time at all"),
+        ("--duration -1s", "--duration"),
+        ("--duration", "expected one argument"),
+        ("--iterations 1.5", "not a count"),
+        ("--activities kernels", "not one of kernel,"),
+        ("--max-buffer 1kB", "too small"),
+        ("--export nowhere/run.json.gz", "nowhere"),
+        ("--export run.txt", ".json.gz"),
+        ("--compare nothing", "no variable nothing"),
+        ("-o 1x", "not a name"),
+        ("--start", "takes no code"),
+        ("500ms", "'500ms' is not an option"),
+    ],
+)
+def test_bad_flags_are_refused_before_the_cell_runs(run, shell, line, cause):
+    result, shown = run(f"%%gputrace {line}\nran = True")
+    assert isinstance(result.error_in_exec, UsageError)
+    assert cause in shown
+    assert "Traceback" not in shown
+    assert "ran" not in shell.user_ns
+
+
+def test_config_gives_defaults_and_checks_them(run, caplog):
+    run("%config GpuProf.activities = 'memcpy'")
+    run("%gputrace -q gpu.launch()")
+    assert gp.last().summary().kernels == 0
+    run("%gputrace -q --activities kernel gpu.launch()")
+    assert gp.last().summary().kernels == 1
+    run("%config GpuProf.duration = 'soon'")
+    assert "is not a duration" in caplog.text
+    assert "GpuProf.max_buffer" in run("%config GpuProf")[1]
+
+
+def test_help_lists_the_flags(shell):
+    assert "--max-buffer SIZE" in shell.object_inspect("%%gputrace")["docstring"]
+
+
+def test_cell_without_gpu_work_says_so(run):
+    assert "no gpu work" in run("%%gputrace\npass")[1].lower()
+
+
+def test_without_a_gpu_the_cell_runs_with_one_sentence(run, gpu):
+    gpu.set(devices=0)
+    result, shown = run("%%gputrace -o t\nprint('ran')")
+    assert result.success
+    assert (
+        shown
+        == "ran\nNot traced: no GPU is visible to this process; check nvidia-smi and CUDA_VISIBLE_DEVICES.\n"
+    )
+
+
+def test_report_appears_while_the_cell_runs_on(run, shell, monkeypatch):
+    shown = shell.user_ns["shown"] = threading.Semaphore(0)
+    monkeypatch.setattr(gp.Trace, "show", lambda _: shown.release())
+    assert run("%%gputrace --duration 10ms\ngpu.launch()\nshown.acquire(timeout=60)")[0].result is True
+    assert not shown.acquire(blocking=False)
+
+
+def test_start_and_stop(run):
+    assert "Nothing is being traced" in run("%gputrace --stop")[1]
+    run("%gputrace --start -o t")
+    run("gpu.launch()")
+    assert "already on" in run("%gputrace --start")[1]
+    assert "do not nest" in run("%%gputrace\ngpu.launch()")[1]
+    assert ": 2 kernels" in run("%gputrace --stop")[1]
+    assert run("t.summary().kernels")[0].result == 2
+
+
+def test_auto_adds_one_line_under_cells_that_use_the_gpu(run):
+    run("%gputrace --auto")
+    shown = run("gpu.launch()\ngpu.launch()")[1]
+    assert shown.count("\n") == 1
+    assert "2 kernels" in shown
+    assert run("x = 1")[1] == ""
+    assert gp.last()._events.listing == ("Cell In[2]", ("gpu.launch()", "gpu.launch()"))
+    assert {row.file for row in gp.last().lines()} == {"Cell In[2]"}
+    assert "Kernels" in run("%%gputrace\ngpu.launch()")[1]
+    run("%gputrace --stop")
+    assert run("gpu.launch()")[1] == ""
+
+
+def test_open_and_compare(run, tmp_path):
+    run(f"%gputrace -q --export {tmp_path}/before.json.gz gpu.launch('old')")
+    shown = run(f"%gputrace --open {tmp_path}/before.json.gz -o before")[1]
+    assert "1 kernel" in shown
+    assert "ecording" in shown
+    assert "old" in run("%gputrace --compare before gpu.launch('new')")[1]
+    assert run("%gputrace --open absent.json")[1].startswith("UsageError: ")
+
+
+def test_failed_export_keeps_the_trace(run, tmp_path):
+    (tmp_path / "gone").mkdir()
+    result, shown = run(
+        f"%%gputrace --export {tmp_path}/gone/a.json\ngpu.launch('kept')\n!rmdir {tmp_path}/gone"
+    )
+    assert result.success
+    assert "still in memory" in shown
+    assert gp.last().kernels()[0].name == "kept"
+
+
+@pytest.mark.parametrize("mode", ["--start", "--auto"])
+def test_unloading_leaves_nothing(run, shell, mode):
+    def state():
+        lists = (shell.configurables, shell.ast_transformers, shell.input_transformers_cleanup)
+        return [len(each) for each in (*lists, *shell.events.callbacks.values())], dict(os.environ)
+
+    run("%unload_ext gpuprof_ext")
+    before = state()
+    run("%load_ext gpuprof_ext")
+    run(f"%gputrace {mode}")
+    run("%reload_ext gpuprof_ext")
+    assert active_session() is None
+    assert "1 kernel" in run("%%gputrace\ngpu.launch()")[1]
+    run(f"%gputrace {mode}")
+    run("%unload_ext gpuprof_ext")
+    assert (active_session(), state()) == (None, before)
+    assert "not found" in run("%gputrace 1")[1]
+    run("%load_ext gpuprof_ext")
+
+
+def test_loading_imports_nothing_heavy_and_no_cuda():
+    script = (
+        "import sys; from IPython import InteractiveShell; shell = InteractiveShell.instance()\n"
+        "shell.run_cell('%load_ext gpuprof_ext').raise_error()\n"
+        "assert not {'torch', 'plotly', 'numpy', 'anywidget', 'pynvml'} & set(sys.modules)\n"
+        "assert 'libcu' not in open('/proc/self/maps').read()"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_in_a_real_kernel(tmp_path):
+    _, cell, early = run_cells(
+        "%load_ext gpuprof_ext\nimport asyncio, time\nfrom tests.standin import Gpu\ngpu = Gpu()",
+        "%%gputrace\ngpu.launch()\nawait asyncio.sleep(0.01)\ngpu.launch()\n'last value'",
+        "%%gputrace --duration 10ms -o t\ngpu.launch()\nwhile 't' not in globals():\n    time.sleep(0.01)",
+        folder=tmp_path,
+        env=standin.environment(),
+    )
+    assert "await asyncio.sleep(0.01)" in text_of(cell)
+    assert ": 2 kernels" in text_of(cell)
+    assert cell.outputs[-1].data["text/plain"] == "'last value'"
+    assert ": 1 kernel" in text_of(early)
