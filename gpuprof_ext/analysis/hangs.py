@@ -189,9 +189,10 @@ def _blame(
     for blocked, _ in sorted(waits, key=lambda wait: (_is_transfer(wait.blocked), not wait.foremost)):
         for rank in set(blocked.missing) - stuck:
             reasons.setdefault(rank, f"never joined {_naming(blocked)}, and waits in no collective itself")
-    explained = bool(reasons)
-    for blocked, foremost in waits:
-        if not blocked.missing and (foremost or not explained):
+    unexplained = [wait for wait in waits if wait.blocked.without_dump and not wait.blocked.missing]
+    explained = reasons or any(wait.foremost for wait in unexplained)
+    for blocked, foremost in unexplained:
+        if foremost or not explained:
             for rank in blocked.without_dump:
                 why = f" ({absent[rank]})" if rank in absent else ""
                 reasons.setdefault(rank, f"gave no dump{why}, while the others wait in {_naming(blocked)}")

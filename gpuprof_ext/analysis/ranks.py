@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.events import GPU_KINDS, Events, Indices, Kind
+from ..model.intervals import Times
 from ..model.kernel_names import is_communication, short_name
 from ..model.provenance import Process
 from ..model.units import format_share
@@ -40,8 +41,8 @@ class Reduced(NamedTuple):
     warnings: tuple[str, ...]
     labels: tuple[str, ...]  # group, if known, and operation
     label: NDArray[np.int32]  # of each communication kernel
-    start: NDArray[np.int64]  # since the epoch
-    end: NDArray[np.int64]
+    start: Times  # since the epoch
+    end: Times
 
 
 @dataclass(frozen=True)
@@ -142,14 +143,12 @@ class _Waits:
         self.caused = np.zeros((labels, count), np.int64)
         self.collectives = 0
 
-    def add(
-        self, label: int, owner: Indices, start: NDArray[np.int64], end: NDArray[np.int64], slack: int
-    ) -> None:
+    def add(self, label: int, owner: Indices, start: Times, end: Times, slack: int) -> None:
         """Takes all the kernels of one label, on one clock."""
         count = len(self.waited)
         order = np.argsort(end, kind="stable")
         owner, start, end = owner[order], start[order], end[order]
-        first = _first_of_each_collective(owner, start, end, slack)
+        first = _part_chance_meetings(_first_of_each_collective(owner, start, end, slack), start, end, slack)
         members = np.diff(first, append=len(owner))
         collective = np.repeat(np.arange(len(first)), members)
         arrival = np.maximum.reduceat(start, first)[collective]
@@ -164,9 +163,7 @@ class _Waits:
         self.collectives += int((members > 1).sum())
 
 
-def _first_of_each_collective(
-    owner: Indices, start: NDArray[np.int64], end: NDArray[np.int64], slack: int
-) -> Indices:
+def _first_of_each_collective(owner: Indices, start: Times, end: Times, slack: int) -> Indices:
     """Cut kernels, sorted by their ends, into collectives.
 
     Counting would not do: windows cut the ranks' sequences at different places, and groups are often unnamed.
@@ -186,6 +183,18 @@ def _first_of_each_collective(
         apart |= (previous[rest] >= first) | (start[rest] > end[first] + slack)
         first += int(apart.argmax()) or len(apart)
     return np.array(firsts, np.intp)
+
+
+def _part_chance_meetings(first: Indices, start: Times, end: Times, slack: int) -> Indices:
+    """Cut again where ends lie much further apart than is usual: two groups that finished at about one time."""
+    members = np.diff(first, append=len(end))
+    if members.max() == 1:
+        return first
+    gap = np.diff(end, prepend=end[0])
+    gap[first] = 0
+    transfer = np.maximum(np.minimum.reduceat(end - start, first), 1)
+    usual = np.median((np.maximum.reduceat(gap, first) / transfer)[members > 1])
+    return np.union1d(first, np.flatnonzero(gap > slack + 4 * usual * np.repeat(transfer, members)))
 
 
 def compare_ranks(
@@ -217,7 +226,7 @@ def compare_ranks(
     )
 
 
-_Kernels = tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]]
+_Kernels = tuple[NDArray[np.int32], Times, Times]
 
 
 def _kernels(windows: Sequence[Reduced], labels: dict[str, int]) -> _Kernels:

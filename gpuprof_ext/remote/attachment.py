@@ -232,6 +232,10 @@ def _cards(folder: Path) -> list[Message]:
     return sorted(cards, key=lambda card: (card.get("rank") is None, card.get("rank") or 0, card["pid"]))
 
 
+def listening_jobs() -> list[str]:
+    return sorted({job for card in _cards(sockets.private_folder()) for job in card.get("jobs", ())})
+
+
 def _matches(card: Message, chosen: Selection) -> bool:
     return (
         (not chosen.pids or card["pid"] in chosen.pids)

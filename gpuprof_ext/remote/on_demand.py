@@ -13,16 +13,12 @@ from ..formats.flight_recorder import parse_dump
 from ..model.errors import GpuprofError, OptionError, TraceFileError
 from ..model.events import Events
 from ..model.units import counted
-from .attachment import Answer, Attachment
+from .attachment import Answer, Attachment, listening_jobs
 from .flags import DEFAULT_DURATION, selection
 from .handover import label, notice
-from .ray_cluster import RayAttachment
+from .ray_cluster import HOW_WORKERS_LISTEN, RayAttachment
 from .requests import LEAD_NS
 
-_NOBODY = (
-    "No listening process matches. Start the job with `gpuprof run --listen -- COMMAND`, "
-    "or call gp.listen() in it."
-)
 _WORDS = {
     "traced": "Traced",
     "dumped": "Dumped",
@@ -63,7 +59,7 @@ class OnDemand:
             yield from target.finish()
             self.answers = target.answers()
         if not self.answers:
-            raise GpuprofError(_NOBODY)
+            raise GpuprofError(self._nobody())
 
     def start(self) -> None:
         self._target = self._kind(self._chosen, self._options)
@@ -78,7 +74,7 @@ class OnDemand:
         with closing(self._target):
             parts = list(self._target.finish())
             self.answers = self._target.answers()
-        return [*parts, notice(*(self.report(only_trouble=True) if self.answers else [_NOBODY]))]
+        return [*parts, notice(*(self.report(only_trouble=True) if self.answers else [self._nobody()]))]
 
     def flight_recorders(self, folder: str | None) -> Hang:
         """The dumps are also saved, if a folder is given."""
@@ -87,7 +83,7 @@ class OnDemand:
             self.answers = target.answers()
         if not dumps:
             raise GpuprofError(
-                " ".join(["No process gave a dump.", *self.report()]) if self.answers else _NOBODY
+                " ".join(["No process gave a dump.", *self.report()]) if self.answers else self._nobody()
             )
         if len(dict(dumps)) < len(dumps):
             raise GpuprofError("The processes belong to several jobs: choose one with --job-id or --pids.")
@@ -98,6 +94,16 @@ class OnDemand:
         }
         hang = diagnose([parse_dump(data, rank, f"rank {rank}") for rank, data in sorted(dumps)], absent)
         return replace(hang, warnings=hang.warnings + (_save_dumps(dumps, folder) if folder else []))
+
+    def _nobody(self) -> str:
+        if self._kind is RayAttachment:
+            return f"No Ray worker listens. Start an actor, or for tasks {HOW_WORKERS_LISTEN}."
+        if self._chosen.job_id and (jobs := listening_jobs()):
+            return f"No listening process has that job id. The ids on this host are {_some(jobs)}."
+        return (
+            "No listening process matches. Start the job with `gpuprof run --listen -- COMMAND`, "
+            "or call gp.listen() in it."
+        )
 
     def report(self, only_trouble: bool = False) -> list[str]:
         """A sentence for each thing that happened, naming the processes that it happened to."""

@@ -17,10 +17,8 @@ from .listener import RAY_NODE_VARIABLE, listen
 _ENLISTING_SECONDS = 3
 # For Ray to start a process on a node, or to carry its results here.
 _RAY_SECONDS = 30
-_HOW_TO_LISTEN = (
-    "it is a Ray actor that does not listen, and is busy or another process's; "
-    'start Ray with runtime_env={"worker_process_setup_hook": "gpuprof_ext.listen"}'
-)
+HOW_WORKERS_LISTEN = 'start Ray with runtime_env={"worker_process_setup_hook": "gpuprof_ext.listen"}'
+_NOT_LISTENING = f"this Ray actor does not listen, and is busy or another process's; {HOW_WORKERS_LISTEN}"
 
 
 def connected_ray(may_connect: bool = False) -> Any:
@@ -86,7 +84,7 @@ class RayAttachment:
         heard = {answer.process.pid: answer for answer in found if answer.state != "absent"}
         unasked = [
             Answer(
-                Process(actor["Pid"], self._hosts[node], actor["ActorClassName"]), "absent", _HOW_TO_LISTEN
+                Process(actor["Pid"], self._hosts[node], actor["ActorClassName"]), "absent", _NOT_LISTENING
             )
             for actor in self._actors
             if actor["Pid"] not in heard and (node := actor["Address"]["NodeID"]) in self._nodes

@@ -38,7 +38,11 @@ def test_each_rank_of_two_torchrun_nodes_writes_to_the_bucket(tmp_path):
     traced = *GPUPROF, "run", "--export", "s3://traces/run/{host}-{rank}-{pid}.json.gz", "--"
     with ExitStack() as stack:
         nodes = [
-            stack.enter_context(running(*traced, *torchrun(2, script, "--nnodes=2", f"--node-rank={node}")))
+            stack.enter_context(
+                running(
+                    *traced, *torchrun(2, script, "--nnodes=2", "--master-port=29500", f"--node-rank={node}")
+                )
+            )
             for node in range(2)
         ]
         assert [node.wait() for node in nodes] == [0, 0]
