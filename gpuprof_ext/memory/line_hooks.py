@@ -90,7 +90,8 @@ class _Tracing:
         self._active = False
 
     def install(self, running: list[FrameType]) -> bool:
-        if sys.gettrace():
+        # Python 3.10 copies a traced frame's variables, which would keep deleted tensors alive.
+        if sys.gettrace() or sys.version_info < (3, 11):
             return False
         self._active = True
         for frame in running:

@@ -65,6 +65,8 @@ class LineWatch:
             self._end()
 
     def follows(self, frame: FrameType) -> bool:
+        if threading.get_ident() != self.thread:
+            return False
         self._calls += 1
         if self._calls % _CALLS_PER_CHARGE == 0:
             self._charge(0, _CALLS_PER_CHARGE * _COST_OF_A_CALL_S)
@@ -76,14 +78,16 @@ class LineWatch:
         return self.active and id(code) in self._followed
 
     def moved(self, frame: FrameType, returning: bool) -> None:
+        if threading.get_ident() != self.thread:
+            return
         began = time.perf_counter()
-        if threading.get_ident() == self.thread:
-            try:
-                for look in self._looks:
-                    look()
-            except Exception:  # the sampler meets the same failure, and reports it
-                self._end()
-            self.place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
+        try:
+            for look in self._looks:
+                look()
+        except RuntimeError:  # the sampler meets the same failure, and reports it
+            self._end()
+            return
+        self.place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
         self._charge(id(frame.f_code), time.perf_counter() - began)
 
     def _charge(self, key: int, seconds: float) -> None:
@@ -98,8 +102,7 @@ class LineWatch:
         self._hooks.drop(self._left.setdefault(costliest, self._followed.pop(costliest)))
         # Half is forgiven, which leaves room to follow the other functions.
         self._spent -= self._costs.pop(costliest) / 2
-        if threading.get_ident() == self.thread:
-            self.place = self._innermost_followed(sys._getframe())
+        self.place = self._innermost_followed(sys._getframe())
 
     def _innermost_followed(self, start: FrameType | None) -> Place | None:
         return place_of(

@@ -45,6 +45,10 @@ def search(roots: Sequence[Any], boundary: Iterable[Any], warnings: list[str]) -
     deadline = time.monotonic() + TIME_LIMIT_S
     reaches = [Reach() for _ in roots]
     with ExitStack() as closing:
+        # A collection would run the user's finalizers, and can take longer than the whole search.
+        if gc.isenabled():
+            closing.callback(gc.enable)
+            gc.disable()
         walker = _Walker(Readers(closing), boundary)
         turns = deque(map(walker.walk, roots, reaches))
         closing.callback(turns.clear)

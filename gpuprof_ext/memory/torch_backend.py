@@ -89,6 +89,8 @@ class TorchBackend:
     def _running_line(self, watch: LineWatch, exact: bool) -> tuple[Place | None, bool]:
         if watch.active:
             return watch.place, exact
+        if threading.get_ident() == watch.thread:  # the code has already ended
+            return None, False
         return place_of(next(users_frames(sys._current_frames().get(watch.thread)), None)), False
 
     def _started_devices(self) -> range:

@@ -1,7 +1,6 @@
 import random
 import sys
 import threading
-import time
 
 import pytest
 import torch
@@ -20,12 +19,16 @@ def notebook(shell, allocator, monkeypatch):
     return shell
 
 
+exact_lines = pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 gets sampled lines")
+
+
 def hooks():
     monitoring = getattr(sys, "monitoring", None)
     tools = monitoring and [monitoring.get_tool(tool) for tool in range(6)]
     return sys.gettrace(), tools, threading.enumerate(), torch._C._cuda_memoryStats
 
 
+@exact_lines
 def test_start_peak_end_and_line(notebook, allocator, capsys):
     allocator.add(GIB)
     allocator.spike(9 * GIB)
@@ -55,18 +58,22 @@ def test_start_peak_end_and_line(notebook, allocator, capsys):
         ("inner(gpu.spike(9) or 1)", "inner(gpu.spike(9) or 1)"),
     ],
 )
+@exact_lines
 def test_the_line_in_and_around_a_function(notebook, statement, source):
     run(notebook, "def inner(size):\n    gpu.spike(size)\n    return size")
-    (row,) = run(notebook, f"%%gpumem -o result\n{statement}\nx = 1").gpus
-    assert (row.peak_line.source, row.peak_line_is_exact) == (source, True)
+    for _ in range(2):
+        (row,) = run(notebook, f"%%gpumem -o result\n{statement}\nx = 1").gpus
+        assert (row.peak_line.source, row.peak_line_is_exact) == (source, True)
 
 
+@exact_lines
 def test_a_statement_and_a_cell_given_as_text(notebook):
     assert run(notebook, "%gpumem -o result gpu.spike(5)").gpus[0].peak_line.source == "gpu.spike(5)"
     run(notebook, r"get_ipython().run_cell_magic('gpumem', '-o memory', 'x = 1\ngpu.spike(7)\nx = 2')")
     assert notebook.user_ns["memory"].gpus[0].peak_line.line == 3
 
 
+@exact_lines
 def test_a_hot_function_counts_as_the_line_that_called_it(notebook, monkeypatch):
     monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.5)
     run(notebook, "def hot():\n    for _ in range(200_000):\n        pass\n    gpu.spike(9)")
@@ -76,9 +83,9 @@ def test_a_hot_function_counts_as_the_line_that_called_it(notebook, monkeypatch)
 
 def test_a_hot_cell_gets_a_sampled_line_and_an_exact_peak(notebook, monkeypatch, capsys):
     monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.001)
-    cell = "%%gpumem -o result\nfor _ in range(200_000):\n    pass\ngpu.spike(9)"
+    cell = "%%gpumem -o result\nfor _ in range(200_000):\n    pass\ngpu.spike(9); gpu.await_reads(5)"
     (row,) = run(notebook, cell).gpus
-    assert (row.peak_bytes, row.peak_line_is_exact) == (9, False)
+    assert (row.peak_bytes, row.peak_line.line, row.peak_line_is_exact) == (9, 4, False)
     assert "at or just before" in capsys.readouterr().out
 
 
@@ -174,6 +181,6 @@ def test_an_allocator_without_statistics(allocator, monkeypatch):
 
     monkeypatch.setattr(torch._C, "_cuda_memoryStats", refuse)
     with gp.measure_memory() as memory:
-        time.sleep(0)
+        pass
     assert memory.peak_bytes is None
     assert "use --backend nvml" in memory.warnings[0]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -99,7 +100,7 @@ class Allocator:
 
         self.current = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]
         self.peak = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]
-        self.retries = 0
+        self.retries = self.reads = 0
         self.initialized = True
         self._nvml = nvml
         nvml.started = nvml.boards
@@ -131,7 +132,13 @@ class Allocator:
         for device, current in enumerate(self.current):
             self._reserve(device, current["allocated_bytes"])
 
+    def await_reads(self, count):
+        enough = self.reads + count
+        while self.reads < enough:
+            time.sleep(0.002)
+
     def stats(self, device):
+        self.reads += 1
         current, peak = dict(self.current[device]), self.peak[device]
         stats = {
             name: {"all": {"current": now, "peak": max(peak[name], now)}} for name, now in current.items()
