@@ -83,7 +83,7 @@ def _notes(events: Events, summary: Summary) -> list[str]:
         notes.append(f"A recording, read from {name}.")
     if len(summary.devices) > 1:
         shares = [
-            f"{_device_name(events, device)} {format_share(device.busy_ns, summary.span_ns)}"
+            f"{format_share(device.busy_ns, summary.span_ns)} on {_device_name(events, device)}"
             for device in summary.devices[:_MOST_DEVICES]
         ]
         rest = len(summary.devices) - len(shares)

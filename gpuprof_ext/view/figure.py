@@ -15,6 +15,7 @@ from .text import verdict
 
 MOST_BARS = 2000  # Plotly takes a second to redraw 10,000
 _BINS = 1500
+_LABELLED_SHARE = 0.06  # of the axis
 _ROW, _CURVE, _MARGINS = 22, 130, 110
 
 
@@ -43,7 +44,9 @@ def timeline_figure(events: Events) -> Any:
     for counter in events.counters:
         times, values = thinned(counter, 4000)
         name = plot_text(counter_label(events, counter))
-        figure.add_scatter(x=times / scale, y=values / 2**20, name=name, line_shape="hv", yaxis="y2")
+        figure.add_scatter(
+            x=times / scale, y=values / 2**20, name=name, mode="lines", line_shape="hv", yaxis="y2"
+        )
     lanes, curve = _ROW * max(len(rows), 2), _CURVE if events.counters else 0
     split = curve / (lanes + curve)
     figure.update_layout(
@@ -84,6 +87,10 @@ def _bars(layout: Layout, rows: list[Indices], scale: float) -> Any:
         },
         hovertext=[f"{name}<br>{format_duration(ns)}" for name, ns in zip(names, durations, strict=True)],
         hoverinfo="text",
+        text=np.where(durations > _LABELLED_SHARE * np.ptp(extent(events)), names, ""),
+        textposition="inside",
+        insidetextanchor="start",
+        textangle=0,
         showlegend=False,
     )
 

@@ -170,7 +170,7 @@ def _png(indices: NDArray[np.uint8]) -> bytes:
         return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
     height, width = indices.shape
-    opacities = np.linspace(90, 255, _SHADES).astype(np.uint8).tobytes()
+    opacities = np.linspace(105, 255, _SHADES).astype(np.uint8).tobytes()
     return b"".join(
         [
             b"\x89PNG\r\n\x1a\n",

@@ -198,10 +198,14 @@ def _steps(events: Events) -> Table:
     rows = [_values(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
     sentence = ""
     if (spread := attribution.step_spread(steps)) and spread.count > 1:
+        slowest, processes = spread.slowest, len({step.pid for step in steps})
+        where, whose = (
+            (f", in {processes} processes,", f" of pid {slowest.pid}") if processes > 1 else ("", "")
+        )
         sentence = (
-            f"{spread.count:,} steps of {format_duration(spread.median_ns)} (median) "
+            f"{spread.count:,} steps{where} of {format_duration(spread.median_ns)} (median) "
             f"± {format_duration(spread.stdev_ns)} (standard deviation). "
-            f"The slowest, step {spread.slowest.step}, took {format_duration(spread.slowest.time_ns)}."
+            f"The slowest, step {slowest.step}{whose}, took {format_duration(slowest.time_ns)}."
         )
     return Table("steps", "Steps", columns, rows, verdict=sentence, shown=5, optional=["memcpy_bytes"])
 

@@ -18,7 +18,7 @@ export interface Viewport {
   scroll: number;
 }
 
-const FAINTEST = 0.33;
+const FAINTEST = 0.4;
 const DIMMED = 0.16;
 const PARTED_FROM = 4;
 const LABELLED_FROM = 22;
@@ -125,7 +125,7 @@ export class Painter {
     const { context } = this;
     const [top, height] = this.box(row, 0);
     context.fillStyle = theme.muted;
-    context.globalAlpha = 0.1;
+    context.globalAlpha = row.group ? 0.1 : 0.28;
     context.fillRect(0, top, context.canvas.width, height);
     // A thread's calls are in plain sight, unless it is folded.
     const next = this.rows.all[this.rows.all.indexOf(row) + 1] as Row | undefined;

@@ -71,7 +71,8 @@ export class Rows {
   labels(onToggle: (index: number) => void): HTMLElement[] {
     return this.all.flatMap((row, index) => {
       if (!row.label) return [];
-      const label = make(row.folds ? "button" : "div", row.track ? "label" : "label heading", row.label);
+      const classes = row.track ? "label" : row.group ? "label heading" : "label heading process";
+      const label = make(row.folds ? "button" : "div", classes, row.label);
       label.title = [row.label, row.group?.description].filter(Boolean).join("\n");
       label.style.cssText = `top:${row.top}px;line-height:${row.height}px;--indent:${row.indent}`;
       if (row.folds) {

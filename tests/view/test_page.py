@@ -67,7 +67,7 @@ def test_a_shade_tells_how_busy_a_pixel_is(open_page):
     spans = [(at * 100, (10, 50, 100)[at // 20_000]) for at in range(60_000)]
     view = Timeline(open_page(kernels(*spans)))
     shades = [view.pixel("Stream 7", time * MS)[3] for time in (1, 3, 5)]
-    assert shades == pytest.approx([255 * (0.33 + 0.67 * busy) for busy in (0.1, 0.5, 1)], abs=4)
+    assert shades == pytest.approx([255 * (0.4 + 0.6 * busy) for busy in (0.1, 0.5, 1)], abs=4)
 
 
 def test_overlapping_events_get_rows_of_their_own(open_page):

@@ -1,8 +1,11 @@
 """The report as text and as static HTML, and the parts that it is made of."""
 
 import base64
+import json
 import re
+from contextlib import suppress
 from dataclasses import replace
+from html import unescape
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,7 +17,8 @@ from IPython.utils.capture import capture_output
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
 from gpuprof_ext.model.combine import merge
-from gpuprof_ext.model.events import Counter, Events, Listing
+from gpuprof_ext.model.errors import TraceFileError
+from gpuprof_ext.model.events import Counter, Events, Kind, Listing
 from gpuprof_ext.model.provenance import Losses, Provenance
 from gpuprof_ext.view import wire
 from gpuprof_ext.view.layout import lay_out
@@ -92,7 +96,7 @@ def test_several_processes_are_told_apart():
     for part, duration in zip(parts, (MS, 4 * MS), strict=True):
         part.kernel("k", 0, duration)
     events = merge([part.events() for part in parts])
-    assert "GPU 0 of rank 1 25%" in text_report(events)
+    assert "25% on GPU 0 of rank 1" in text_report(events)
     assert [band.group.process for band in lay_out(events).bands] == ["Rank 0 (pid 100)", "Rank 1 (pid 101)"]
 
 
@@ -128,18 +132,32 @@ def test_users_text_stays_text():
 
 
 def test_the_static_report_stays_small_whatever_the_trace():
-    """The worst case: every row of the picture is noise, and every name is long."""
+    """The worst case: the picture is noise, every table is full, and every name is long."""
     random, trace = np.random.default_rng(0), Builder()
     for number in range(200):
-        name = "<" * 2000 + str(number)
-        trace.kernel(name, number * US, US, launch=0, stack=line(number + 1, name))
-    listing = Listing("Cell In[1]", ("<" * 2000,) * 200)
-    noise = crowd(300_000, streams=64)
-    noise = replace(
-        noise, end=noise.start + random.integers(0, 300 * US, len(noise)), processes=trace.events().processes
-    )
-    report = Prepared(merge([trace.events(listing=listing), noise]))
-    assert len(static_report(report)) + len(text_report(report.events)) < 280_000
+        name, at = "k<" * 1000 + str(number), number * 10 * US
+        stack = line(number + 1, name) + line(number + 1, name, name, name)
+        trace.kernel(name, at + 5 * US, US, launch=at, stack=stack)
+        for kind in (Kind.RANGE, Kind.OPERATOR, Kind.STEP):
+            trace.scope(kind, name, at, 4 * US, args={"Input Dims": [[number] * 500]})
+    curves = [Counter("c", 0, 0, np.arange(9000) * MS, random.integers(2**30, size=9000))] * 8
+    named = trace.events(listing=Listing("Cell In[1]", ("k<" * 1000,) * 200), counters=tuple(curves))
+    noise = crowd(200_000, streams=64)
+    ends = noise.start + random.integers(0, 300 * US, len(noise))
+    report = Prepared(merge([named, replace(noise, end=ends, processes=named.processes)]))
+    assert len(json.dumps([static_report(report), text_report(report.events)])) < 290_000
+
+
+def test_every_public_and_odd_trace_is_drawn(shared):
+    drawn = 0
+    for path in [*shared.glob("traces/*.json.gz"), *shared.glob("odd/*.json*")]:
+        if path.stat().st_size < 200_000:
+            with suppress(TraceFileError):
+                report = Prepared(gp.load(path)._events)
+                assert verdict(report.events) in unescape(static_report(report))
+                assert list(wire.trace_messages(report))[-1].type in ("events", "timeline")
+                drawn += 1
+    assert drawn > 20
 
 
 def test_rows_are_a_list_that_shows_as_a_table():
