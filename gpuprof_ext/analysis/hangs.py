@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..model.flight import Call, Dump
+from ..model.units import format_duration
 from .hangs_mismatch import Mismatch, first_mismatch
 
+_STUCK_NS = 30 * 10**9
 _PEERS = re.compile(r"(\d+) ?(?:->|<-) ?(\d+)$")
 
 
@@ -105,6 +107,12 @@ def diagnose(dumps: Sequence[Dump], absent: Mapping[int, str], warnings: Sequenc
     else:
         waits = [*_collective_waits(job), *_transfer_waits(job)]
     reasons = _blame(job, waits, mismatches, absent)
+    quiet_ns = min((dump.quiet_ns for dump in dumps if dump.quiet_ns is not None), default=_STUCK_NS)
+    if waits and quiet_ns < _STUCK_NS:
+        notes.append(
+            f"A collective started only {format_duration(quiet_ns)} ago, so the job may just be slow. "
+            "Ask again to see whether it has moved."
+        )
     # An operation that all have enqueued is news only if nothing else explains the hang.
     telling = [wait.blocked for wait in waits if wait.blocked.missing or wait.blocked.without_dump]
     blocked = telling or [wait.blocked for wait in waits if wait.foremost]

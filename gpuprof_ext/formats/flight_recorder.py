@@ -58,6 +58,7 @@ class _Content(msgspec.Struct):
     pg_status: dict[str, _Status] = {}
     main_thread_frames: list[_Frame] = []
     still_moving: bool = False
+    quiet_ns: int | None = None
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -81,7 +82,8 @@ def parse_dump(data: bytes, rank: int, name: str) -> Dump:
         cause = str(error) if data else "it is empty"
         raise TraceFileError(f"Cannot read {name} as a flight-recorder dump: {cause}.") from None
     calls = tuple(map(_call, content.entries))
-    return Dump(rank, calls, _groups(content), _place(content.main_thread_frames), content.still_moving)
+    place = _place(content.main_thread_frames)
+    return Dump(rank, calls, _groups(content), place, content.still_moving, content.quiet_ns)
 
 
 def _plain_values(data: bytes) -> Any:

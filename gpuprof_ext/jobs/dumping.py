@@ -12,7 +12,7 @@ from typing import Any
 from ..capture.settings import Refusal
 
 # A job that started a collective more recently than this may just be on its way.
-_QUIET_SECONDS = 1.0
+_QUIET_NS = 10**9
 
 
 def write_dump(folder: Path) -> int:
@@ -20,11 +20,13 @@ def write_dump(folder: Path) -> int:
     distributed = sys.modules.get("torch.distributed")
     if not (distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized()):
         raise Refusal("it has no torch.distributed process group")
-    dump = _snapshot()
-    if (quiet := _quiet_seconds(dump)) < _QUIET_SECONDS:
-        time.sleep(_QUIET_SECONDS - max(quiet, 0))
-        before, dump = dump, _snapshot()
+    # The clock is read first, since a snapshot with stacks can take seconds.
+    now_ns, dump = time.time_ns(), _snapshot()
+    if (quiet_ns := now_ns - _newest_ns(dump)) < _QUIET_NS:
+        time.sleep((_QUIET_NS - max(quiet_ns, 0)) / 1e9)
+        now_ns, before, dump = time.time_ns(), dump, _snapshot()
         dump["still_moving"] = _newest_ns(dump) > _newest_ns(before)
+    dump["quiet_ns"] = max(now_ns - _newest_ns(dump), 0)
     # gloo's dump names neither its groups nor their members.
     for group, name in list(distributed.distributed_c10d._world.pg_names.items()):
         members = distributed.get_process_group_ranks(group)
@@ -52,10 +54,6 @@ def _snapshot() -> dict[str, Any]:
 
 def _newest_ns(dump: dict[str, Any]) -> int:
     return max((int(entry["time_created_ns"]) for entry in dump["entries"]), default=0)
-
-
-def _quiet_seconds(dump: dict[str, Any]) -> float:
-    return (time.time_ns() - _newest_ns(dump)) / 1e9
 
 
 def _main_thread_frames() -> list[dict[str, Any]]:

@@ -19,6 +19,9 @@ from ..model.errors import GpuprofError
 PROTOCOL = 1
 FOLDER_VARIABLE = "GPUPROF_SOCKETS"
 LONGEST_MESSAGE = 2**16
+RESULTS_PREFIX = "results-"
+# In an inbox, it names the processes that should record themselves if they begin to listen meanwhile.
+INVITATION = "invitation"
 _LONGEST_FOLDER = 90  # a socket's whole path must fit in 107 bytes
 
 Message = dict[str, Any]
@@ -62,6 +65,10 @@ def forget(folder: Path, pid: int) -> None:
     for path in (socket_path(folder, pid), card_path(folder, pid)):
         with suppress(OSError):
             path.unlink()
+
+
+def matches(card: Message, job_id: str | None, ray_node: str | None) -> bool:
+    return job_id in (None, *card.get("jobs", ())) and ray_node in (None, card.get("ray_node"))
 
 
 class Channel:

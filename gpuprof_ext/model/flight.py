@@ -33,6 +33,7 @@ class Dump:
     rank: int
     calls: tuple[Call, ...]  # oldest first
     groups: Mapping[str, Group]
-    # Only `gpuprof attach` knows these: where the main thread was, and whether collectives still start.
-    place: str = ""
-    still_moving: bool = False
+    # Only `gpuprof attach` knows these:
+    place: str = ""  # of the main thread
+    still_moving: bool = False  # whether collectives still start
+    quiet_ns: int | None = None  # since the last one started

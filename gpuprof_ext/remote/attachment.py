@@ -9,25 +9,23 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..capture.settings import Settings
 from ..jobs import sockets
-from ..jobs.sockets import Channel, Message, ProtocolError
+from ..jobs.sockets import RESULTS_PREFIX, Channel, Message, ProtocolError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
 from ..model.units import format_duration
 from ..recording import settings_for
 from .flags import Selection
 from .handover import collect, notice
-from .requests import RESULTS_PREFIX
+from .inbox import SAVING_SECONDS, Inbox
 
 # Once one process is ready, the others delay the common start by no more than this.
 _STRAGGLING_SECONDS = 5
-# On top of the time that a process may wait for its GPU.
-_SAVING_SECONDS = 5
 _UNDER_WAY = ("asked", "ready", "recording")
 _IDENTITY = ("pid", "host", "name", "rank", "world_size")
 
@@ -62,6 +60,7 @@ class Attachment:
         self._timeout = self._settings.timeout_ns / 1e9
         self._home = sockets.private_folder()
         self._folder: Path | None = None
+        self._inbox: Inbox | None = None
         self._peers: list[_Peer] = []
         self._selector = selectors.DefaultSelector()
         self._go: Message | None = None
@@ -80,7 +79,11 @@ class Attachment:
 
     def prepare(self, follows: bool) -> None:
         """`follows`: the windows are to hold what the caller does next, so CUDA may yet be started."""
-        self._ask(verb="trace", options=self._options, follows=follows)
+        folder = self._ask(verb="trace", options=self._options, follows=follows)
+        if follows and not self._chosen.pids and not self._chosen.limit:
+            self._inbox = Inbox(self._options, folder)
+            invitation = json.dumps([self._chosen.job_id, self._chosen.ray_node])
+            (self._inbox.folder / sockets.INVITATION).write_text(invitation)
         self._wait(
             lambda: time.monotonic() if self._in("ready") or not self._in("asked") else self._answer_by
         )
@@ -107,7 +110,7 @@ class Attachment:
         for peer in self._in("ready", "recording"):
             self._tell(peer, {"verb": "stop"})
         self._go = None
-        saved_by = time.monotonic() + self._timeout + _SAVING_SECONDS
+        saved_by = time.monotonic() + self._timeout + SAVING_SECONDS
         self._wait(lambda: saved_by if self._in("recording") else 0)
         self._give_up()
         if late:
@@ -118,6 +121,11 @@ class Attachment:
                 worked = any(part.is_kind(*GPU_KINDS).any() for part in parts)
                 peer.state, peer.detail = ("traced", "") if worked else ("unused", "it gave the GPU no work")
             yield from parts
+        for part in self._inbox.results(self._settings.timeout_ns) if self._inbox else ():
+            if len(part):
+                self._peers.append(newcomer := _Peer(asdict(part.processes[0])))
+                newcomer.state = "traced"
+            yield part
 
     def answers(self) -> list[Answer]:
         found = [Answer(peer.process(), peer.state, peer.detail) for peer in self._peers]
@@ -130,6 +138,8 @@ class Attachment:
         for peer in self._peers:
             self._hang_up(peer)
         self._selector.close()
+        if self._inbox:
+            self._inbox.close()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -237,11 +247,8 @@ def listening_jobs() -> list[str]:
 
 
 def _matches(card: Message, chosen: Selection) -> bool:
-    return (
-        (not chosen.pids or card["pid"] in chosen.pids)
-        and (chosen.job_id is None or chosen.job_id in card.get("jobs", ()))
-        and (chosen.ray_node is None or chosen.ray_node == card.get("ray_node"))
-    )
+    listed = not chosen.pids or card["pid"] in chosen.pids
+    return listed and sockets.matches(card, chosen.job_id, chosen.ray_node)
 
 
 def _is_stopped(pid: int) -> bool:

@@ -1,24 +1,18 @@
 """Tracing the processes that this one starts, through their environment."""
 
-import json
 import os
-import shutil
-import tempfile
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..capture import library
+from .inbox import Inbox
 
 if TYPE_CHECKING:
     from ..model.events import Events
 
-OPTIONS_FILE = "options"
 _STARTUP = str(Path(__file__).with_name("startup"))
-# On top of the time that a child may wait for the GPU.
-_SAVING_SECONDS = 10
 
 
 def _python_path() -> str:
@@ -26,10 +20,9 @@ def _python_path() -> str:
 
 
 def listening_environment() -> dict[str, str]:
-    """The variables that make every Python process listen."""
-    variables = {"PYTHONPATH": _python_path(), "GPUPROF_LISTEN": "1"}
+    """This environment, and what makes every Python process listen."""
     library.offer_to_nvtx()
-    return {**os.environ, **variables}
+    return {**os.environ, "PYTHONPATH": _python_path(), "GPUPROF_LISTEN": "1"}
 
 
 class Children:
@@ -41,59 +34,38 @@ class Children:
         self._options = {name: value for name, value in options.items() if name != "export"}
         self._settings = settings_for(options)
         self._undo = ExitStack()
-        self._folder: Path | None = None
+        self._inbox: Inbox | None = None
+        self._pid = os.getpid()
 
     def start(self) -> None:
-        import fcntl
-
         from ..capture import injection
 
         try:
-            folder = self._folder = Path(tempfile.mkdtemp(prefix="gpuprof-"))
-            lock = self._undo.enter_context(open(folder / OPTIONS_FILE, "w"))  # noqa: SIM115
-            json.dump(self._options, lock, default=str)
-            lock.flush()
-            # A child that is still running ends its recording when this lock is freed.
-            fcntl.lockf(lock, fcntl.LOCK_EX)
+            self._inbox = Inbox(self._options)
         except OSError:
             # With nowhere to write, this process can still be traced.
-            self._remove()
             return
-        variables = {"PYTHONPATH": _python_path(), "GPUPROF_PARENT": str(folder)}
-        for name, value in (variables | injection.environment(self._settings, folder)).items():
+        variables = {"PYTHONPATH": _python_path(), "GPUPROF_PARENT": str(self._inbox.folder)}
+        for name, value in (variables | injection.environment(self._settings, self._inbox.folder)).items():
             self._undo.callback(_restore, name, os.environ.get(name), value)
             os.environ[name] = value
-        self._pid = os.getpid()
 
     def stop(self) -> list["Events"]:
         return list(self.results())
 
     def results(self) -> Iterator["Events"]:
         """As `stop`, but with one process in memory at a time."""
-        from .handover import collect, notice
+        from .handover import notice
 
-        if not (folder := self._folder):
+        self._undo.close()
+        if not self._inbox:
             yield notice("Child processes were not traced: no temporary file can be made. Set TMPDIR.")
-            return
-        if os.getpid() != self._pid:
-            return
-        try:
-            self._undo.close()
-            deadline = time.monotonic() + self._settings.timeout_ns / 1e9 + _SAVING_SECONDS
-            for busy in folder.glob("*.busy"):
-                _wait_for_lock(busy, deadline)
-            yield from collect(folder)
-            for refusal in sorted({path.read_text() for path in folder.glob("*.refused")}):
-                yield notice(f"In a child process: {refusal}")
-        finally:
-            self._remove()
-
-    def _remove(self) -> None:
-        with suppress(OSError):
-            self._undo.close()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder = None
+        # A process that the traced code forked may come here too.
+        elif os.getpid() == self._pid:
+            try:
+                yield from self._inbox.results(self._settings.timeout_ns)
+            finally:
+                self._inbox.remove()
 
 
 def _restore(name: str, before: str | None, ours: str) -> None:
@@ -105,15 +77,3 @@ def _restore(name: str, before: str | None, ours: str) -> None:
         os.environ[name] = before
     elif now and name == "PYTHONPATH":
         os.environ[name] = os.pathsep.join(entry for entry in now.split(os.pathsep) if entry != _STARTUP)
-
-
-def _wait_for_lock(path: Path, deadline: float) -> None:
-    import fcntl
-
-    with open(path) as file:
-        while time.monotonic() < deadline:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                return
-            except OSError:
-                time.sleep(0.01)

@@ -39,7 +39,7 @@ def listen() -> None:
             unnamed.unlink(missing_ok=True)
             server.bind(str(unnamed))
             server.listen()
-            _write_card()
+            card = _write_card()
             unnamed.rename(sockets.socket_path(folder, pid))
         except OSError as error:
             server.close()
@@ -48,6 +48,7 @@ def listen() -> None:
     library.offer_to_nvtx()
     atexit.register(_leave, folder, pid)
     threading.Thread(target=_accept, args=(server,), name="gpuprof-listener", daemon=True).start()
+    _join_trace_under_way(folder, card)
 
 
 def _leave(folder: Path, pid: int) -> None:
@@ -56,7 +57,7 @@ def _leave(folder: Path, pid: int) -> None:
         sockets.forget(folder, pid)
 
 
-def _write_card() -> None:
+def _write_card() -> sockets.Message:
     card = identity.process_note() | {
         "jobs": [os.environ[name] for name in _JOB_VARIABLES if name in os.environ],
         "ray_node": os.environ.get(RAY_NODE_VARIABLE, ""),
@@ -64,6 +65,17 @@ def _write_card() -> None:
     path = sockets.card_path(sockets.private_folder(), os.getpid())
     path.with_suffix(".draft").write_text(json.dumps(card))
     path.with_suffix(".draft").rename(path)
+    return card
+
+
+def _join_trace_under_way(folder: Path, card: sockets.Message) -> None:
+    """Ray starts a new worker for each GPU task, in the middle of the cell that is being traced."""
+    for invitation in folder.glob(f"{sockets.RESULTS_PREFIX}*/*/{sockets.INVITATION}"):
+        with suppress(OSError, ValueError):
+            if sockets.matches(card, *json.loads(invitation.read_text())):
+                from .child import record
+
+                record(str(invitation.parent))
 
 
 def _accept(server: socket.socket) -> None:

@@ -6,7 +6,6 @@
 Any other state ends the exchange. A request holds options and the name of a folder, and nothing that is run.
 """
 
-import ctypes
 import os
 import re
 import threading
@@ -18,9 +17,9 @@ from typing import Any
 from ..capture import identity
 from ..capture.settings import Refusal
 from ..jobs import sockets
-from ..jobs.sockets import Channel, Message, ProtocolError
+from ..jobs.cuda_state import has_started_cuda
+from ..jobs.sockets import RESULTS_PREFIX, Channel, Message, ProtocolError
 
-RESULTS_PREFIX = "results-"
 # CUPTI is attached this long before the window may open, so that all processes open theirs together.
 LEAD_NS = 250 * 10**6
 _POLL_SECONDS = 0.05
@@ -43,7 +42,7 @@ def serve(channel: Channel, request: Message) -> None:
         return
     if request["verb"] == "dump":
         _dump(channel, folder)
-    elif not request.get("follows") and not _has_started_cuda():
+    elif not request.get("follows") and not has_started_cuda():
         _reply(channel, "unused", "it has not started CUDA")
     elif _turn.acquire(blocking=False):
         try:
@@ -68,17 +67,6 @@ def _dump(channel: Channel, folder: Path) -> None:
         _reply(channel, "unused", str(refusal))
     else:
         _reply(channel, "done")
-
-
-def _has_started_cuda() -> bool:
-    """Without loading the driver into a launcher or a helper that has no use for it."""
-    from ..capture.driver import Driver
-
-    try:
-        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return Driver().device_count() is not None
 
 
 def _trace(channel: Channel, folder: Path, options: Mapping[str, Any]) -> tuple[str, str]:

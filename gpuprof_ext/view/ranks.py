@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..analysis.ranks import ClockRow, RankRow, Ranks
-from ..model.rank_lists import naming, numbers
+from ..model.rank_lists import numbers
 from ..model.units import counted, format_duration, format_share
 from . import html, terminal
 from .cells import printable
@@ -132,7 +132,7 @@ def ranks_text(job: Ranks) -> str:
 
 
 def ranks_html(job: Ranks, pair: Sequence[int]) -> str:
-    hint = f"Timelines side by side, as of {naming(pair)}: job.timeline({', '.join(map(str, pair))})"
+    hint = f"To see timelines side by side: gp.load(folder).timeline({', '.join(map(str, pair))})"
     return html.report(
         html.headline(ranks_verdict(job)),
         *map(html.warning, job.warnings),

@@ -18,13 +18,13 @@ def test_python_script_that_chooses_its_gpu_late_and_forks(shell, tmp_path):
     script = write(
         tmp_path / "train.py",
         """
-        import os, torch
+        import multiprocessing, os, torch
         os.environ["CUDA_VISIBLE_DEVICES"] = "0"
-        if (child := os.fork()) == 0:
-            torch.empty(8, device="cuda").fill_(1)
-            torch.cuda.synchronize()
-            os._exit(0)
-        print("forked before CUDA started: status", os.waitpid(child, 0)[1])
+        def use_gpu():
+            torch.empty(8, device="cuda").fill_(1).sum().item()
+        child = multiprocessing.get_context("fork").Process(target=use_gpu)
+        child.start(), child.join(30), child.kill()
+        open(__file__ + ".forked", "w").write(str(child.exitcode))
         x = torch.empty(256, device="cuda")
         for batch in torch.utils.data.DataLoader(range(1000), num_workers=2, multiprocessing_context="fork"):
             x.add_(1)
@@ -35,6 +35,8 @@ def test_python_script_that_chooses_its_gpu_late_and_forks(shell, tmp_path):
     print(kernels_by_process(trace, "pid"), trace.summary().warnings)
     assert kernels_by_process(trace, "pid")[int((tmp_path / "train.py.done").read_text())] == 1000
     assert (10, 1000) in [(row.line, row.kernels) for row in trace.lines()]
+    assert (tmp_path / "train.py.forked").read_text() == "0"
+    assert len(kernels_by_process(trace, "pid")) == 2 or "forked" in trace.summary().warnings[0]
 
 
 def test_program_built_by_nvcc(shell, tmp_path):

@@ -82,6 +82,22 @@ def test_actors_that_were_busy_from_the_start(connect, cluster, tmp_path):
     assert kernels_by_process(gp.load(tmp_path / "ray.json"), "pid") == dict.fromkeys(pids, 12)
 
 
+def test_tasks_whose_workers_start_and_end_within_the_cell(shell, connect):
+    connect(runtime_env=HOOK)
+
+    @ray.remote(max_calls=1, resources={"b": 1})
+    def task(count):
+        from cupy import gpu
+
+        for _ in range(count):
+            gpu.launch()
+
+    shell.user_ns.update(ray=ray, task=task)
+    shell.run_cell("%%gputrace --ray\nray.get([task.remote(7), task.remote(8)])").raise_error()
+    assert sorted(kernels_by_process(gp.last(), "pid").values()) == [7, 8]
+    assert gp.last().summary().warnings == []
+
+
 def test_a_busy_actor_that_cannot_be_reached_is_named_with_the_remedy(shell, connect):
     connect()
     actors, pids = trainers()

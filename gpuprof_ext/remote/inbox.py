@@ -1,0 +1,63 @@
+"""A folder into which processes record themselves for as long as it is open. `child` is their side."""
+
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..model.events import Events
+
+OPTIONS_FILE = "options"
+# On top of the time that a process may wait for the GPU.
+SAVING_SECONDS = 5
+
+
+class Inbox:
+    """Raises OSError. File locks tell each side when the other is done, or dead."""
+
+    def __init__(self, options: Mapping[str, Any], within: Path | None = None) -> None:
+        import fcntl
+
+        self.folder = Path(tempfile.mkdtemp(prefix="gpuprof-", dir=within))
+        try:
+            (self.folder / OPTIONS_FILE).write_text(json.dumps(options, default=str))
+            self._lock = open(self.folder / OPTIONS_FILE, "a")  # noqa: SIM115
+            fcntl.lockf(self._lock, fcntl.LOCK_EX)
+        except OSError:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
+    def close(self) -> None:
+        """Ends the recordings of the processes that are still running."""
+        self._lock.close()
+
+    def results(self, timeout_ns: int) -> Iterator["Events"]:
+        from .handover import collect, notice
+
+        self.close()
+        deadline = time.monotonic() + timeout_ns / 1e9 + SAVING_SECONDS
+        for busy in self.folder.glob("*.busy"):
+            _wait_for_lock(busy, deadline)
+        yield from collect(self.folder)
+        for refusal in sorted({path.read_text() for path in self.folder.glob("*.refused")}):
+            yield notice(f"In another process: {refusal}")
+
+    def remove(self) -> None:
+        self.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _wait_for_lock(path: Path, deadline: float) -> None:
+    import fcntl
+
+    with open(path) as file:
+        while time.monotonic() < deadline:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return
+            except OSError:
+                time.sleep(0.01)
