@@ -4,28 +4,31 @@ import re
 
 import numpy as np
 
-from .events import CALL_KINDS, UNKNOWN, Events, Mask
+from .events import CALL_KINDS, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Indices, Mask
 
-_SYNCHRONIZE = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize")
-_PAGEABLE = 1
-_DEVICE_TO_HOST = 2
+_WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*Async).*Memcpy")
 
 
-def calls_named(events: Events, pattern: re.Pattern[str]) -> Mask:
-    matching = np.array([bool(pattern.search(name)) for name in events.names], bool)
-    return events.is_kind(*CALL_KINDS) & matching[events.name]
-
-
-def blocking_calls(events: Events) -> Mask:
+def waiting_calls(events: Events) -> Mask:
     """Host calls that return only when the GPU has caught up.
 
     These are the synchronising calls, and copies to pageable memory, which wait even if named Async.
     """
-    blocking = calls_named(events, _SYNCHRONIZE)
-    blocking |= calls_named(events, re.compile(r"^(?!.*Async).*Memcpy"))
-    downloads = (events.details["direction"] == _DEVICE_TO_HOST) & (
-        events.details["destination"] == _PAGEABLE
-    )
-    launches = events.launch[downloads[events.detail]]
-    blocking[launches[launches != UNKNOWN]] = True
+    by_name = np.array([bool(_WAITS.search(name)) for name in events.names], bool)
+    waiting: Mask = events.is_kind(*CALL_KINDS) & by_name[events.name]
+    waiting[_pageable_calls(events, "DtoH", "destination")] = True
+    return waiting
+
+
+def blocking_calls(events: Events) -> Mask:
+    """Host calls that hold their thread: the waits, and pageable uploads while they are staged."""
+    blocking = waiting_calls(events)
+    blocking[_pageable_calls(events, "HtoD", "source")] = True
     return blocking
+
+
+def _pageable_calls(events: Events, direction: str, side: str) -> Indices:
+    chosen = events.details["direction"] == DIRECTIONS.index(direction)
+    chosen &= events.details[side] == MEMORY_KINDS.index("Pageable")
+    launches = events.launch[chosen[events.detail]]
+    return np.compress(launches != UNKNOWN, launches)

@@ -218,3 +218,10 @@ def test_a_steps_busy_time_is_the_union_of_its_work(work):
         }
         assert row.busy_ns == len(ticks)
     assert sum(row.time_ns for row in rows) == max([30, *(start + length for _, start, length in work)])
+
+
+@pytest.mark.parametrize(("host", "blocked_ns"), [("Pageable", 9 * MS), ("Pinned", 0)])
+def test_an_async_upload_blocks_the_host_if_it_is_pageable(host, blocked_ns):
+    trace = Builder()
+    trace.copy("HtoD", 10 * US, 9 * MS, host, bytes=10**8, launch=0, call_ns=9 * MS, stack=line(1))
+    assert gp.Trace(trace.events()).lines()[0].blocked_ns == blocked_ns

@@ -1,6 +1,5 @@
 """Rules about copies between host and GPU."""
 
-
 import numpy as np
 
 from ...model.events import UNKNOWN, Indices, Mask

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...model.calls import blocking_calls
+from ...model.calls import waiting_calls
 from ...model.events import (
     CALL_KINDS,
     DIRECTIONS,
@@ -95,7 +95,7 @@ class Scene:
 
     @cached_property
     def waits(self) -> Indices:
-        return self.calls[blocking_calls(self.events)[self.calls]]
+        return self.calls[waiting_calls(self.events)[self.calls]]
 
     @cached_property
     def allocator_calls(self) -> Indices:
