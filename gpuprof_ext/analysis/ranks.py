@@ -186,7 +186,7 @@ def _first_of_each_collective(owner: Indices, start: Times, end: Times, slack: i
 
 
 def _part_chance_meetings(first: Indices, start: Times, end: Times, slack: int) -> Indices:
-    """Cut again where ends lie much further apart than is usual: two groups that finished at about one time."""
+    """Cut again where ends lie unusually far apart: those are two groups that finished at about one time."""
     members = np.diff(first, append=len(end))
     if members.max() == 1:
         return first

@@ -80,7 +80,7 @@ def _trace(command: list[str], options: dict[str, Any], quiet: bool) -> int:
         # Standard output is the command's alone.
         traces, unsaved = deliver(children.results(), path, sys.stderr, quiet)
         if not traces:
-            print("gpuprof: no process of the command gave the GPU any work.", file=sys.stderr)
+            print("gpuprof: no GPU work was recorded in any process of the command.", file=sys.stderr)
         status = status or (2 if unsaved else 0)
     if status < 0:
         sys.stderr.flush()

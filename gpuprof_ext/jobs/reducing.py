@@ -23,7 +23,7 @@ Outcome = list[Reduced] | str
 _WORTH_A_POOL = 4 * 2**20
 _MOST_WORKERS = 8
 # Not multiprocessing: its fork is unsafe in a process with CUDA, and its spawn runs the user's script again.
-_WORKER = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as module; module.work()"
+_WORKER = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module.work()"
 
 
 def reduce_file(path: str) -> Outcome:
@@ -57,7 +57,7 @@ class _Pool:
 
     def feed_a_worker(self) -> None:
         """A worker that dies, as of too little memory, costs only the file that it was reading."""
-        command = [sys.executable, "-c", _WORKER, str(Path(__file__).parents[2])]
+        command = [sys.executable, "-c", _WORKER, *sys.path, str(Path(__file__).parents[2])]
         pipe = subprocess.PIPE
         while self._left:
             with suppress(BrokenPipeError), ExitStack() as stack:

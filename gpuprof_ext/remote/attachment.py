@@ -144,7 +144,9 @@ class Attachment:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _ask(self, **request: Any) -> Path:
-        folder = self._folder = Path(tempfile.mkdtemp(prefix=RESULTS_PREFIX, dir=self._home))
+        _clear_abandoned_results(self._home)
+        prefix = f"{RESULTS_PREFIX}{os.getpid()}_"
+        folder = self._folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self._home))
         self._answer_by = time.monotonic() + self._timeout
         for card in _cards(self._home):
             peer = _Peer(card)
@@ -228,6 +230,13 @@ class Attachment:
 def seconds_until_closed(settings: Settings, start_ns: int) -> float:
     """As far as the clock decides it."""
     return (max(start_ns - time.time_ns(), 0) + settings.warmup_ns + (settings.duration_ns or 0)) / 1e9
+
+
+def _clear_abandoned_results(home: Path) -> None:
+    """Those of an attach that was killed."""
+    for folder in home.glob(f"{RESULTS_PREFIX}*_*"):
+        if not Path("/proc", folder.name.removeprefix(RESULTS_PREFIX).partition("_")[0]).exists():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _cards(folder: Path) -> list[Message]:

@@ -88,6 +88,8 @@ def collect(folder: Path, pid: int | None = None) -> Iterator[Events]:
     files = {
         path.stem: path for suffix in ("raw", "json") for path in folder.glob(f"*-{pid or '*'}.{suffix}")
     }
+    worked = False
+    doubts: list[str] = []
     for stem, path in sorted(files.items()):
         try:
             events = _read(path)
@@ -95,9 +97,15 @@ def collect(folder: Path, pid: int | None = None) -> Iterator[Events]:
             yield notice(f"The recording of process {stem} cannot be read: {error}")
             continue
         if events.is_kind(*GPU_KINDS).any():
+            worked = True
             yield signed(events)
-        elif len(events) and events.warnings:
+        elif events.warnings and (len(events) or events.processes[0].rank is not None):
             yield notice(*signed(events).warnings)
+        else:
+            doubts += signed(events).warnings
+    # Helpers are killed as a matter of course, so that matters only if it may be why there is no trace.
+    if doubts and not worked:
+        yield notice(*doubts)
 
 
 def _read(path: Path) -> Events:

@@ -1,5 +1,6 @@
 """What `gpuprof run` and `gpuprof attach` do with the recordings that they get."""
 
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -16,6 +17,9 @@ from ..view.cells import printable
 from ..view.text import text_report, verdict
 from .handover import label
 
+# No news from a process that only starts the ones that do the work.
+_NO_WINDOW = re.compile(r"No step came|The window never opened")
+
 
 def default_name(suffix: str = ".json.gz") -> str:
     return time.strftime("gpuprof-%Y%m%d-%H%M%S") + suffix
@@ -24,9 +28,15 @@ def default_name(suffix: str = ".json.gz") -> str:
 def joined(parts: Iterable[Events]) -> Events:
     """On one clock. A part without events adds only its warnings."""
     parts = list(parts)
-    filled = [part for part in parts if len(part)] or [Events.of()]
-    warnings = dict.fromkeys(warning for part in parts for warning in part.warnings)
-    return replace(merge(filled) if len(filled) > 1 else filled[0], warnings=tuple(warnings))
+    filled = [part for part in parts if len(part)]
+    warnings = dict.fromkeys(
+        warning
+        for part in parts
+        for warning in part.warnings
+        if len(part) or not filled or not _NO_WINDOW.search(warning)
+    )
+    whole = merge(filled) if len(filled) > 1 else next(iter(filled or parts), Events.of())
+    return replace(whole, warnings=tuple(warnings))
 
 
 def deliver(parts: Iterable[Events], path: str, out: TextIO, quiet: bool) -> tuple[int, int]:

@@ -5,11 +5,11 @@ from collections import defaultdict
 from ..analysis.hangs import Hang
 from ..model.rank_lists import naming, numbers
 from ..model.units import counted
-from . import html, terminal
+from . import html
 from .cells import printable
+from .ranks_tables import Table
 
 _SHOWN = 20
-_Table = tuple[str, list[str], list[list[str]]]
 
 
 def hang_verdict(hang: Hang) -> str:
@@ -45,7 +45,7 @@ def _group(name: str, description: str) -> str:
     return name if description in ("", "undefined") else f"{name} ({description})"
 
 
-def _tables(hang: Hang) -> list[_Table]:
+def _tables(hang: Hang) -> list[Table]:
     mismatches = [
         [_group(row.group, row.description), f"{row.seq:,}", side.call, numbers(side.ranks), side.place]
         for row in hang.mismatches
@@ -61,31 +61,24 @@ def _tables(hang: Hang) -> list[_Table]:
         ]
         for row in hang.blocked
     ]
-    tables = [
-        ("Mismatched collectives", ["group", "number", "call", "ranks", "at"], mismatches),
-        ("Where ranks wait", ["group", "number", "operation", "waiting", "missing", "no dump", "at"], waits),
+    return [
+        _table(title, header.split(", "), rows)
+        for title, header, rows in (
+            ("Mismatched collectives", "group, number, call, ranks, at", mismatches),
+            ("Where ranks wait", "group, number, operation, waiting, missing, no dump, at", waits),
+        )
+        if rows
     ]
-    return [_trimmed(*table) for table in tables if table[2]]
 
 
-def _trimmed(title: str, header: list[str], rows: list[list[str]]) -> _Table:
-    if len(rows) > _SHOWN:
-        title, rows = f"{title} (the first {_SHOWN} of {len(rows):,})", rows[:_SHOWN]
-    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    return title, [header[column] for column in used], [[row[column] for column in used] for row in rows]
-
-
-def _words(header: list[str]) -> list[int]:
-    return [column for column, title in enumerate(header) if title != "number"]
+def _table(title: str, header: list[str], rows: list[list[str]]) -> Table:
+    title += f" (the first {_SHOWN} of {len(rows):,})" if len(rows) > _SHOWN else ""
+    return Table(title, header, rows[:_SHOWN], set(header) - {"number"})
 
 
 def hang_text(hang: Hang) -> str:
     lines = [hang_verdict(hang), *_explanations(hang), *(f"Warning: {text}" for text in _warnings(hang))]
-    tables = (
-        f"{title}\n{terminal.table(header, rows, _words(header), widest=100)}"
-        for title, header, rows in _tables(hang)
-    )
-    return "\n\n".join(["\n".join(map(printable, lines)), *tables])
+    return "\n\n".join(["\n".join(map(printable, lines)), *(table.as_text() for table in _tables(hang))])
 
 
 def hang_html(hang: Hang) -> str:
@@ -93,5 +86,5 @@ def hang_html(hang: Hang) -> str:
         html.headline(hang_verdict(hang)),
         *map(html.paragraph, _explanations(hang)),
         *map(html.warning, _warnings(hang)),
-        *(html.heading(title) + html.table(head, rows, _words(head)) for title, head, rows in _tables(hang)),
+        *(table.as_html() for table in _tables(hang)),
     )

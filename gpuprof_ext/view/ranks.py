@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from ..analysis.ranks import ClockRow, RankRow, Ranks
 from ..model.rank_lists import numbers
 from ..model.units import counted, format_duration, format_share
-from . import html, terminal
+from . import html
 from .cells import printable
 from .ranks_heatmap import MEASURES, heatmap_svg, share
+from .ranks_tables import Table
 
 _SHOWN = 16
 _SHADES = " ░▒▓█"
 # Less than this is the noise of the estimate.
 _NOTABLE_OFFSET_NS = 20_000
-_Grid = tuple[list[str], list[list[str]], list[int]]
-_Table = tuple[str, list[str], list[list[str]], list[int]]
 
 
 def ranks_verdict(job: Ranks) -> str:
@@ -35,7 +34,7 @@ def _offset(ns: int | None) -> str:
     return "unknown" if ns is None else ("+" if ns > 0 else "") + format_duration(ns)
 
 
-def _straggler_table(job: Ranks) -> _Table:
+def _straggler_table(job: Ranks) -> Table:
     total = sum(row.caused_wait_ns for row in job.ranks)
     rows = [
         [
@@ -50,7 +49,7 @@ def _straggler_table(job: Ranks) -> _Table:
         for row in job.stragglers[:_SHOWN]
     ]
     header = ["rank", "host", "last at", "each other waits", "all together", "of all waiting", "mostly in"]
-    return "Stragglers", header, rows, [1, 6]
+    return Table("Stragglers", header, rows, ["host", "mostly in"])
 
 
 def _notable(job: Ranks) -> list[RankRow]:
@@ -64,7 +63,7 @@ def _notable(job: Ranks) -> list[RankRow]:
     return [row for row in job.ranks if row.rank in chosen]
 
 
-def _rank_table(job: Ranks, shaded: bool) -> _Table:
+def _rank_table(job: Ranks, shaded: bool) -> Table:
     def cell(row: RankRow, name: str) -> str:
         shade = _SHADES[round(share(row, name) * (len(_SHADES) - 1))] * 2
         return format_duration(getattr(row, name)) + (f" {shade}" if shaded else "")
@@ -80,7 +79,7 @@ def _rank_table(job: Ranks, shaded: bool) -> _Table:
         for row in shown
     ]
     title = "Ranks" if shown is job.ranks else "The stragglers, and the ranks with the most and least of each"
-    return title, ["rank", "host", "span", *MEASURES], rows, [1]
+    return Table(title, ["rank", "host", "span", *MEASURES], rows, ["host"])
 
 
 def _off_clocks(job: Ranks) -> list[ClockRow]:
@@ -88,7 +87,7 @@ def _off_clocks(job: Ranks) -> list[ClockRow]:
     return sorted(off, key=lambda row: -abs(row.offset_ns or 0)) if job.collectives else []
 
 
-def _clock_table(job: Ranks) -> _Table:
+def _clock_table(job: Ranks) -> Table:
     off = _off_clocks(job)
     rows = [
         [
@@ -102,7 +101,7 @@ def _clock_table(job: Ranks) -> _Table:
     reference = next((row.ranks[0] for row in job.clocks if row.offset_ns is not None), 0)
     title = f"Clocks ahead of rank {reference}'s, estimated from collectives"
     title += f" (the largest {_SHOWN} of {len(off):,})" if len(off) > _SHOWN else ""
-    return title, ["host", "ranks", "offset", "spread"], rows, [0, 1]
+    return Table(title, ["host", "ranks", "offset", "spread"], rows, ["host", "ranks"])
 
 
 def _clock_note(job: Ranks) -> list[str]:
@@ -112,22 +111,13 @@ def _clock_note(job: Ranks) -> list[str]:
     return [f"By their collectives, the ranks' clocks agree within {format_duration(largest)}."]
 
 
-def _tables(job: Ranks, shaded: bool) -> list[tuple[str, _Grid]]:
-    tables = (_straggler_table(job), _rank_table(job, shaded), _clock_table(job))
-    return [_without_blank_columns(*table) for table in tables if table[2]]
-
-
-def _without_blank_columns(
-    title: str, header: list[str], rows: list[list[str]], left: Sequence[int]
-) -> tuple[str, _Grid]:
-    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    kept = [[row[column] for column in used] for row in (header, *rows)]
-    return title, (kept[0], kept[1:], [place for place, column in enumerate(used) if column in left])
+def _tables(job: Ranks, shaded: bool) -> list[Table]:
+    return list(filter(None, (_straggler_table(job), _rank_table(job, shaded), _clock_table(job))))
 
 
 def ranks_text(job: Ranks) -> str:
     lines = [ranks_verdict(job), *(f"Warning: {text}" for text in job.warnings)]
-    tables = (f"{title}\n{terminal.table(*table)}" for title, table in _tables(job, shaded=True))
+    tables = (table.as_text() for table in _tables(job, shaded=True))
     return "\n\n".join(["\n".join(map(printable, lines)), *tables, *_clock_note(job)])
 
 
@@ -137,6 +127,6 @@ def ranks_html(job: Ranks, pair: Sequence[int]) -> str:
         html.headline(ranks_verdict(job)),
         *map(html.warning, job.warnings),
         html.picture(heatmap_svg(job), "Each rank's time, as a heatmap"),
-        *(html.heading(title) + html.table(*table) for title, table in _tables(job, shaded=False)),
+        *(table.as_html() for table in _tables(job, shaded=False)),
         *map(html.note, [*_clock_note(job), hint]),
     )

@@ -72,7 +72,8 @@ def connected(path):
 def test_listening_costs_one_sleeping_thread_and_leaves_nothing(sockets):
     source = (
         "import gpuprof_ext as gp, os, sys, threading; gp.listen(); gp.listen();"
-        "print(threading.active_count(), 'numpy' in sys.modules, len(os.listdir(os.environ['GPUPROF_SOCKETS'])))"
+        "files = os.listdir(os.environ['GPUPROF_SOCKETS']);"
+        "print(threading.active_count(), 'numpy' in sys.modules, len(files))"
     )
     sockets.rmdir()
     assert run(sys.executable, "-c", source).stdout == "2 False 2\n"
@@ -130,19 +131,21 @@ def test_it_says_who_was_busy_silent_or_gone(sockets, capsys):
         assert attach("--pids", stopped.pid, "--iterations", 1) == 0
 
 
-def test_a_process_stops_recording_when_the_asker_dies():
+def test_a_process_stops_recording_when_the_asker_dies(sockets):
     with job(0) as (process,):
         with running(*GPUPROF, "attach", "--all", "--duration", "1h"):
             wait_for(lambda: evaluate(process, "gpu.get('attached')") == "1")
         wait_for(lambda: evaluate(process, "gpu.get('attached')") == "0")
+        wait_for(lambda: attach("--all", "--iterations", 1) == 0)
+        assert not list(sockets.glob("results*"))
 
 
 def test_a_process_that_exits_during_its_window_leaves_it():
-    with job(0) as (process,):
-        with running(*GPUPROF, "attach", "--all", "--duration", "1h", "--export", "out.json") as asker:
-            wait_for(lambda: evaluate(process, "gpu.get('attached')") == "1")
-            order(process, "time.sleep(1) or gpu.launch('last') or sys.exit(0)")
-            assert (process.wait(), asker.wait()) == (0, 0)
+    command = *GPUPROF, "attach", "--all", "--duration", "1h", "--export", "out.json"
+    with job(0) as (process,), running(*command) as asker:
+        wait_for(lambda: evaluate(process, "gpu.get('attached')") == "1")
+        order(process, "time.sleep(1) or gpu.launch('last') or sys.exit(0)")
+        assert (process.wait(), asker.wait()) == (0, 0)
     assert "last" in [row.name for row in gp.load("out.json").kernels()]
 
 

@@ -61,7 +61,7 @@ def test_the_users_sitecustomize_still_runs_and_the_path_is_as_ever():
     env = environment(PYTHONPATH="mine")
     done = run(*RUN, "--", *command, env=env)
     assert done.stdout == run(*command, env=env).stdout
-    assert "no process of the command gave the GPU any work" in done.stderr
+    assert "no GPU work was recorded" in done.stderr
 
 
 def test_a_signal_reaches_the_command_and_its_trace_is_kept_as_incomplete():
@@ -168,3 +168,21 @@ def test_torchrun_writes_a_file_for_each_rank():
     run(*isolated(*GPUPROF, "run", "--export", "out/{rank}.json.gz", "--", *torchrun(2, script(source)[1])))
     assert sorted(os.listdir("out")) == ["0.json.gz", "1.json.gz"]
     assert kernels_by_process(gp.load("out").timeline(0, 1)) == {0: 10, 1: 11}
+
+
+def test_in_a_real_kernel_with_steps_counted_in_the_child(tmp_path):
+    from tests.support.notebooks import run_cells, text_of
+
+    python, path = script(
+        "import gpuprof_ext as gp\n" + LAUNCHES.format(40) + "    gp.step()\nprint('trained')"
+    )
+    cells = "%load_ext gpuprof_ext", f"%%gputrace --iterations 5\n!{python} {path}"
+    shown = text_of(run_cells(*cells, folder=tmp_path)[1])
+    assert "trained" in shown
+    assert "5 kernels" in shown
+    assert "Warning" not in shown
+
+
+def test_a_crash_before_anything_was_flushed_is_not_read_as_no_work():
+    said = run(*RUN, "--", *script(LAUNCHES.format(3) + "import os\nos._exit(1)"), status=1).stderr
+    assert "incomplete" in said
