@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from ..model.events import Events
 from ..model.units import counted
-from . import html
 from .prepared import Prepared
 from .static_report import static_report
 from .terminal import html_shell, publish
@@ -36,9 +35,9 @@ def _show_live(report: Prepared) -> "Viewer":
     if not report.is_large:
         display(static(), raw=True)
         return _show_viewer(report, css_class)
-    waiting = f"Preparing the report on {counted(len(report.events), 'event')}…"
-    placeholder = {"text/plain": waiting, "text/html": html.report(html.note(waiting), css_class=css_class)}
-    output = display(placeholder, raw=True, display_id=True)
+    # Plain text: a notebook's first HTML output loads MathJax, which would hold up the first paint.
+    waiting = {"text/plain": f"Preparing the report on {counted(len(report.events), 'event')}…"}
+    output = display(waiting, raw=True, display_id=True)
     try:
         return _show_viewer(report, css_class)
     finally:

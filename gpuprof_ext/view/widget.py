@@ -22,7 +22,7 @@ from . import wire
 from .layout import extent
 from .prepared import Prepared
 
-_MOST_PACKED = 500_000  # bytes; packing more would take longer than sending it to a local browser
+_MOST_PACKED = 1_500_000  # bytes; packing more would take longer than sending it to a local browser
 _WITHOUT_KERNEL = "(The interactive timeline needs a running kernel.)"
 
 
