@@ -55,7 +55,7 @@ def measure(tool, task, path):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for task in ("kernels", "operators"):
+        for task in ("operators", "kernels"):
             commands = (
                 [sys.executable, "-m", __spec__.name, tool, task, f"{folder}/{tool}.json.gz"]
                 for tool in ("gpuprof", "torch.profiler")

@@ -3,25 +3,27 @@
 import os
 import socket
 import sys
+from contextlib import suppress
 from typing import Any
 
 
 def process_note() -> dict[str, Any]:
-    rank, world_size = _rank()
     script = os.path.basename(sys.argv[0]) if sys.argv else ""
     return {
         "pid": os.getpid(),
         "host": socket.gethostname(),
         "name": script if script.endswith(".py") and not script.startswith(("ipykernel", "__")) else "python",
-        "rank": rank,
-        "world_size": world_size,
+        **rank_note(),
     }
 
 
-def _rank() -> tuple[int | None, int | None]:
+def rank_note() -> dict[str, int | None]:
+    """Empty if this process has no rank."""
     distributed = sys.modules.get("torch.distributed")
-    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
+    # Another thread may be importing torch, or destroying the group, at this moment.
+    with suppress(AttributeError, ValueError, RuntimeError):
+        if distributed and distributed.is_initialized():
+            return {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
     for names in (
         ("RANK", "WORLD_SIZE"),
         ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -29,5 +31,5 @@ def _rank() -> tuple[int | None, int | None]:
     ):
         rank, size = (os.environ.get(name, "") for name in names)
         if rank.isdecimal():
-            return int(rank), int(size) if size.isdecimal() else None
-    return None, None
+            return {"rank": int(rank), "world_size": int(size) if size.isdecimal() else None}
+    return {}

@@ -91,6 +91,7 @@ class Session:
         except BaseException:
             self._stopping.set()
             self._collector.close()
+            self._thread_hooks.close()
             self._leave()
             raise
 
@@ -158,10 +159,14 @@ class Session:
         return encoded
 
     def _watch(self) -> None:
+        rank = identity.rank_note()
         while not self._collector.wait_until_drained(_POLL_NS):
             if self._stopping.is_set():
                 return
             self._hook_torch()
+            # A rank is known only between init_process_group and destroy_process_group.
+            if not rank and (rank := identity.rank_note()):
+                self._note(**rank)
         if not self._stopping.is_set():
             events = self._collect()
             if self._on_close:
@@ -174,6 +179,9 @@ class Session:
 
     def stop(self, interrupted: threading.Event | None = None) -> None:
         """End the recording and set `events`. An interrupt ends the wait for the GPU."""
+        # Even if another thread has stopped the recording: only this one can end torch's operator ranges.
+        if self._operator_thread is threading.current_thread():
+            self._thread_hooks.close()
         if _active is not self or self._stopping.is_set():
             return
         self._stopping.set()
@@ -199,7 +207,7 @@ class Session:
                 raw = self._collector.read()
                 steps = self.steps.note()
                 note = self._note(
-                    **identity.process_note(),
+                    **identity.rank_note(),
                     **sources.describe(raw, self._settings.source, self._cell_file),
                     **steps | {"warnings": self._warnings + steps.get("warnings", [])},
                     gpus=[asdict(gpu) for gpu in self._driver.gpus()],
@@ -218,8 +226,6 @@ class Session:
             atexit.unregister(self.stop)
             with self._collecting:
                 self._hooks.close()
-            if self._operator_thread is threading.current_thread():
-                self._thread_hooks.close()
         finally:
             self._collector.give_up()
             self._collector.release(self._attachment.parting(self.events, self._gave_up))

@@ -27,7 +27,9 @@ _HELP = """Show what the GPU did, which line caused it, and what to fix.
     %gputrace [OPTIONS] --start       trace everything until --stop
     %gputrace [OPTIONS] --auto        trace each later cell until --stop
     %gputrace --open PATH             show a saved trace
-    %gputrace --attach --pids LIST    take a window from running processes
+    %gputrace --listen                let others take windows from this kernel
+    %gputrace [OPTIONS] --attach --all | --pids LIST | --job-id ID
+    %gputrace [OPTIONS] --ray         take a window from running processes, or from Ray's workers
 
 Times are written as 250us, 500ms, 1.5s or 2m. `%config GpuProf` lists and sets the defaults.
 
@@ -88,9 +90,10 @@ class TraceMagics(Magics):
         from .traced import Traced
 
         options = self._options(given)
-        others = remote.others(self.shell, given, options, cell.source if cell else "")
+        code = cell.source if cell else ""
+        others = remote.others(self.shell, given, options, code)
         with usage_errors():
-            return Traced(self.shell, options, given, cell, others)
+            return Traced(self.shell, options, given, cell, others, remote.reaches_far(given, code))
 
     def _run_mode(self, given: dict[str, Any]) -> None:
         if remote.run_line(self.shell, given, self._options(given)):

@@ -11,7 +11,6 @@ from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events, Listing
 from ..model.source_names import cell_label, short_path
 from ..recording import Recorder, export_target
-from ..remote.children import Children
 from ..remote.saving import joined
 from ..trace import Trace, load, remember
 from ..view.cells import printable
@@ -42,14 +41,17 @@ class Traced:
         given: Mapping[str, Any],
         cell: Cell | None,
         others: Others | None = None,
+        far: bool = False,
     ) -> None:
         self._shell, self._given, self._others = shell, given, others
+        # The others are not this kernel's children, so it need not have a GPU itself.
+        self._far = far
         self.cell = cell
         self._shows_source = options["source"] and options["lines"]
         self._export = export_target(options)
         self._baseline = _baseline(shell, given["compare"]) if "compare" in given else None
         # Without a cell, an early report would land under some other one.
-        on_close = self.report if cell else None
+        on_close = self.report if cell and not far else None
         self._recorder = Recorder(options, cell_file=cell and cell.file, on_close=on_close)
         self._reported = False
 
@@ -59,8 +61,7 @@ class Traced:
 
     def __enter__(self) -> None:
         self._recorder.start()
-        # A kernel without a GPU can still gather from other hosts, but its own children have none either.
-        if self.refusal and isinstance(self._others, Children):
+        if self.refusal and not self._far:
             self._others = None
             if not self._given.get("auto"):
                 _tell(self.refusal)
@@ -78,7 +79,7 @@ class Traced:
         finally:
             parts = self._others.stop() if self._others else []
             own = self._recorder.events
-            if own is not None and self.refusal and not parts:
+            if own is not None and self.refusal and not self._far:
                 self._assign(Trace(own))
             elif own is not None and (parts or not self._reported):
                 self.report(joined(parts if self.refusal else [own, *parts]))

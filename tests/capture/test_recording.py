@@ -212,7 +212,8 @@ NVTX_SCRIPT = """
             nvtx.pop_range()
             gpu.launch()
             nvtx.end_range(ticket)
-        print(sorted((row.name, row.kernels) for row in recording.trace.ranges()), recording.trace.summary().warnings)
+        print(sorted((row.name, row.kernels) for row in recording.trace.ranges()),
+              recording.trace.summary().warnings)
 """
 
 

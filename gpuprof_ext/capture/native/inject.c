@@ -35,6 +35,19 @@ static void note_process(void) {
     gp_note(json);
 }
 
+static void note_rank(void) {
+    const char *const variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"};
+    char json[32];
+    unsigned rank;
+    for (size_t index = 0; index < COUNT(variables); index++) {
+        const char *value = getenv(variables[index]);
+        if (!value || sscanf(value, "%u", &rank) != 1) continue;
+        snprintf(json, sizeof json, "{\"rank\": %u}", rank);
+        gp_note(json);
+        return;
+    }
+}
+
 /* On its own thread, because the driver is still starting when it calls InitializeInjection. */
 static void *note_gpus(void *unused) {
     int (*start)(unsigned) = driver_function("cuInit");
@@ -75,8 +88,8 @@ EXPORT int InitializeInjection(void) {
     char path[4096], host[128] = "";
     Config wanted = {.cupti = getenv("GPUPROF_INJECT_CUPTI"), .file = path};
     dl_iterate_phdr(find_loaded_cupti, &wanted.cupti);
-    /* A process that records through Python has started before now. */
-    if (generation || !folder || !numbers || !wanted.cupti) return 1;
+    /* A process that records through Python has started before now. The folder goes when the trace ends. */
+    if (generation || !folder || access(folder, W_OK) || !numbers || !wanted.cupti) return 1;
     if (sscanf(numbers, "%" SCNu64 " %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u %u %u", &timeout_ns,
                &wanted.warmup_ns, &wanted.duration_ns, &wanted.max_bytes, &wanted.kernels, &wanted.copies,
                &wanted.memsets, &wanted.runtime_calls, &wanted.ranges) != 9)
@@ -91,6 +104,7 @@ EXPORT int InitializeInjection(void) {
     }
     recording_process = getpid();
     note_process();
+    note_rank();
     noting_gpus = !pthread_create(&gpu_noter, NULL, note_gpus, NULL);
     atexit(finish);
     return 1;
