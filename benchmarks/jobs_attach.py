@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 
-ROUNDS, STEPS = 40, 20
+ROUNDS, STEPS = 200, 4
 
 
 def train(listens):
@@ -49,7 +49,14 @@ def ask(process, order):
 
 
 def ratio(subject, control):
-    return statistics.median(ask(subject, "round") / ask(control, "round") for _ in range(ROUNDS))
+    """The median over pairs of rounds, and half the width of its 95% interval."""
+    ratios = []
+    for pair in range(ROUNDS):
+        seconds = {process: ask(process, "round") for process in (subject, control)[:: 1 if pair % 2 else -1]}
+        ratios.append(seconds[subject] / seconds[control])
+    ratios.sort()
+    margin = round(ROUNDS**0.5)
+    return statistics.median(ratios), (ratios[ROUNDS // 2 + margin] - ratios[ROUNDS // 2 - margin]) / 2
 
 
 def main(folder):
@@ -57,6 +64,8 @@ def main(folder):
     from gpuprof_ext.cli import main as gpuprof
 
     os.environ["GPUPROF_SOCKETS"] = folder
+    # Both get the same few cores, or one could sit on slower ones for a whole phase.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-4:])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         subprocess.Popen([sys.executable, __file__, "listen"], **pipes) as subject,
@@ -65,17 +74,17 @@ def main(folder):
         print("round", file=control.stdin, flush=True)
         ask(subject, "round")
         control.stdout.readline()
-        before = ratio(subject, control)
-        print(f"listening, before any attach: {before:.3f} times the other process")
+        for _ in range(2):
+            print(
+                "before any attach: {:.3f} ± {:.3f} times the other process".format(*ratio(subject, control))
+            )
         for attach in (1, 2, 3):
             ask(subject, "run")
             export = f"{folder}/window.json"
             gpuprof(["attach", "--pids", str(subject.pid), "--iterations", "10", "-q", "--export", export])
-            after = ratio(subject, control)
+            after, margin = ratio(subject, control)
             kernels = gp.load(export).summary().kernels
-            print(
-                f"attach {attach}: {kernels} kernels; then {after:.3f}, or {after / before:.3f} times before"
-            )
+            print(f"after attach {attach}, of {kernels} kernels: {after:.3f} ± {margin:.3f}")
 
 
 if __name__ == "__main__":

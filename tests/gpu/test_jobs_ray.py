@@ -44,6 +44,7 @@ def test_ray_actor(tmp_path, monkeypatch):
         ray.shutdown()
         """,
     )
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
     with private_sockets(monkeypatch):
         done = run(*isolated(sys.executable, script))
     print(done.stdout, done.stderr[-2000:])

@@ -1,6 +1,7 @@
 """Each cluster's tests run in a pytest of their own, inside a network namespace that has only loopback."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,8 @@ from tests.support.jobs import isolated, run
 
 @pytest.mark.usefixtures("pretend_gpu", "sockets")
 @pytest.mark.parametrize(("name", "needs"), [("ray", "ray"), ("engines", "ipyparallel"), ("s3", "moto s3fs")])
-def test_cluster(name, needs):
-    from importlib.util import find_spec
-
+def test_cluster(name, needs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # so that none of the user's settings or credentials is used
     if missing := [module for module in needs.split() if not find_spec(module)]:
         pytest.skip(f"needs {missing[0]}")
     file = Path(__file__).with_name(f"isolated_{name}.py")
