@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     blocks = []
     for finding in findings:
-        cost = f", up to {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
+        cost = f", about {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
         lines = finding.rule + cost, finding.message, finding.place, finding.advice
         blocks.append("\n  ".join(printable(line) for line in lines if line))
     nothing = (

@@ -128,7 +128,7 @@ def _count(value: float) -> str:
 
 def _totals(found: Changes) -> Table:
     def row(title: str, change: Change, unit: Callable[[float], str]) -> list[str]:
-        percent = f"{change.fraction:+,.1%}" if change.fraction else ""
+        percent = f"{change.fraction:+,.1%}" if abs(change.fraction or 0) >= 0.0005 else ""
         return [title, unit(change.before), unit(change.after), percent, change.verdict]
 
     rows = [

@@ -1,6 +1,7 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -193,6 +194,13 @@ def test_a_loop_of_items_is_not_small_copies():
     assert list(program.findings()) == ["frequent-sync"]
 
 
+def test_reads_cost_the_host_even_if_the_gpu_is_already_done():
+    program = Program()
+    for _ in range(200):
+        program.host(60 * US).kernel(2 * US).host(10 * US).copy("DtoH", 4).sync()
+    assert program.findings()["frequent-sync"].cost_ns == pytest.approx(200 * 17 * US, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("scope", "evidence", "advice"),
     [
@@ -336,6 +344,15 @@ def test_public_traces(shared, name, rules):
     assert [finding.rule for finding in gp.load(shared / "traces" / f"{name}.json.gz").findings()] == rules
 
 
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).with_name("recorded").iterdir()), ids=lambda path: path.name.split(".")[0]
+)
+def test_cells_recorded_on_an_h100(path):
+    """tests/gpu/test_analysis_rules_alone.py made these."""
+    name = path.name.split(".")[0]
+    assert [finding.rule for finding in gp.load(path).findings()] == ([] if "healthy" in name else [name])
+
+
 def test_the_command(tmp_path, capsys):
     program = Program().kernel(5 * MS, "sgemm_\x1b[2J")
     faulty = gp.Trace(program.trace.events(warnings=("Cut off.",))).save(tmp_path / "faulty.json")
@@ -347,7 +364,7 @@ def test_the_command(tmp_path, capsys):
 
     main(["findings", faulty])
     text = capsys.readouterr().out
-    assert text.startswith("no-tensor-cores, up to 5 ms\n")
+    assert text.startswith("no-tensor-cores, about 5 ms\n")
     assert "\x1b" not in text
 
     main(["findings", gp.Trace(Program().kernel(5 * MS).trace.events()).save(tmp_path / "sound.json")])

@@ -88,7 +88,7 @@ def no_tensor_cores(data, faulty):
 
 def exposed_communication(data, faulty):
     # With one rank, most collectives are a plain copy, but a send to oneself runs NCCL's kernel.
-    for _ in range(10):
+    for _ in range(30 if faulty else 10):
         work = torch.distributed.all_to_all([data.received], [data.large], async_op=True)
         if faulty:
             work.wait()

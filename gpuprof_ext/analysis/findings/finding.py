@@ -8,7 +8,7 @@ class Finding:
     """One thing to fix. `file`, `line`, `source` and `range` are empty where they are not known."""
 
     rule: str
-    cost_ns: int  # the time at stake: the most that the remedy can gain
+    cost_ns: int  # the time at stake: an estimate of what the remedy can gain
     message: str  # the evidence
     advice: str
     start_ns: int = field(repr=False)  # a stretch of the timeline that shows it

@@ -17,6 +17,8 @@ DOMINANT = 0.25
 LEAST_STARTUP_NS = 10_000_000
 # The host's scheduler or Python's garbage collector can take a few ms on their own.
 LEAST_STALLED_NS = 5_000_000
+# What Python and torch need for one operation, and the driver for one call.
+DISPATCH_NS = 10_000
 
 
 def first_call(scene: Scene) -> Finding | None:
@@ -105,7 +107,7 @@ def frequent_sync(scene: Scene) -> Finding | None:
         return None
     return scene.finding(
         "frequent-sync",
-        f"The host stopped for the GPU {rounds:,} times, for {format_duration(blocked.sum())} in all. "
+        f"The host stopped for the GPU {rounds:,} times, and lost about {format_duration(blocked.sum())}. "
         f"Each time the queue ran empty, and the GPU waited {format_duration(starved)} for new work.",
         "Keep values on the GPU inside the loop and read them once after it: .item(), .cpu(), print() and "
         "`if tensor` all wait, and so does .cuda() without non_blocking=True.",
@@ -158,10 +160,21 @@ def _repeated_waits(scene: Scene) -> tuple[Indices, Times, int]:
     stacks = events.stack[waits]
     in_loop = sum_by(stacks, first, len(events.stacks))[stacks] >= LOOP
     waits, gap, first = waits[in_loop], gap[in_loop], first[in_loop]
+    # A read costs the host its copy's call too, and the way there through Python.
+    copied = gaps.previous[gap]
+    reading = (
+        first & np.isin(copied, scene.copies_going("DtoH"), kind="table") & (events.launch[copied] != UNKNOWN)
+    )
+    asked = np.where(reading, events.start[events.launch[copied]], events.start[waits])
+    lost = (
+        durations(events, waits)
+        + np.clip(events.start[waits] - asked, 0, DISPATCH_NS)
+        + reading * DISPATCH_NS
+    )
     # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
-    uploading = np.isin(gaps.previous[gap], scene.copies_going("HtoD"), kind="table")
+    uploading = np.isin(copied, scene.copies_going("HtoD"), kind="table")
     behind_kernels = scene.computing.within(events.start[waits], events.end[waits])
-    return waits, np.where(uploading, behind_kernels, durations(events, waits)), int(first.sum())
+    return waits, np.where(uploading, behind_kernels, lost), int(first.sum())
 
 
 def _cause_of_stall(scene: Scene, gap: int) -> tuple[str, str]:
