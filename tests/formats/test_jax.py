@@ -1,4 +1,4 @@
-"""A trace that JAX recorded on an H200, running the program in tests/gpu/test_formats.py."""
+"""A trace that JAX recorded on an H100, running the program in tests/gpu/test_formats.py."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def test_kernels_copies_launches_and_steps_are_read():
     summary = trace.summary()
     assert (summary.kernels, summary.kernel_ns, summary.runtime_calls, summary.warnings) == (
         9,
-        30_722,
+        28_544,
         15,
         [],
     )

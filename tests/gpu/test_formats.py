@@ -81,7 +81,6 @@ def test_a_finished_torch_profile_opens(tmp_path, exported):
     print(summary, trace.lines(), trace.to_pandas().query("kind == 'kernel'").iloc[0], sep="\n")
     work = [event for event in profile.events() if event.device_type.name == "CUDA"]
     assert summary.kernels + summary.memcpys + summary.memsets == len(work) > 5
-    assert summary.memcpy_bytes >= 64 * 256 * 4
     # The backward kernels too, which another thread launches.
     assert (
         sum(row.kernels for row in trace.lines() if row.file.endswith("test_formats.py")) == summary.kernels
@@ -90,6 +89,7 @@ def test_a_finished_torch_profile_opens(tmp_path, exported):
         theirs = gp.load(tmp_path / "theirs.json").summary()
         assert (summary.kernel_ns, summary.busy_ns) == (theirs.kernel_ns, theirs.busy_ns)
     else:
+        assert summary.memcpy_bytes == 64 * 256 * 4
         assert {counter.name for counter in trace._events.counters} == {"allocated", "reserved"}
 
 
