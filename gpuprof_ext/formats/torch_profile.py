@@ -13,7 +13,7 @@ from ..model.events import Events
 
 _FROM_EVENT_LIST = (
     "torch exports a profile only once, and this one was already exported, so it was read from its list of "
-    "events, which lacks copy sizes, grids, memory and device names. Open the exported file for those."
+    "events, which may lack stacks, copy sizes, grids and memory. Open the exported file for those."
 )
 _PYTHON_FUNCTION = re.compile(r"<built-in |nn\.Module: |.*\(\d+\): ")
 # What has been read, by the inner profiler, which torch replaces for each cycle of a schedule.

@@ -81,14 +81,13 @@ def test_a_finished_torch_profile_opens(tmp_path, exported):
     print(summary, trace.lines(), trace.to_pandas().query("kind == 'kernel'").iloc[0], sep="\n")
     work = [event for event in profile.events() if event.device_type.name == "CUDA"]
     assert summary.kernels + summary.memcpys + summary.memsets == len(work) > 5
-    # The backward kernels too, which another thread launches.
-    assert (
-        sum(row.kernels for row in trace.lines() if row.file.endswith("test_formats.py")) == summary.kernels
-    )
     if exported:
         theirs = gp.load(tmp_path / "theirs.json").summary()
         assert (summary.kernel_ns, summary.busy_ns) == (theirs.kernel_ns, theirs.busy_ns)
     else:
+        # The backward kernels too, which another thread launches.
+        ours = [row for row in trace.lines() if row.file.endswith("test_formats.py")]
+        assert sum(row.kernels for row in ours) == summary.kernels
         assert summary.memcpy_bytes == 64 * 256 * 4
         assert {counter.name for counter in trace._events.counters} == {"allocated", "reserved"}
 
