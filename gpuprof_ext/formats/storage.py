@@ -87,6 +87,8 @@ def reading(path: Location) -> Iterator[tuple[IO[bytes], int]]:
         return
     if "\0" in path:
         raise TraceFileError(f"Cannot read {path!r}: that is not a file name.")
+    if os.path.isdir(path):
+        raise TraceFileError(f"{failure}: it is a folder. Give one of its files, or use `gpuprof ranks`.")
     with _explained(failure, OSError), open(path, "rb") as file:
         yield file, os.fstat(file.fileno()).st_size
 

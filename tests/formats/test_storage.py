@@ -154,3 +154,8 @@ def test_saving_follows_a_link_and_keeps_the_files_mode(events, tmp_path, monkey
 def test_a_missing_file_is_named(path):
     with pytest.raises(TraceFileError, match=rf"(?i)Cannot read {path}: no such file"):
         gp.load(path)
+
+
+def test_a_folder_is_referred_to_the_ranks_command(tmp_path):
+    with pytest.raises(TraceFileError, match=r"is a folder.*gpuprof ranks"):
+        formats.read(tmp_path)
