@@ -102,7 +102,7 @@ def _device_name(events: Events, device: DeviceRow) -> str:
 
 
 def _advice(finding: Finding) -> Advice:
-    cost = f"up to {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
+    cost = f"about {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
     span = finding.start_ns, finding.end_ns
     return Advice(finding.rule, cost, finding.message, finding.place, finding.advice, span)
 

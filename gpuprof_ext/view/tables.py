@@ -83,7 +83,7 @@ def _copies(events: Events) -> Table:
         _values(
             row,
             columns,
-            route=f"{row.source} → {row.destination}",
+            route=f"{row.source} to {row.destination}",
             key=f"{row.direction} {row.source} {row.destination}",
         )
         for row in copy_rows(events)

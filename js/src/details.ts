@@ -90,7 +90,7 @@ function workFacts(timeline: Timeline, event: number): Fact[] {
     ["Registers", known("registers", formatCount)],
     ["Shared memory", known("shared_bytes", formatMemory)],
     ["Graph", known("graph", (graph) => (graph ? String(graph) : ""))],
-    ["Direction", isCopy ? `${direction}, ${source} → ${destination}` : undefined],
+    ["Direction", isCopy ? `${direction}, ${source} to ${destination}` : undefined],
     ["From GPU", known("source_device", String)],
     ["To GPU", known("destination_device", String)],
     ["Bytes", known("bytes", formatCount) ?? (isCopy ? "unknown" : undefined)],

@@ -16,10 +16,8 @@ export class Search {
 
   constructor(private readonly state: State) {
     Object.assign(this.input, { type: "search", placeholder: "Find by name", ariaLabel: "Find by name" });
-    this.input.dataset.lmSuppressShortcuts = "true";
     this.input.oninput = () => this.find();
     this.input.onkeydown = (event) => {
-      event.stopPropagation();
       if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
     };
     state.on(["timeline"], () => this.find());

@@ -130,7 +130,6 @@ export class Pane {
     if (row.key !== undefined || row.span) {
       line.tabIndex = 0;
       line.dataset.source = `${this.table.id} ${row.key}`;
-      line.dataset.lmSuppressShortcuts = "true";
       line.onclick = () => this.choose(row, line.dataset.source!);
       line.onkeydown = (event) => event.key !== "Enter" || line.click();
     }

@@ -2,7 +2,8 @@
 
 import { button, fill, make } from "./dom";
 import { formatDuration, formatShare } from "./format";
-import { attachGestures } from "./gestures";
+import { attachKeys } from "./keys";
+import { attachMouse } from "./mouse";
 import { Search } from "./search";
 import type { Stage } from "./stage";
 import type { State } from "./state";
@@ -12,6 +13,8 @@ import type { Theme } from "./theme";
 import { selectionVerdict } from "./totals";
 
 interface Parts {
+  root: HTMLElement;
+  signal: AbortSignal;
   store: Store;
   state: State;
   stage: Stage;
@@ -32,18 +35,14 @@ export function toolbar(parts: Parts): HTMLElement {
   };
   setSelecting(false);
   state.on(["selection"], () => setSelecting(false));
-  attachGestures(stage, state, {
-    selecting,
-    search: () => search.input.focus(),
-    step: (to) => search.step(to),
-  });
+  attachKeys(parts, search, attachMouse(stage, state, selecting));
   const moves = [
     select,
     button("+", "Zoom in (W)", () => state.zoom(0.5)),
     button("−", "Zoom out (S)", () => state.zoom(2)),
     button("Reset", "Show the whole trace (R)", () => state.setRange(state.extent)),
   ];
-  // The keys should go on working after a click on one of these.
+  // The wheel should go on working after a click on one of these.
   for (const move of moves)
     move.addEventListener("click", () => stage.element.focus({ preventScroll: true }));
   const news = make("div", "news");
@@ -87,7 +86,7 @@ function takeawayButtons({ store, stage, theme, requestExport }: Parts, news: HT
 }
 
 /** Progress while the detail loads; then the selection's verdict or, without one, a hint. */
-export function statusLine({ store, state }: Parts, signal: AbortSignal): HTMLElement {
+export function statusLine({ store, state, signal }: Parts): HTMLElement {
   const line = Object.assign(make("div", "bar status"), { role: "status" });
   const show = () => {
     const { detail, selection, dragging } = state;

@@ -33,11 +33,12 @@ export function mount(
   const state = new State(store, signal);
   let theme = themeBehind(host);
   const stage = new Stage(state, () => theme, signal);
-  const parts = { store, state, stage, theme: () => theme, requestExport };
+  const root = make("div", "viewer");
+  const parts = { root, signal, store, state, stage, theme: () => theme, requestExport };
   const [head, notice, foot, hider] = [make("header"), make("div", "notice"), make("div"), make("style")];
   const style = make("style", "", reportStyle, timelineStyle, tablesStyle);
-  const root = make("div", "viewer", style, hider, head, toolbar(parts), stage.element);
-  root.append(statusLine(parts, signal), notice, detailsPanel(state), foot);
+  root.append(style, hider, head, toolbar(parts), stage.element);
+  root.append(statusLine(parts), notice, detailsPanel(state), foot);
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
   root.style.fontFamily = FONT;
   let panes: Pane[] = [];

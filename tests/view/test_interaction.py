@@ -103,7 +103,7 @@ def test_the_wheel_zooms_only_after_a_click(view):
     assert view.point("Stream 7", 13 * MS)[0] == pytest.approx(x, abs=2)
 
 
-def test_keys_move_the_view_and_do_not_reach_jupyter(view):
+def test_keys_move_the_view_and_do_not_reach_jupyter(notebook, view):
     keyboard, cells = view.page.keyboard, view.page.locator(".jp-Cell")
     view.click("Stream 7", 18 * MS)
     keyboard.type("wwww")
@@ -116,8 +116,11 @@ def test_keys_move_the_view_and_do_not_reach_jupyter(view):
     keyboard.type("xbs")
     assert width(view) > end - start
     assert cells.count() == 2
-    keyboard.press("r")
-    assert view.range == WHOLE
+    view.pane("Steps")
+    keyboard.type("ddr")
+    assert (view.range, cells.count()) == (WHOLE, 2)
+    keyboard.press("Control+s")
+    until(lambda: "GPU busy" in notebook.path.read_text(), view.page)
 
 
 def test_dragging_pans_and_the_events_follow(view):

@@ -42,7 +42,7 @@ def test_a_terminal_gets_plain_text(capsys):
     assert text.startswith("GPU busy 56% of 36.9 ms: 12 kernels, 8 copies (48 MB)\n4 steps of 10 ms (median)")
     for row in (
         ["cutlass_80_gemm_tn", "12.6 ms", "68%", "4", "3.15 ms", "3.3 ms"],
-        ["HtoD", "Pageable → Device", "4 ms", "4", "48 MB", "12 GB/s"],
+        ["HtoD", "Pageable to Device", "4 ms", "4", "48 MB", "12 GB/s"],
         ["1", "for batch in batches:"],
         ["3", "loss = model(x)", "16.6 ms"],
         ["4", "loss.item()", "8 µs", "8 µs", "16 B", "16 ms"],

@@ -1,4 +1,4 @@
-/** The mouse and the keys on the timeline. */
+/** The mouse on the timeline. */
 
 import { fill, followPointer, make } from "./dom";
 import { formatDuration, formatMemory, formatShare } from "./format";
@@ -7,18 +7,13 @@ import { covered } from "./spans";
 import type { Spot, Stage } from "./stage";
 import type { State } from "./state";
 
-export interface Commands {
-  /** Whether a plain drag selects, rather than pans. */
-  selecting: () => boolean;
-  search: () => void;
-  step: (direction: 1 | -1) => void;
-}
-
-const KEY_ZOOM = 0.8;
-const KEY_PAN = 0.12;
 const CLICK_SLACK = 3;
 
-export function attachGestures(stage: Stage, state: State, commands: Commands): void {
+/**
+ * `selecting` tells whether a plain drag selects, rather than pans.
+ * Returns a function that gives the time under the pointer.
+ */
+export function attachMouse(stage: Stage, state: State, selecting: () => boolean): () => number | undefined {
   const { element, plot } = stage;
   const tooltip = Object.assign(make("div", "tooltip"), { hidden: true, role: "tooltip" });
   plot.append(tooltip);
@@ -34,7 +29,7 @@ export function attachGestures(stage: Stage, state: State, commands: Commands): 
     if (down.button !== 0 || !onPlot(down)) return;
     const spot = stage.spotAt(down);
     const onAxis = down.clientY < stage.canvas.getBoundingClientRect().top;
-    const selects = down.shiftKey || onAxis || commands.selecting();
+    const selects = down.shiftKey || onAxis || selecting();
     // This holds back the mouse events on which Plotly would start to pan.
     if (selects) down.preventDefault();
     let [moved, lastY] = [false, down.clientY];
@@ -90,31 +85,7 @@ export function attachGestures(stage: Stage, state: State, commands: Commands): 
       );
   };
   plot.addEventListener("wheel", wheel, { passive: false });
-
-  const keys: Partial<Record<string, () => void>> = {
-    w: () => state.zoom(KEY_ZOOM, pointer && timeUnder(pointer)),
-    s: () => state.zoom(1 / KEY_ZOOM, pointer && timeUnder(pointer)),
-    a: () => state.pan(-KEY_PAN),
-    d: () => state.pan(KEY_PAN),
-    arrowleft: () => stepAlongRow(state, -1),
-    arrowright: () => stepAlongRow(state, 1),
-    arrowup: () => stage.scrollBy(-45),
-    arrowdown: () => stage.scrollBy(45),
-    r: () => state.setRange(state.extent),
-    f: () => frameChoice(state),
-    n: () => commands.step(1),
-    p: () => commands.step(-1),
-    "/": commands.search,
-    escape: () => clearChoice(state) || element.blur(),
-  };
-  // JupyterLab looks for this attribute; other hosts just never get the event.
-  element.dataset.lmSuppressShortcuts = "true";
-  element.addEventListener("keydown", (event) => {
-    event.stopPropagation();
-    const action = event.ctrlKey || event.metaKey || event.altKey ? undefined : keys[event.key.toLowerCase()];
-    if (action) event.preventDefault();
-    action?.();
-  });
+  return () => pointer && timeUnder(pointer);
 }
 
 function describe({ time, row, event, onCurve }: Spot, stage: Stage, state: State): string[] {
@@ -134,26 +105,4 @@ function describe({ time, row, event, onCurve }: Spot, stage: Stage, state: Stat
     return value === undefined ? [] : `${counter.label}: ${formatMemory(value)}`;
   });
   return values.length > 0 ? ["Memory", ...values] : [];
-}
-
-/** Pick the picked event's neighbour or, if none is picked, pan. */
-function stepAlongRow(state: State, direction: 1 | -1): void {
-  if (state.picked < 0) return state.pan(direction * KEY_PAN);
-  const [{ from, to }, next] = [state.detail!.trackOf(state.picked), state.picked + direction];
-  if (next >= from && next < to) state.reveal(next);
-}
-
-function frameChoice(state: State): void {
-  const { picked, detail, selection } = state;
-  if (picked >= 0) state.frame([detail!.start[picked], detail!.end(picked)], 0.5);
-  else if (selection) state.frame(selection);
-}
-
-/** Undo one choice. Returns whether there was any. */
-function clearChoice(state: State): boolean {
-  if (state.picked >= 0) state.pick(-1);
-  else if (state.selection) state.select(null);
-  else if (state.highlight) state.setHighlight(null);
-  else return false;
-  return true;
 }
