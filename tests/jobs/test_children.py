@@ -76,6 +76,27 @@ def test_a_signal_reaches_the_command_and_its_trace_is_kept_as_incomplete():
     assert "incomplete" in summary.warnings[0]
 
 
+def test_an_interrupt_at_the_terminal_arrives_once():
+    import pexpect
+
+    source = """
+        import signal, time
+        received = []
+        signal.signal(signal.SIGINT, lambda *_: received.append(1))
+        print("ready", flush=True)
+        while not received:
+            time.sleep(0.01)
+        time.sleep(0.3)
+        print("interrupts:", len(received))
+    """
+    program, *words = map(str, (*RUN, "--", *script(source)))
+    with pexpect.spawn(program, words, encoding="utf-8", timeout=120) as terminal:
+        terminal.expect("ready")
+        terminal.sendintr()
+        assert "interrupts: 1" in terminal.read()
+        assert terminal.wait() == 0
+
+
 def test_forked_and_spawned_processes():
     source = """
         import multiprocessing, os, sys

@@ -76,6 +76,11 @@ def test_a_sound_job_blames_nobody(hang, tmp_path):
     assert (found["culprits"], found["blocked"], found["mismatches"]) == ([], [], [])
 
 
+def test_a_gloo_collective_that_timed_out_is_retired_and_still_blames(hang, tmp_path):
+    first, second = (entry(seq) | {"profiling_name": "gloo:all_reduce"} for seq in (1, 2))
+    assert hang(dumps(tmp_path, [first, second], [first, second], [first]))["culprits"] == [2]
+
+
 def test_when_all_have_joined_the_network_is_suspected(tmp_path, capsys):
     main(["hang", str(dumps(tmp_path, *[[entry(1, done=False)]] * 2))])
     assert "Suspect the network" in capsys.readouterr().out

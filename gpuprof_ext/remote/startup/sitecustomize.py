@@ -1,9 +1,7 @@
 """Runs at the start of each Python under %%gputrace or `gpuprof run`.
 
-That may be any Python from 3.7 up, in any environment, so this imports nothing of the package before it must.
+That may be any Python from 3.6 up, in any environment, so this imports nothing of the package before it must.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -20,7 +18,7 @@ _GPU_LIBRARIES = frozenset(
 )
 
 
-def _module(name: str) -> Any:
+def _module(name: str) -> "Any":
     """From the parent's copy of the package, which need not be installed here."""
     import importlib.util
 
@@ -60,7 +58,7 @@ class _ImportWatcher:
     def __init__(self) -> None:
         self._busy = False
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if self._busy or name not in _GPU_LIBRARIES:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -69,7 +67,7 @@ class _ImportWatcher:
             setattr(spec.loader, "exec_module", self._execute)  # noqa: B010
         return spec
 
-    def _execute(self, module: Any) -> None:
+    def _execute(self, module: "Any") -> None:
         spec = module.__spec__
         del spec.loader.exec_module
         was_busy, self._busy = self._busy, True
