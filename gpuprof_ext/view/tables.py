@@ -137,11 +137,11 @@ def _place(row: attribution.LineRow) -> Row:
     if not row.line:
         return {"place": row.file}
     file = row.file.replace("\\", "/").rpartition("/")[2].removeprefix("Cell ")
-    function = "" if row.function in ("", "<module>") else f" {row.function}"
+    source, is_function = row.source.strip(), row.function not in ("", "<module>")
     return {
-        "place": f"{file}:{row.line}{function}",
-        "source": row.source.strip() or None,
-        "tooltip": f"{row.file}, line {row.line}",
+        "place": f"{file}:{row.line}" + (f" {row.function}" if is_function and not source else ""),
+        "source": source or None,
+        "tooltip": f"{row.file}, line {row.line}" + (f", in {row.function}" if is_function else ""),
     }
 
 

@@ -46,7 +46,7 @@ def test_a_terminal_gets_plain_text(capsys):
         ["1", "for batch in batches:"],
         ["3", "loss = model(x)", "16.6 ms"],
         ["4", "loss.item()", "8 µs", "8 µs", "16 B", "16 ms"],
-        ["model.py:12 forward", "y = x @ self.w", "12.6 ms", "12.6 ms", "4"],
+        ["model.py:12", "y = x @ self.w", "12.6 ms", "12.6 ms", "4"],
         ["(no line)", "2 ms", "2 ms", "4"],
         ["forward", "16.6 ms", "8", "4", "4 ms"],
         ["aten::mm", "[[4096, 4096], [4096, 4096]]", "12.6 ms", "12.6 ms", "4", "4", "43.6"],
