@@ -14,7 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from benchmarks import workloads
 
 # (rounds in the cell, pairs of cells with and without the magic)
-SIZES = ((1, 9), (8, 5))
+SIZES = ((1, 11), (8, 7))
 
 
 def seconds(shell, cell):
@@ -52,6 +52,8 @@ def main(shell):
     shell.run_cell("del model, numbers")
     shell.user_ns["workload"] = workloads.resnet()
     seconds(shell, "%%gpumem\nworkload()\nworkload()")
+    empty = statistics.median(seconds(shell, "%%gpumem\npass") - seconds(shell, "pass") for _ in range(9))
+    print(f"%%gpumem on an empty cell: {empty * 1e3:.1f} ms")
     return {"resnet": [overhead(shell, *size) for size in SIZES], "answer_s": answer_s}
 
 

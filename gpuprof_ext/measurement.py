@@ -107,7 +107,7 @@ class GpuRow:
 class Measurement(_Report):
     """GPU memory over a stretch of code. Its bytes are sums over the GPUs, and None where unknown."""
 
-    def __init__(self, backend: str, interval_ns: int) -> None:
+    def __init__(self, backend: str, interval_ns: int | None) -> None:
         self._asked_for = backend, interval_ns
         self._sampler: Sampler | None = None
         self.out_of_memory: OutOfMemory | None = None

@@ -109,4 +109,7 @@ def _after_cell(shell: InteractiveShell, action: Callable[[], None]) -> None:
         shell.events.unregister("post_run_cell", once)
         action()
 
-    shell.events.register("post_run_cell", once)
+    if shell.displayhook.exec_result:
+        shell.events.register("post_run_cell", once)
+    else:  # called from Python, outside any cell
+        action()

@@ -23,7 +23,7 @@ _BLOCK_ROUNDING = 512
 class Curve:
     """Samples, and with torch every single allocation where its history is free to use. It never raises."""
 
-    def __init__(self, backend: str, interval_ns: int) -> None:
+    def __init__(self, backend: str, interval_ns: int | None) -> None:
         self._backend = backend
         self._interval_ns = interval_ns
         self._sampler: Sampler | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..model.units import format_memory
 from .arrays import Block
-from .roots import TRACEBACK, Root, boundary
+from .roots import FAILED_CALLS, TRACEBACK, Root, boundary
 from .search import TIME_LIMIT_S, Reach, Route, class_name, search
 
 _NAMES_SHOWN = 3
@@ -46,7 +46,10 @@ def find_holders(roots: Sequence[Root], shell: Any, warnings: list[str]) -> list
             claimants[block].append(claim)
     for block, rivals in claimants.items():
         rivals.sort(key=lambda claim: claim.rank(block))
+        # It stands only for what no name explains.
+        rivals[1:] = [claim for claim in rivals[1:] if claim.name != FAILED_CALLS]
     holders = [holder for claim in claims for holder in claim.holders(claimants)]
+    holders = [holder for holder in holders if holder.counted_bytes or holder.name != FAILED_CALLS]
     return sorted(holders, key=lambda holder: (-holder.counted_bytes, -holder.alive_bytes))
 
 

@@ -1,6 +1,7 @@
 """Looking at the allocator between the lines of the user's code, so that a peak has its exact line.
 
-A look takes up to 0.1 ms, so the watch has a budget. Once over it, the watch leaves the function that has
+A look takes about 0.1 ms, so loops are spared: a line that has run since the peak last rose is passed over,
+unless it is the one that raised it. The watch also has a budget. Once over it, it leaves the function that
 cost most, whose lines then count as the line that called it. When that is the outermost, the watch ends.
 """
 
@@ -37,7 +38,10 @@ class LineWatch:
 
     def __init__(self) -> None:
         self.active = False
-        self.place: Place | None = None  # the line that has been running since the last look
+        self.place: Place | None = None  # the line that is running
+        self.skips = 0  # how often it has changed without a look
+        self._quiet: set[Place | None] = set()
+        self._suspect: Place | None = None
         self.thread = threading.get_ident()
         self._looks: list[Callable[[], None]] = []
         self._hooks = hooks_for(self)
@@ -81,19 +85,32 @@ class LineWatch:
         if threading.get_ident() != self.thread:
             return
         began = time.perf_counter()
-        try:
-            for look in self._looks:
-                look()
-        except RuntimeError:  # the sampler meets the same failure, and reports it
-            self._end()
-            return
-        self.place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
+        place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
+        is_news = self.place not in self._quiet or place not in self._quiet
+        if is_news or (self._suspect in (self.place, place) and self._spent < self._budget() / 2):
+            self._quiet.add(self.place)
+            try:
+                for look in self._looks:
+                    look()
+            except RuntimeError:  # the sampler meets the same failure, and reports it
+                self._end()
+                return
+        else:
+            self.skips += 1
+        self.place = place
         self._charge(id(frame.f_code), time.perf_counter() - began)
+
+    def peak_rose(self) -> None:
+        self._quiet.clear()
+        self._suspect = self.place
+
+    def _budget(self) -> float:
+        return _ALLOWANCE_S + _SHARE_OF_TIME * (time.perf_counter() - self._began)
 
     def _charge(self, key: int, seconds: float) -> None:
         self._costs[key] += seconds
         self._spent += seconds
-        if self._spent <= _ALLOWANCE_S + _SHARE_OF_TIME * (time.perf_counter() - self._began):
+        if self._spent <= self._budget():
             return
         costliest = max(self._costs, key=self._costs.__getitem__)
         if costliest in self._outermost or costliest not in self._followed:

@@ -11,6 +11,7 @@ from .places import is_users
 _UNDERSCORES = ("_", "__", "___")
 _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
 TRACEBACK = "the last traceback"
+FAILED_CALLS = "the calls that failed"
 
 
 @dataclass
@@ -49,7 +50,7 @@ def failed_frames(error: BaseException) -> list[Root]:
         if is_users(frame.f_code.co_filename) and frame.f_locals is not frame.f_globals
         for name, value in list(frame.f_locals.items())
     )
-    return [*_grouped(named), Root(error, ["the calls that failed"], hidden=True)]
+    return [*_grouped(named), Root(error, [FAILED_CALLS], hidden=True)]
 
 
 def boundary(shell: Any) -> list[Any]:

@@ -21,6 +21,7 @@ class Backend(Protocol):
 
     name: str
     sees: str
+    interval_ns: int  # unless the user gives one
     series: tuple[str, ...]  # the first gives the start, peak and end
 
     def open(self, log: Log, closing: ExitStack) -> None:
@@ -29,7 +30,7 @@ class Backend(Protocol):
     def sample(self, log: Log, last: bool) -> None: ...
 
 
-def choose(name: str, interval_ns: int, lines: bool = True) -> Backend:
+def choose(name: str, interval_ns: int | None, lines: bool = True) -> Backend:
     if name == "auto":
         torch = sys.modules.get("torch")
         name = "torch" if torch and torch.cuda.is_initialized() else "nvml"
@@ -41,11 +42,11 @@ def choose(name: str, interval_ns: int, lines: bool = True) -> Backend:
 class Sampler:
     """A backend's failure ends the sampling with a warning, and never reaches the measured code."""
 
-    def __init__(self, backend: Backend, interval_ns: int) -> None:
+    def __init__(self, backend: Backend, interval_ns: int | None) -> None:
         self.backend = backend
         self.log = Log()
         self.start_ns = self.end_ns = 0
-        self._interval_s = min(interval_ns / 1e9, threading.TIMEOUT_MAX)
+        self._interval_s = min((interval_ns or backend.interval_ns) / 1e9, threading.TIMEOUT_MAX)
         self._closing = ExitStack()
         self._ended = threading.Event()
         self._failed = False

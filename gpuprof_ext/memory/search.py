@@ -17,6 +17,7 @@ from .arrays import Block, Contents, Reader, Readers
 TIME_LIMIT_S = 2.0
 _OBJECTS_PER_TURN = 500
 _ITEMS_PER_TURN = 20_000
+_MODULE_DICT = ModuleType.__dict__["__dict__"]
 _CLASS_DICT = type.__dict__["__dict__"]
 
 
@@ -74,7 +75,9 @@ class _Walker:
         self.readers = readers
         self.unreadable = ""
         modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
-        self._boundary = {*map(id, boundary), *map(id, gc.get_referents(*modules)), id(sys.modules)}
+        # Never gc.get_referents on a module: on _asyncio it corrupts the heap of early Python 3.12.
+        namespaces = map(_MODULE_DICT.__get__, modules)
+        self._boundary = {*map(id, boundary), *map(id, namespaces), id(sys.modules)}
         # By id, since hashing may run the user's code. Each keeps its object, so that the id stays its own.
         self._readers: dict[int, tuple[type, Reader | None]] = {}
         self._contents: dict[int, tuple[Any, Contents]] = {}

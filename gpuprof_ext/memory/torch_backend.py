@@ -10,11 +10,10 @@ from . import torch_peaks
 from .errors import Unavailable
 from .line_watch import LineWatch, place_of, this_threads_watch, users_frames
 from .log import GpuLog, Log
-from .places import Place
 
 # A device that torch has not touched is looked at less often. Its peak is exact all the same.
 _IDLE_DEVICE_PERIOD = 10
-# A rise this small does not replace an exact line by a sampled one.
+# Rounding moves the peak of a loop by this much, which is no reason to look for its line anew.
 _NEGLIGIBLE_RISE = 0.01
 
 
@@ -24,6 +23,7 @@ class TorchBackend:
         "this process's tensors, with the peak exact however brief. "
         "It does not see the CUDA context, other libraries or other processes"
     )
+    interval_ns = 50 * 10**6
     series: tuple[str, ...] = ("allocated", "active", "reserved")
 
     def __init__(self, lines: bool) -> None:
@@ -34,6 +34,7 @@ class TorchBackend:
         # The sampler and the user's thread both look.
         self._lock = threading.RLock()
         self._seen_by_watch = False
+        self._skips_seen = 0
 
     def open(self, log: Log, closing: ExitStack) -> None:
         try:
@@ -72,6 +73,7 @@ class TorchBackend:
 
     def _look(self, log: Log, everywhere: bool) -> None:
         with self._lock:
+            skips, self._skips_seen = self._skips_seen, self._watch.skips if self._watch else 0
             none_in_use = not any(device.in_use for device in self._devices.values())
             for index in self._started_devices():
                 if index not in self._devices:
@@ -80,18 +82,11 @@ class TorchBackend:
                 device = self._devices[index]
                 watched = device.in_use or none_in_use
                 if (everywhere or watched) and device.add(self._window.read(index)) and self._watch:
-                    device.note_line(*self._running_line(self._watch, exact=watched))
+                    _note_line(device, self._watch, exact=watched and skips == self._watch.skips)
             devices = list(self._devices.values())
             log.gpus = [
                 device.log for device in [device for device in devices if device.in_use] or devices[:1]
             ]
-
-    def _running_line(self, watch: LineWatch, exact: bool) -> tuple[Place | None, bool]:
-        if watch.active:
-            return watch.place, exact
-        if threading.get_ident() == watch.thread:  # the code has already ended
-            return None, False
-        return place_of(next(users_frames(sys._current_frames().get(watch.thread)), None)), False
 
     def _started_devices(self) -> range:
         return range(self._cuda.device_count() if self._cuda.is_initialized() else 0)
@@ -102,7 +97,7 @@ class _Device:
         uuid = str(getattr(properties, "uuid", ""))
         self.log = GpuLog(properties.name, uuid, index, properties.total_memory, retries=0)
         self.peaks: list[int] = []
-        self._exact_peak = 0
+        self.noted_peak = 0
         self._retries_seen: int | None = None
         if started_late:
             self.peaks, self._retries_seen = [0] * len(TorchBackend.series), 0
@@ -127,16 +122,26 @@ class _Device:
         self._count_retries(stats["num_alloc_retries"])
         return self.peaks[0] > before[0]
 
-    def note_line(self, place: Place | None, exact: bool) -> None:
-        if exact:
-            self._exact_peak = self.peaks[0]
-        if exact or self.peaks[0] > self._exact_peak * (1 + _NEGLIGIBLE_RISE):
-            self.log.peak_line = place.for_report() if place else None
-            self.log.peak_line_is_exact = exact
-
     def _count_retries(self, retries: int) -> None:
         if self._retries_seen is not None:
             # The count falls only when the user resets it.
             new = retries - self._retries_seen if retries >= self._retries_seen else retries
             self.log.retries = (self.log.retries or 0) + new
         self._retries_seen = retries
+
+
+def _note_line(device: _Device, watch: LineWatch, exact: bool) -> None:
+    exact = exact and watch.active
+    if device.peaks[0] > device.noted_peak * (1 + _NEGLIGIBLE_RISE):
+        device.noted_peak = device.peaks[0]
+        watch.peak_rose()
+    elif not exact:
+        return
+    if watch.active:
+        place = watch.place
+    elif threading.get_ident() == watch.thread:  # the code has already ended
+        place = None
+    else:
+        place = place_of(next(users_frames(sys._current_frames().get(watch.thread)), None))
+    device.log.peak_line = place.for_report() if place else None
+    device.log.peak_line_is_exact = exact

@@ -17,7 +17,7 @@ from .memory_plot import Part
 _HOLDERS_SHOWN = 15
 _LARGEST_HOLDERS = 6
 _PROCESSES_SHOWN = 3
-_UNEXPLAINED = "cuBLAS workspaces, CUDA graphs, libraries' own caches, uncollected garbage"
+_UNEXPLAINED = "cuBLAS workspaces, CUDA graphs, libraries, garbage"
 
 
 def state(gpus: Sequence[Usage], holders: Sequence[Holder], warnings: Sequence[str]) -> Page:

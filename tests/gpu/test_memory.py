@@ -84,7 +84,7 @@ def test_the_users_peak_is_untouched_and_measurements_nest(torch):
 def test_the_users_history_is_left_alone(torch):
     try:
         with gp.measure_memory() as memory:
-            torch.cuda.memory._record_memory_history(stacks="python")
+            torch.cuda.memory._record_memory_history(context=None)
             spike(torch, GIB)
         assert any(entry["size"] == GIB for entry in torch.cuda.memory._snapshot()["device_traces"][0])
     finally:
@@ -214,16 +214,18 @@ def test_the_curve_under_a_trace(notebook, torch, tmp_path):
 
 
 ASK = """
-import ctypes, os, torch
+import ctypes, sys
 from IPython.core.interactiveshell import InteractiveShell
 shell = InteractiveShell.instance()
-shell.run_cell("%load_ext gpuprof_ext")
+shell.run_cell("%load_ext gpuprof_ext\\nimport torch")
 shell.run_cell("%gpumem -o state").raise_error()
 shell.run_cell("%gpumem --release -q").raise_error()
 shell.run_cell("%gpumem -q pass").raise_error()
 assert [gpu.rest_bytes for gpu in shell.user_ns["state"].gpus] == [0]
 assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 3, "CUDA was started"
 shell.run_cell("%gpumem -o memory --backend torch torch.empty(2**28, device='cuda').numel()").raise_error()
+shell.run_cell("%gputrace -q --memory torch.ones(9, device='cuda').numel()").raise_error()
+assert "torch._inductor" not in sys.modules
 assert (shell.user_ns["memory"].start_bytes, shell.user_ns["memory"].peak_bytes) == (0, 2**30)
 shell.run_cell("x = torch.ones(2**20, device='cuda')\\n%gpumem").raise_error()
 """

@@ -1,5 +1,6 @@
 """Figures of the whole device, and the benchmark."""
 
+import os
 import subprocess
 import sys
 import time
@@ -53,14 +54,17 @@ class Holding:
 
 def smi(query):
     text = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True)
-    return [int(number) * MIB for number in text.split(",")]
+    return [[int(number) for number in line.split(",")] for line in text.splitlines()]
 
 
 def test_nvml_agrees_with_nvidia_smi(shell, torch):
     kept = torch.empty(GIB, dtype=torch.uint8, device="cuda")
     with gp.measure_memory(backend="nvml") as memory:
-        used, free, total = smi("--query-gpu=memory.used,memory.free,memory.total")
-        (own,) = smi("--query-compute-apps=used_memory")
+        used, free, total = (
+            size * MIB for size in smi("--query-gpu=memory.used,memory.free,memory.total")[0]
+        )
+        processes = {pid: size * MIB for pid, size in smi("--query-compute-apps=pid,used_memory")}
+    own = processes.pop(os.getpid())
     (gpu,) = run(shell, "%gpumem -o result").gpus
     print(memory, own, used, memory.peak_bytes, memory.gpus[0].peak_device_bytes, sep="\n")
     assert abs(memory.peak_bytes - own) <= 2 * MIB
@@ -76,7 +80,7 @@ def test_nvml_agrees_with_nvidia_smi(shell, torch):
         gpu.free_bytes,
     )
     assert abs(sum(parts) - total) <= 2 * MIB
-    assert gpu.other_bytes == 0
+    assert abs(gpu.other_bytes - sum(processes.values())) <= 2 * MIB
 
 
 def test_another_process_does_not_move_the_figure(shell, torch):

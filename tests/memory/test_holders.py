@@ -124,6 +124,17 @@ def test_the_search_keeps_no_reference(notebook):
         gc.enable()
 
 
+def test_the_collector_is_never_asked_about_a_module(notebook, monkeypatch):
+    """Asking about _asyncio corrupts the heap of early Python 3.12, and the next search then never ends."""
+    asked, original = set(), gc.get_referents
+    monkeypatch.setattr(
+        gc, "get_referents", lambda *items: asked.update(map(type, items)) or original(*items)
+    )
+    run(notebook, "import _asyncio\nx = [_asyncio]\n%gpumem")
+    assert list in asked
+    assert type(gc) not in asked
+
+
 def test_a_huge_variable_is_named_and_starves_no_other(notebook, monkeypatch):
     run(notebook, "huge = [0] * 10**6\nsmall = gpu(8)")
     ticks = iter(range(10**6))

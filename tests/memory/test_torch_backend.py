@@ -75,10 +75,25 @@ def test_a_statement_and_a_cell_given_as_text(notebook):
 
 @exact_lines
 def test_a_hot_function_counts_as_the_line_that_called_it(notebook, monkeypatch):
-    monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.5)
-    run(notebook, "def hot():\n    for _ in range(200_000):\n        pass\n    gpu.spike(9)")
+    monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.2)
+    run(notebook, "def hot():\n    for _ in range(2_000_000):\n        pass\n    gpu.spike(9)")
     (row,) = run(notebook, "%%gpumem -o result\nhot()\nx = 1").gpus
-    assert (row.peak_line.source, row.peak_line_is_exact) == ("hot()", True)
+    assert row.peak_line.source == "hot()"
+
+
+@exact_lines
+@pytest.mark.parametrize(
+    ("body", "source"),
+    [
+        ("gpu.spike(10)\n    if step == 40:\n        gpu.spike(99)", "gpu.spike(99)"),
+        ("gpu.spike(99 if step == 40 else 10)", "gpu.spike(99 if step == 40 else 10)"),
+    ],
+)
+def test_a_loop_is_spared_yet_a_late_peak_has_its_line(notebook, allocator, body, source):
+    cell = f"%%gpumem -o result --interval 1h\nfor step in range(50):\n    {body}" + "\n    x = 1" * 10
+    (row,) = run(notebook, cell).gpus
+    assert (row.peak_line.source, row.peak_line_is_exact) == (source, True)
+    assert allocator.reads < 50 * 4
 
 
 def test_a_hot_cell_gets_a_sampled_line_and_an_exact_peak(notebook, monkeypatch, capsys):
