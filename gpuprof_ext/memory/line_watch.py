@@ -5,6 +5,7 @@ unless it is the one that raised it. The watch also has a budget. Once over it, 
 cost most, whose lines then count as the line that called it. When that is the outermost, the watch ends.
 """
 
+import os
 import sys
 import threading
 import time
@@ -146,3 +147,13 @@ def this_threads_watch() -> LineWatch:
     if not watch or not watch._looks:
         watch = _local.watch = LineWatch()
     return watch
+
+
+def _end_in_child() -> None:
+    """A forked worker would look under a lock that the sampler may have held at the fork."""
+    if watch := getattr(_local, "watch", None):
+        watch._end()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_in_child)

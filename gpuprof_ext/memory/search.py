@@ -17,7 +17,7 @@ from .arrays import Block, Contents, Reader, Readers
 TIME_LIMIT_S = 2.0
 _OBJECTS_PER_TURN = 500
 _ITEMS_PER_TURN = 20_000
-_MODULE_DICT = ModuleType.__dict__["__dict__"]
+_MODULE_DICT = vars(ModuleType)["__dict__"]
 _CLASS_DICT = type.__dict__["__dict__"]
 
 

@@ -104,6 +104,17 @@ def test_a_hot_cell_gets_a_sampled_line_and_an_exact_peak(notebook, monkeypatch,
     assert "at or just before" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_is_not_watched(notebook):
+    cell = """%%gpumem
+import os
+if not (child := os.fork()):
+    before = gpu.reads
+    os._exit(gpu.reads - before)
+result = os.waitpid(child, 0)[1]"""
+    assert run(notebook, cell) == 0
+
+
 def test_compiled_code_is_not_disturbed(notebook):
     run(
         notebook,
