@@ -170,6 +170,9 @@ def test_cupy_and_jax_arrays(notebook):
     fail(notebook, "%%gpumem -o memory\ncupy.empty(2**40, 'u1')")
     explanation = notebook.user_ns["memory"].out_of_memory
     assert (explanation.asked_bytes, explanation.cause) == (2**40, "size")
+    fail(notebook, "%%gpumem -o memory\njax.numpy.broadcast_to(j[0][0], (2**19, 2**19)).block_until_ready()")
+    explanation = notebook.user_ns["memory"].out_of_memory
+    assert (explanation.asked_bytes, explanation.cause) == (2**38, "size")
 
 
 def test_a_request_larger_than_the_card(notebook, torch, capsys):
