@@ -198,7 +198,7 @@ def test_reads_cost_the_host_even_if_the_gpu_is_already_done():
     program = Program()
     for _ in range(200):
         program.host(60 * US).kernel(2 * US).host(10 * US).copy("DtoH", 4).sync()
-    assert program.findings()["frequent-sync"].cost_ns == pytest.approx(200 * 17 * US, rel=0.05)
+    assert program.findings()["frequent-sync"].cost_ns == 199 * (4 + 4 + 10) * US  # copy, wait, dispatch
 
 
 @pytest.mark.parametrize(
