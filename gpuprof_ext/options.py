@@ -130,7 +130,7 @@ RECORDING = (
     ),
     Option(
         "detach",
-        "Detach CUPTI after a trace: always, never, or auto: unless the process uses several GPUs.",
+        "Detach CUPTI after a trace: never, auto, or always: even if the process uses several GPUs.",
         "auto",
         _one_of("auto", "always", "never"),
         "WHEN",
@@ -152,7 +152,12 @@ MEMORY = (
         _one_of("auto", "torch", "nvml", "dcgm"),
         "NAME",
     ),
-    Option("interval", "The time between two samples of memory.", "10ms", _positive_duration, "TIME"),
+    Option(
+        "interval",
+        "The time between two samples of memory. Default: 50ms for torch, and otherwise 10ms.",
+        parse=_positive_duration,
+        metavar="TIME",
+    ),
 )
 
 # For the magics alone.

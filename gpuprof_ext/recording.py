@@ -129,6 +129,13 @@ class Recorder:
             self._on_close(events)
 
 
+def detach_now() -> None:
+    """On the main thread, after a recording that another thread stopped and that so stayed attached."""
+    recorder = Recorder({"lines": False, "activities": "memset"})
+    recorder.start()
+    recorder.stop()
+
+
 class Recording:
     """What `record` returns: a context manager, or an object to `start` and `stop`."""
 

@@ -1,58 +1,68 @@
-"""When CUPTI may be detached. Staying attached costs about 5% on launches; a bad detach costs the process."""
+"""When CUPTI may be detached. Staying attached costs about 5% on launches; a bad detach costs the process.
+
+cuptiFinalize waits until the GPU is idle, and a CUDA call on any other thread meanwhile corrupts the heap or
+faults the GPU, even if it runs in an exit callback as NVIDIA advises. With several GPUs it is reported to
+crash (jax-ml/jax#40260).
+"""
 
 import threading
+import weakref
 
 import numpy as np
 
-from ..model.events import GPU_KINDS, Events
-from .cupti import Cupti
+from ..model.events import CALL_KINDS, Events
+from .cupti import HELD_BY_ANOTHER, Cupti
 from .driver import Driver
-from .native_collector import Parting
 from .settings import Refusal
-from .torch_hooks import imported_torch
+from .torch_hooks import imported_torch, torch_has_profiled, torch_is_capturing
 
-_left_attached = False
+_BACKLOG_NS = 2 * 10**9
+# Python threads, other than the main one, that some trace has seen calling CUDA.
+_callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 class Attachment:
     def __init__(self, detach: str, driver: Driver, cupti: Cupti) -> None:
         self._detach, self._driver, self._cupti = detach, driver, cupti
 
-    def _may_detach(self) -> bool:
-        # With several GPUs, cuptiFinalize is reported to crash (jax-ml/jax#40260).
-        return self._detach == "always" or (self._detach == "auto" and self._driver.devices_in_use() <= 1)
-
-    def clear(self) -> None:
-        """Before attaching: torch.profiler leaves its subscription and its clock behind."""
-        has_torch = bool(imported_torch())
-        if has_torch and self._may_detach() and not _left_attached:
-            self._cupti.finalize()
-        if not self._cupti.is_subscribed_to():
-            return
-        if not has_torch:
-            raise Refusal("another profiler in this process holds CUPTI; stop it, or restart the kernel")
-        if not self._may_detach():
-            raise Refusal(
-                "torch.profiler left CUPTI attached, and it may not be detached with several GPUs or "
-                "--detach never; restart the kernel, or take the risk of a crash with --detach always"
+    def _obstacle(self) -> str | None:
+        """What forbids detaching, and the way around it."""
+        if self._detach == "never":
+            return "--detach never forbids detaching it; leave that option out"
+        if self._detach == "auto" and len(self._driver.devices_in_use()) > 1:
+            return "with several GPUs detaching it may crash; restart the kernel, or risk --detach always"
+        if threading.current_thread() is not threading.main_thread() or any(t.is_alive() for t in _callers):
+            return (
+                "it cannot be detached while other threads use CUDA; trace from the main thread, without them"
             )
-        self._cupti.finalize()
+        return None
 
-    def parting(self, events: Events | None, gave_up: bool) -> Parting:
-        """After a trace. Detaching under two threads that launch at once can fault the GPU."""
-        global _left_attached
-        others = 0 if events is None else _other_launching_threads(events)
-        _left_attached = gave_up or not self._may_detach() or (others > 1 and self._detach == "auto")
-        if _left_attached:
-            return Parting.STAY_ATTACHED
-        return Parting.DETACH_BESIDE_A_THREAD if others else Parting.DETACH
+    def clear(self, probe: bool) -> None:
+        """Before attaching: torch.profiler leaves its subscription and its clock behind.
 
+        Each needless look at the subscription leaks memory, and the native collector notices it anyway.
+        """
+        leftovers = torch_has_profiled() or bool(imported_torch() and self._cupti.has_foreign_clock())
+        if leftovers and not self._obstacle():
+            self._cupti.finalize()
+        elif (leftovers or probe) and self._cupti.is_subscribed_to():
+            raise Refusal(
+                f"torch.profiler left CUPTI attached, and {self._obstacle()}"
+                if leftovers
+                else HELD_BY_ANOTHER
+            )
 
-def _other_launching_threads(events: Events) -> int:
-    """Only Python's count: a framework's own threads work for one of those."""
-    launches = events.launch[events.is_kind(*GPU_KINDS)]
-    launched = {events.lanes[lane].id for lane in np.unique(events.lane[launches[launches >= 0]])}
-    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
-    return sum(
-        thread.native_id in launched and not isinstance(thread, threading._DummyThread) for thread in others
-    )
+    def can_detach(self, events: Events, may_be_capturing: bool) -> bool:
+        """After a trace whose own work has finished."""
+        seen = {events.lanes[lane].id for lane in np.unique(events.lane[events.is_kind(*CALL_KINDS)])}
+        # A framework's own threads, which Python sees as dummies at most, work for one of Python's.
+        threads = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
+        _callers.update(t for t in threads if t.native_id in seen and t is not threading.main_thread())
+        if self._obstacle():
+            return False
+        if not events.provenance.ends_early:
+            return True
+        # Work that was launched after the window could run for ever.
+        if may_be_capturing or self._driver.fault() or torch_is_capturing():
+            return False
+        return all(self._driver.falls_idle(device, _BACKLOG_NS) for device in self._driver.devices_in_use())

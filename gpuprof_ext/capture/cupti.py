@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import sys
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from .settings import Refusal
 
 OLDEST_VERSION = 24
 NEWEST_RELEASE = (13, 5)
+HELD_BY_ANOTHER = "another profiler in this process holds CUPTI; stop it, or restart the kernel"
 _MULTIPLE_SUBSCRIBERS = 39
 _NO_CALLBACK = ctypes.CFUNCTYPE(None)(lambda: None)
 # Before CUDA 13, the number is a plain serial.
@@ -85,6 +87,14 @@ class Cupti:
             self._library.cuptiUnsubscribe(subscriber)
         return bool(result == _MULTIPLE_SUBSCRIBERS)
 
+    def has_foreign_clock(self) -> bool:
+        """CUPTI's own clock is the wall clock, and the native collector's is the monotonic one."""
+        stamp = ctypes.c_uint64()
+        failed = self._library.cuptiGetTimestamp(ctypes.byref(stamp))
+        return not failed and all(
+            abs(stamp.value - now) > 10**9 for now in (time.time_ns(), time.monotonic_ns())
+        )
+
     def finalize(self) -> None:
         """Only for when nothing is being recorded and nothing is left to flush."""
         self._library.cuptiFinalize()
@@ -92,10 +102,14 @@ class Cupti:
 
 @cache
 def load(path: str) -> Cupti:
+    """Only where there is a driver: without one, CUPTI 13.2 crashes on being asked for its version."""
     try:
         library = ctypes.CDLL(path)
     except OSError as error:
         raise Refusal(f"libcupti could not be loaded ({error}). Run `gpuprof doctor`") from None
     version = ctypes.c_uint32()
-    library.cuptiGetVersion(ctypes.byref(version))
+    if result := library.cuptiGetVersion(ctypes.byref(version)):
+        raise Refusal(
+            f"cuptiGetVersion returned {result}; {path} may need a newer driver. Run `gpuprof doctor`"
+        )
     return Cupti(path, version.value, library)

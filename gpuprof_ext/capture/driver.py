@@ -2,14 +2,18 @@
 
 import ctypes
 import os
+import time
 import uuid
-from ctypes import byref, c_int, c_size_t, c_uint
+from contextlib import ExitStack
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from glob import glob
 
 from ..model.provenance import Gpu
 from .cupti import loaded_libraries
 
 MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
+_EVENT_WITHOUT_TIMING = 2
+_NOT_READY = 600
 # As in native/calls.c.
 _FATAL_ERRORS = (700, 702, 710, *range(714, 720))
 
@@ -50,12 +54,35 @@ class Driver:
         # The other two are WSL's and Jetson's.
         return not hidden and any(map(glob, ("/dev/nvidia*", "/dev/dxg", "/dev/nvgpu")))
 
-    def devices_in_use(self) -> int:
+    def devices_in_use(self) -> list[int]:
         flags, active = c_uint(), c_int()
-        return sum(
-            not self._library.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active)) and active.value
-            for device in range(self.device_count() or 0)
-        )
+        get_state = self._library.cuDevicePrimaryCtxGetState
+        devices = range(self.device_count() or 0)
+        return [
+            device
+            for device in devices
+            if not get_state(device, byref(flags), byref(active)) and active.value
+        ]
+
+    def falls_idle(self, device: int, timeout_ns: int) -> bool:
+        """Whether all work queued on a device in use ends in time. It would break a graph capture."""
+        cuda, context, event = self._library, c_void_p(), c_void_p()
+        if not hasattr(cuda, "cuCtxRecordEvent") or cuda.cuDevicePrimaryCtxRetain(byref(context), device):
+            return False
+        with ExitStack() as undo:
+            undo.callback(cuda.cuDevicePrimaryCtxRelease_v2, device)
+            if cuda.cuCtxPushCurrent_v2(context):
+                return False
+            undo.callback(cuda.cuCtxPopCurrent_v2, byref(c_void_p()))
+            if cuda.cuEventCreate(byref(event), _EVENT_WITHOUT_TIMING):
+                return False
+            undo.callback(cuda.cuEventDestroy_v2, event)
+            deadline = time.monotonic_ns() + timeout_ns
+            result: int = cuda.cuCtxRecordEvent(context, event) or cuda.cuEventQuery(event)
+            while result == _NOT_READY and time.monotonic_ns() < deadline:
+                time.sleep(0.001)
+                result = cuda.cuEventQuery(event)
+            return result == 0
 
     def fault(self) -> int:
         """The error with which this thread's context was lost, or 0. A harmless call fetches it."""

@@ -29,7 +29,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_wait": (c_int, c_int, c_uint64),
     "gp_note": (None, c_char_p),
     "gp_read": (c_size_t, c_int, c_void_p, c_size_t),
-    "gp_release": (None, c_int),
+    "gp_captures_open": (c_int,),
     "gp_read_frames": (None, c_void_p),
     "gp_range_start": (c_uint64, c_char_p),
     "gp_range_end": (None, c_uint64),
@@ -50,6 +50,11 @@ def load() -> ctypes.CDLL:
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     return library
+
+
+def release(detach: bool, timeout_ns: int) -> None:
+    """Keeps the GIL while it waits, so that no Python thread can begin a CUDA call during the detaching."""
+    ctypes.PYFUNCTYPE(None, c_int, c_uint64)(("gp_release", load()))(detach, timeout_ns)
 
 
 def offer_to_nvtx() -> None:

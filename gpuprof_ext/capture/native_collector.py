@@ -2,23 +2,18 @@
 
 import ctypes
 import os
-from enum import IntEnum
 from typing import Protocol
 
 from . import frames, library
-from .cupti import Cupti
+from .cupti import HELD_BY_ANOTHER, Cupti
+from .driver import Driver
 from .raw import Raw, Stream
 from .settings import Refusal, Settings
 
 _IDLE, _DRAINED = 0, 5
+# Far longer than detaching takes when the GPU is idle.
+_DETACHING_NS = 200 * 10**6
 _UNTIL_ARMED = 2**64 - 1
-
-
-class Parting(IntEnum):
-    STAY_ATTACHED = 0
-    DETACH = 1
-    # One other thread is launching work, and so should be the one that detaches.
-    DETACH_BESIDE_A_THREAD = 2
 
 
 class Collector(Protocol):
@@ -44,7 +39,10 @@ class Collector(Protocol):
     def note(self, note: bytes) -> None:
         """Add a JSON object to the recording."""
 
-    def release(self, parting: Parting) -> None:
+    def may_be_capturing(self) -> bool:
+        """Whether a graph capture that began during the recording may still be under way."""
+
+    def release(self, detach: bool) -> None:
         """Begin to free the records and to leave CUPTI."""
 
     def wait_until_released(self, timeout_ns: int) -> bool: ...
@@ -73,6 +71,12 @@ class NativeCollector:
     def start(self) -> list[str]:
         self._library.gp_read_frames(self._interpreter and ctypes.byref(self._interpreter))
         if failure := self._library.gp_start(self._config):
+            if b"MULTIPLE_SUBSCRIBERS" in failure:
+                raise Refusal(HELD_BY_ANOTHER)
+            if fault := Driver().fault():
+                raise Refusal(
+                    f"the GPU has faulted (CUDA error {fault}), and only a restart of the kernel cures that"
+                )
             raise Refusal(f"{failure.decode()}; run `gpuprof doctor`")
         if self._wants_frames and not self._interpreter:
             return ["Lines and stacks were not recorded: they need a standard build of CPython 3.10 to 3.15."]
@@ -101,9 +105,12 @@ class NativeCollector:
     def note(self, note: bytes) -> None:
         self._library.gp_note(note)
 
-    def release(self, parting: Parting) -> None:
+    def may_be_capturing(self) -> bool:
+        return bool(self._library.gp_captures_open())
+
+    def release(self, detach: bool) -> None:
         self._library.gp_read_frames(None)
-        self._library.gp_release(parting)
+        library.release(detach, _DETACHING_NS if detach else 0)
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return bool(self._library.gp_wait(_IDLE, timeout_ns) == _IDLE)

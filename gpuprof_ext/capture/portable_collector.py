@@ -10,7 +10,6 @@ import numpy as np
 
 from .cupti import Cupti
 from .decode_host import LAUNCHES_WORK, RECORDED
-from .native_collector import Parting
 from .raw import DTYPES, NONE, CloseReason, Raw, Stream
 from .settings import Refusal, Settings
 
@@ -178,8 +177,11 @@ class PortableCollector:
     def note(self, note: bytes) -> None:
         self._raw.add_note(note)
 
-    def release(self, parting: Parting) -> None:
-        if parting == Parting.DETACH and self._drained.is_set():
+    def may_be_capturing(self) -> bool:
+        return True
+
+    def release(self, detach: bool) -> None:
+        if detach and self._drained.is_set():
             self._cupti.finalize()
 
     def wait_until_released(self, timeout_ns: int) -> bool:

@@ -108,7 +108,7 @@ class Session:
                 "CUPTI has not returned from the last trace; wait for the GPU, or restart the kernel"
             )
         self._attachment = Attachment(self._settings.detach, self._driver, self._cupti)
-        self._attachment.clear()
+        self._attachment.clear(probe=not self.native)
         if self.native and (settings.ops or "nvtx" in settings.activities):
             self._warnings += nvtx.unseen_ranges()
         return (NativeCollector if self.native else PortableCollector)(settings, self._cupti)
@@ -222,15 +222,20 @@ class Session:
 
     def _leave(self) -> None:
         global _active
+        detach = False
         try:
             atexit.unregister(self.stop)
             with self._collecting:
                 self._hooks.close()
+            # The report of a window that closed early may still be on its way.
+            if self._watcher.is_alive() and self._watcher is not threading.current_thread():
+                self._watcher.join()
+            if self.events is not None and not self._gave_up:
+                detach = self._attachment.can_detach(self.events, self._collector.may_be_capturing())
         finally:
             self._collector.give_up()
-            self._collector.release(self._attachment.parting(self.events, self._gave_up))
+            self._collector.release(detach)
             _active = None
             _turn.release()
-        self._collector.wait_until_released(_PATIENCE_NS)
-        if self._watcher.is_alive() and self._watcher is not threading.current_thread():
-            self._watcher.join()
+        # Detaching waits for work from before the trace, and the code must not go on launching meanwhile.
+        self._collector.wait_until_released(self._settings.timeout_ns if detach else _PATIENCE_NS)

@@ -27,6 +27,16 @@ def torch_is_profiling() -> bool:
     return bool(torch.autograd.profiler._is_profiler_enabled)
 
 
+def torch_has_profiled() -> bool:
+    torch = imported_torch()
+    return bool(torch and getattr(torch.autograd.profiler.KinetoStepTracker, "_step_dict", True))
+
+
+def torch_is_capturing() -> bool:
+    torch = imported_torch()
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 def _replace(undo: ExitStack, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
     """These names are private to torch, so one that has gone is left alone."""
     if original := getattr(owner, name, None):

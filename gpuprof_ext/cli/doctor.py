@@ -47,23 +47,19 @@ def _checked(problems: list[str]) -> Iterator[tuple[str, str]]:
     yield "native collector", "built" if library.is_built() else "not built"
     if platform.system() == "Linux":
         yield "lines", "supported" if frames.verified_offsets() else "not supported on this build of Python"
-    major = None
     try:
-        driver = guard.require_gpu()
+        guard.require_gpu()
         ctypes.CDLL("libcuda.so.1").cuInit(0)
-        major = guard.require_gpu().major
+        driver = guard.require_gpu()
         yield "driver", driver.version
         yield from ((f"GPU {gpu.index}", gpu.name) for gpu in driver.gpus())
-    except Refusal as refusal:
-        problems.append(str(refusal))
-    if platform.system() != "Linux":
-        return
-    try:
-        found = guard.require_cupti(major)
+        found = guard.require_cupti(driver.major)
         yield "libcupti", f"{cupti.release_of(found.version)} at {found.path}"
         yield "collector", guard.choose_collector("auto", found)
     except Refusal as refusal:
         problems.append(str(refusal))
+        if platform.system() == "Linux":
+            yield "libcupti", cupti.find() or f"not found: `{cupti.install_command(None)}` installs it"
     try:
         guard.give_way_to_other_tools()
     except Refusal as refusal:

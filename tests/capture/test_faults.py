@@ -10,10 +10,10 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import cupti, library, session
+from gpuprof_ext.capture import attachment, cupti, library, session
 from gpuprof_ext.capture.decode import read_recording
 from gpuprof_ext.cli import main
-from gpuprof_ext.recording import Recorder
+from gpuprof_ext.recording import Recorder, detach_now
 from tests import standin
 from tests.support.traces import counts, run_script, traced
 
@@ -259,20 +259,31 @@ def test_several_gpus_stay_attached_unless_told(gpu):
     assert not gpu.get("attached")
 
 
-@pytest.mark.parametrize(("others", "attached"), [(1, 0), (2, 1)])
-def test_detaching_beside_busy_threads(gpu, others, attached):
-    done, turns = threading.Event(), [threading.Semaphore(0) for _ in range(others)]
-
-    def repeat(turn):
-        while not done.wait(0.001):
-            gpu.launch()
-            turn.release()
-
-    threads = [threading.Thread(target=repeat, args=[turn]) for turn in turns]
-    traced(lambda: ([thread.start() for thread in threads], [turn.acquire() for turn in turns]))
+def test_stays_attached_while_a_thread_that_used_cuda_lives(gpu):
+    launched, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=lambda: (gpu.launch(), launched.set(), done.wait()))
+    traced(lambda: (thread.start(), launched.wait()))
+    assert gpu.get("attached")
+    traced(gpu.launch)
+    assert gpu.get("attached")
     done.set()
-    for thread in threads:
-        thread.join()
+    thread.join()
+
+
+def test_only_the_main_thread_detaches(gpu):
+    thread = threading.Thread(target=traced, args=[gpu.launch])
+    thread.start()
+    thread.join()
+    assert gpu.get("attached")
+    detach_now()
+    assert not gpu.get("attached")
+
+
+@pytest.mark.parametrize(("backlog_ns", "attached"), [(10**8, 0), (10**12, 1)])
+def test_work_after_the_window_is_waited_for_but_not_for_ever(gpu, monkeypatch, backlog_ns, attached):
+    monkeypatch.setattr(attachment, "_BACKLOG_NS", 500_000_000)
+    trace = traced(lambda: (gpu.launch(), time.sleep(0.3), gpu.launch("late", backlog_ns)), duration="1ms")
+    assert counts(trace) == {"kernel": 1}
     assert gpu.get("attached") == attached
 
 
@@ -302,6 +313,8 @@ def test_doctor(gpu, capsys, monkeypatch):
     assert main(["doctor"]) == 1
     assert "Blocked: cuptiActivityEnable returned" in capsys.readouterr().out
     gpu.set(devices=0)
-    monkeypatch.setattr(cupti, "find", lambda _: None)
+    monkeypatch.setattr(cupti, "find", lambda: None)
     assert main(["doctor"]) == 1
-    assert capsys.readouterr().out.count("Blocked: ") == 2
+    shown = capsys.readouterr().out
+    assert "Blocked: no GPU" in shown
+    assert "not found: `pip install nvidia-cuda-cupti" in shown

@@ -59,8 +59,25 @@ def under(actions, traces):
 
 CASES = {
     "200 traces under three busy threads": under("[x.neg_, x.abs_, graph.replay]", 200),
-    "detaching beside a thread that launches": under("[x.neg_]", 100),
-    "detaching beside a thread that replays a graph": under("[graph.replay]", 100),
+    "a thread that the window never saw": """
+        graph, y = torch.cuda.CUDAGraph(), torch.zeros(256, device="cuda")
+        with torch.cuda.graph(graph):
+            y.add_(1)
+        for turn in range(40):
+            done, action = threading.Event(), (y.neg_, graph.replay)[turn % 2]
+            def repeat():
+                while not done.is_set():
+                    action()
+                    torch.cuda.current_stream().synchronize()
+            thread = threading.Thread(target=repeat)
+            with gp.record(duration="1ms"):
+                add(1); time.sleep(0.1)
+                thread.start()
+            time.sleep(0.01); done.set(); thread.join()
+            torch.cuda.synchronize()
+        next_trace_works()
+    """,
+    "200 traces, each of them detached": under("[]", 200),
     "a trace starts, ends or closes inside a graph capture": """
         def check(graph, adds):
             before = x[0].item()
@@ -90,6 +107,11 @@ CASES = {
             with gp.record(timeout="3s") as recording:
                 add(1)
         check(graph, 2)
+        graph, recording = torch.cuda.CUDAGraph(), gp.record(duration="10ms").start()
+        add(1); time.sleep(0.1)
+        with torch.cuda.graph(graph):
+            add(2); recording.stop(); add(1)
+        check(graph, 3)
         print("within", recording.trace.summary())
     """,
     "a kernel that runs on": """
@@ -103,7 +125,7 @@ CASES = {
         assert recording.trace.summary().kernels == 3
         assert "still working" in " ".join(recording.trace.summary().warnings)
         with gp.record(timeout="500ms") as recording:
-            pass
+            add(1)
         print("next", time.monotonic() - began, recording.trace.summary())
         torch.cuda.synchronize()
         next_trace_works()
@@ -115,6 +137,8 @@ CASES = {
             torch.cuda._sleep(5_000_000_000)
             began = time.monotonic()
         print("back after", time.monotonic() - began)
+        add(1)
+        assert not torch.cuda.current_stream().query()
         assert recording.trace.summary().kernels == 3
         torch.cuda.synchronize()
         next_trace_works()

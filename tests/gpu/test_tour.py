@@ -76,4 +76,4 @@ def test_keep_a_raw_recording(tmp_path):
     chunks = (
         struct.pack("<QQ", stream, len(data)) + data for stream, data in reversed(recording.streams.items())
     )
-    (results_folder() / "h100.raw.gz").write_bytes(gzip.compress(raw.MAGIC + b"".join(chunks)))
+    (results_folder() / "hopper.raw.gz").write_bytes(gzip.compress(raw.MAGIC + b"".join(chunks)))

@@ -121,6 +121,11 @@ static void emit(uint8_t *record, uint32_t kind, const char *name) {
         if (!known) *(known = malloc(sizeof *known)) = (Name){strdup(name), names}, names = known;
         PUT(char *, 104, known->text);
     }
+    uint64_t times[2];
+    uint8_t *place = record + (kind == DRIVER_RECORD || kind == RUNTIME_RECORD ? 8 : 16);
+    memcpy(times, place, sizeof times);
+    times[0] = stamp(times[0]), times[1] = stamp(times[1]);
+    memcpy(place, times, sizeof times);
     if (wanted) memcpy(buffers->bytes + buffers->used, record, RECORD), buffers->used += RECORD;
     pthread_mutex_unlock(&lock);
     if (full) deliver(false, true);
@@ -130,8 +135,8 @@ static void run_on_gpu(uint8_t *record, uint32_t stream, uint64_t ns) {
     pthread_mutex_lock(&lock);
     uint64_t soon = monotonic() + 1000, *busy = &busy_until[stream % 64], start = *busy > soon ? *busy : soon;
     *busy = start + ns;
-    PUT(uint64_t, 16, stamp(start));
-    PUT(uint64_t, 24, stamp(start + ns));
+    PUT(uint64_t, 16, start);
+    PUT(uint64_t, 24, start + ns);
     pthread_mutex_unlock(&lock);
 }
 
@@ -146,7 +151,8 @@ static void cross(Call *call, uint32_t domain, uint32_t site) {
     if (site == ABI_API_ENTER) return;
     uint8_t record[RECORD] = {0};
     PUT(uint32_t, 4, call->id);
-    LOCKED(PUT(uint64_t, 8, stamp(call->start[domain])); PUT(uint64_t, 16, stamp(monotonic())));
+    PUT(uint64_t, 8, call->start[domain]);
+    PUT(uint64_t, 16, monotonic());
     PUT(uint32_t, 28, syscall(SYS_gettid));
     PUT(uint32_t, 32, call->correlation);
     emit(record, domain == DRIVER ? DRIVER_RECORD : RUNTIME_RECORD, NULL);
@@ -261,6 +267,17 @@ int cuCtxGetCurrent(void **context) {
     return leave(&call);
 }
 int cuCtxGetLimit(size_t *value, int which) { return *value = (size_t)which, (int)fault; }
+int cuDevicePrimaryCtxRetain(void **context, int gpu) { return *context = &lock, gpu; }
+int cuDevicePrimaryCtxRelease_v2(int gpu) { return gpu; }
+int cuCtxPushCurrent_v2(void *context) { return !context; }
+int cuCtxPopCurrent_v2(void **context) { return *context = &lock, 0; }
+int cuEventCreate(void **event, unsigned flags) { return *event = &lock, !flags; }
+int cuEventDestroy_v2(void *event) { return !event; }
+int cuCtxRecordEvent(void *context, void *event) { return !context || !event; }
+int cuEventQuery(void *event) {
+    LOCKED(bool busy = monotonic() < busy_until[7]);
+    return !event ? 1 : busy ? 600 : 0;
+}
 int cuDriverGetVersion(int *number) { return *number = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = (int)devices, 0; }
 int cuDeviceGetName(char *name, int size, int gpu) { return snprintf(name, size, "Stand-in GPU"), gpu >= devices; }
@@ -294,6 +311,14 @@ int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t
     MAY_FAIL;
     LOCKED(callbacks[domain][id] = on);
     return !subscriber;
+}
+int cuptiEnableDomain(uint32_t on, void *subscriber, uint32_t domain) {
+    LOCKED(memset(callbacks[domain], (int)on, sizeof callbacks[domain]));
+    return !subscriber;
+}
+int cuptiGetTimestamp(uint64_t *time) {
+    LOCKED(*time = foreign_subscriber ? 7 : stamp(monotonic()));
+    return 0;
 }
 int cuptiGetStreamIdEx(void *context, void *stream, uint8_t per_thread, uint32_t *id) {
     MAY_FAIL;

@@ -3,10 +3,12 @@
 
 #include "cupti_abi.h"
 
-enum { RECORDED = 1, LAUNCHES_WORK = 2, NAMES_STREAM = 4, PER_THREAD_STREAM = 8, POLLS = 16, DETACH_TRIGGER = 32 };
+enum { RECORDED = 1, LAUNCHES_WORK = 2, NAMES_STREAM = 4, PER_THREAD_STREAM = 8, POLLS = 16 };
+enum { BEGINS_CAPTURE = 32, ENDS_CAPTURE = 64 };
 
 _Atomic int calls_in_flight, launches_in_flight;
 _Atomic uint32_t device_fault;
+static _Atomic int captures_open;
 
 static uint8_t traits[2][CALLBACK_ID_LIMIT];
 static uint32_t names[2][CALLBACK_ID_LIMIT]; /* one more than the index in STRINGS */
@@ -23,7 +25,6 @@ static bool mentions(const char *name, const char *const *words) {
 /* Calls are chosen by name, so that a new CUDA's calls need no new table. */
 void calls_learn(uint32_t domain, uint32_t id, const char *name) {
     uint8_t *trait = &traits[domain - 1][id];
-    if (!strcmp(name, "cuCtxGetCurrent")) *trait = DETACH_TRIGGER;
     if (MENTIONS(name, "Node", "Occupancy", "LaunchHostFunc")) return;
     if (MENTIONS(name, "Launch", "Memcpy", "Memset")) *trait = RECORDED | LAUNCHES_WORK;
     if (MENTIONS(name, "Synchronize", "Malloc", "MemAlloc", "Free", "HostAlloc", "HostRegister", "WaitEvent",
@@ -31,16 +32,22 @@ void calls_learn(uint32_t domain, uint32_t id, const char *name) {
         *trait = RECORDED;
     if (MENTIONS(name, "EventQuery", "StreamQuery")) *trait = RECORDED | POLLS;
     if (MENTIONS(name, "StreamSynchronize", "StreamWaitEvent", "StreamQuery")) *trait |= NAMES_STREAM;
+    if (MENTIONS(name, "cuStreamBeginCapture")) *trait |= BEGINS_CAPTURE;
+    if (MENTIONS(name, "cuStreamEndCapture")) *trait |= ENDS_CAPTURE;
     if (MENTIONS(name, "_ptsz")) *trait |= PER_THREAD_STREAM;
 }
 
-bool calls_wanted(uint32_t domain, uint32_t id, bool detaching) {
-    return traits[domain - 1][id] & (detaching ? LAUNCHES_WORK | DETACH_TRIGGER : RECORDED);
+/* Graph captures are followed even after the window. */
+bool calls_to_switch(uint32_t domain, uint32_t id, bool on) {
+    uint8_t trait = traits[domain - 1][id];
+    return trait & RECORDED && (on || !(trait & (BEGINS_CAPTURE | ENDS_CAPTURE)));
 }
+
+EXPORT int gp_captures_open(void) { return captures_open; }
 
 void calls_reset(void) {
     memset(names, 0, sizeof names);
-    calls_in_flight = launches_in_flight = 0;
+    calls_in_flight = launches_in_flight = captures_open = 0;
     device_fault = 0;
 }
 
@@ -87,28 +94,48 @@ static void leave(const CallbackData *call, uint8_t trait, uint64_t ticket) {
     pthread_mutex_unlock(&host_lock);
 }
 
-void on_call(void *unused, uint32_t domain, uint32_t id, const void *data) {
+/* What a thread remembers from a call's entry to its exit. CUPTI's own correlationData is not relied on:
+   callbacks are switched on and off while other threads are in the middle of calls. */
+typedef struct { uint32_t domain, correlation; uint64_t start, ticket; } OpenCall;
+
+static _Thread_local struct {
+    OpenCall open[4];
+    uint32_t count;
     /* A runtime call and the driver calls inside it share an id. Only the outer one is kept. */
-    static _Thread_local uint32_t outer_correlation;
+    uint32_t outer_correlation;
+} mine;
+
+static void on_entry(uint32_t domain, const CallbackData *call, uint8_t trait, uint32_t *name) {
+    Phase current = phase;
+    bool inner = mine.outer_correlation && call->correlationId == mine.outer_correlation;
+    if (inner || !(trait & RECORDED) || (current != ARMED && current != OPEN)) return;
+    if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = call->correlationId;
+    uint64_t start = now(), ticket = trait & POLLS ? 0 : enter(call, trait, name, start);
+    mine.open[mine.count++ % COUNT(mine.open)] = (OpenCall){domain, call->correlationId, start, ticket};
+}
+
+static void on_exit_from(uint32_t domain, const CallbackData *call, uint8_t trait, uint32_t *name) {
+    if (!(trait & RECORDED)) return;
+    uint32_t result = result_of(call);
+    if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = 0;
+    if (is_fatal(result)) device_fault = result;
+    if (trait & BEGINS_CAPTURE && !result) captures_open++;
+    if (trait & ENDS_CAPTURE && captures_open > 0) captures_open--;
+
+    OpenCall *last = &mine.open[(mine.count - 1) % COUNT(mine.open)];
+    if (last->domain != domain || last->correlation != call->correlationId) return;
+    last->domain = 0;
+    mine.count--;
+    /* A loop can poll millions of times. Only the poll that finds the work done is kept. */
+    uint64_t ticket = trait & POLLS && !result ? enter(call, trait, name, last->start) : last->ticket;
+    if (ticket) leave(call, trait, ticket);
+}
+
+void on_call(void *unused, uint32_t domain, uint32_t id, const void *data) {
     const CallbackData *call = data;
     (void)unused;
     if (domain - 1 >= COUNT(traits) || id >= CALLBACK_ID_LIMIT) return;
-    uint8_t trait = traits[domain - 1][id];
-    uint32_t *name = &names[domain - 1][id];
-    uint64_t *kept = call->correlationData;
-
-    if (call->callbackSite == ABI_API_ENTER) {
-        Phase current = phase;
-        bool inner = outer_correlation && call->correlationId == outer_correlation;
-        *kept = trait & RECORDED && !inner && (current == ARMED || current == OPEN) ? now() : 0;
-        if (*kept && !(trait & POLLS)) *kept = enter(call, trait, name, *kept);
-        if (domain == ABI_CB_DOMAIN_RUNTIME_API) outer_correlation = call->correlationId;
-        return;
-    }
-    if (domain == ABI_CB_DOMAIN_RUNTIME_API) outer_correlation = 0;
-    if (is_fatal(result_of(call))) device_fault = result_of(call);
-    /* A loop can poll millions of times. Only the poll that finds the work done is kept. */
-    if (*kept && trait & POLLS) *kept = result_of(call) ? 0 : enter(call, trait, name, *kept);
-    if (*kept) leave(call, trait, *kept);
-    cupti_finalize_if_asked();
+    bool at_exit = call->callbackSite == ABI_API_EXIT;
+    if (cupti_detaching(at_exit)) return;
+    (at_exit ? on_exit_from : on_entry)(domain, call, traits[domain - 1][id], &names[domain - 1][id]);
 }

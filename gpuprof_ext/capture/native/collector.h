@@ -75,7 +75,7 @@ size_t encode_utf8(char *out, size_t room, const void *characters, size_t count,
 /* ---- window.c ---- */
 
 typedef enum { IDLE, WARMING, ARMED, OPEN, CLOSED, DRAINED } Phase;
-typedef enum { STAY_ATTACHED, DETACH, DETACH_BESIDE_A_THREAD, UNDECIDED } Parting;
+typedef enum { STAY_ATTACHED, DETACH, UNDECIDED } Parting;
 
 extern _Atomic Phase phase;
 extern _Atomic uint32_t generation;
@@ -94,25 +94,34 @@ EXPORT void gp_close(void);
 EXPORT void gp_give_up(void);
 EXPORT int gp_wait(int wanted, uint64_t timeout_ns);
 EXPORT void gp_note(const char *json);
-EXPORT void gp_release(Parting wanted);
+EXPORT void gp_release(Parting wanted, uint64_t timeout_ns);
 
 /* ---- cupti.c: the one gate to libcupti. Functions that can fail return a message, or NULL. ---- */
 
-extern _Atomic int buffers_out;
-
-/* What is stored, and the buffers that CUPTI holds. */
-uint64_t bytes_in_use(void);
 const char *cupti_attach(void);
 const char *cupti_enable_records(bool on);
 const char *cupti_enable_calls(bool on);
 const char *cupti_flush(bool forced);
+bool cupti_next_record(uint8_t *buffer, size_t valid, void **record);
 uint64_t cupti_dropped(void);
 void cupti_detach(Parting parting);
 void cupti_abandon(void);
-void cupti_finalize_if_asked(void);
+/* Whether this callback was for the detaching. */
+bool cupti_detaching(bool at_exit);
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread);
 uint32_t cupti_version(void);
 void *driver_function(const char *name);
+
+/* ---- buffers.c ---- */
+
+extern _Atomic int buffers_out;
+extern _Atomic bool buffer_refused;
+
+/* What is stored, and the buffers that CUPTI holds. */
+uint64_t bytes_in_use(void);
+void buffers_reset(uint64_t max_bytes);
+void on_buffer_wanted(uint8_t **buffer, size_t *size, size_t *max_records);
+void on_buffer_full(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid);
 
 /* ---- calls.c ---- */
 
@@ -120,7 +129,7 @@ extern _Atomic int calls_in_flight, launches_in_flight;
 extern _Atomic uint32_t device_fault;
 
 void calls_learn(uint32_t domain, uint32_t id, const char *name);
-bool calls_wanted(uint32_t domain, uint32_t id, bool detaching);
+bool calls_to_switch(uint32_t domain, uint32_t id, bool on);
 void calls_reset(void);
 void on_call(void *unused, uint32_t domain, uint32_t id, const void *data);
 

@@ -1,4 +1,4 @@
-/* The one gate to libcupti: attaching, its buffers, and detaching. */
+/* The one gate to libcupti: attaching, switching and detaching. */
 #include "collector.h"
 
 #include <dlfcn.h>
@@ -10,13 +10,10 @@
 #define DECLARE(name, arguments) static int(*name) arguments;
 CUPTI_FUNCTIONS(DECLARE)
 
-_Atomic int buffers_out;
-
 static void *subscriber;
-static _Atomic size_t buffer_size;
-static _Atomic uint64_t refused_buffers;
-enum { STAY, ASKED, FINALIZING };
-static _Atomic int finalization;
+static bool stayed_attached;
+static _Atomic bool detaching, disturbed;
+static _Thread_local bool finalize_here;
 
 static const char *failure(const char *call, int result) {
     static _Thread_local char message[256];
@@ -45,67 +42,22 @@ static const char *resolve(void) {
     return NULL;
 }
 
-uint64_t bytes_in_use(void) { return bytes_stored + (uint64_t)buffers_out * buffer_size; }
-
-static void on_buffer_wanted(uint8_t **buffer, size_t *size, size_t *max_records) {
-    uint32_t owner = generation;
-    *size = buffer_size;
-    *max_records = 0;
-    /* The window closes below the cap, so a refusal means that work already launched overflows it. */
-    if ((*buffer = bytes_in_use() + *size <= config.max_bytes ? malloc(*size + sizeof owner) : NULL)) {
-        memcpy(*buffer + *size, &owner, sizeof owner);
-        buffers_out++;
-    } else {
-        *size = 0;
-        refused_buffers++;
-    }
-}
-
-static void keep(const void *record) {
-    uint32_t kind;
-    memcpy(&kind, record, sizeof kind);
-    if (kind == ABI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
-        /* The name points into CUPTI, which frees it on detaching. Its index takes its place. */
-        char copy[KERNEL_SIZE];
-        const char *name;
-        memcpy(copy, record, sizeof copy);
-        memcpy(&name, copy + KERNEL_NAME_OFFSET, sizeof name);
-        uint64_t index = name ? store_text(KERNEL_NAMES, name, strlen(name)) : NONE;
-        memcpy(copy + KERNEL_NAME_OFFSET, &index, sizeof index);
-        store_append(KERNELS, copy, sizeof copy);
-    }
-    if (kind == ABI_ACTIVITY_KIND_MEMCPY) store_append(COPIES, record, COPY_SIZE);
-    if (kind == ABI_ACTIVITY_KIND_MEMCPY2) store_append(PEER_COPIES, record, PEER_COPY_SIZE);
-    if (kind == ABI_ACTIVITY_KIND_MEMSET) store_append(MEMSETS, record, MEMSET_SIZE);
-}
-
-static void on_buffer_full(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
-    (void)context, (void)stream;
-    if (!buffer) return;
-    /* After a failed flush, an earlier recording's buffer can come back during this one. */
-    uint32_t owner;
-    memcpy(&owner, buffer + size, sizeof owner);
-    if (owner == generation) {
-        pthread_mutex_lock(&gpu_lock);
-        for (void *record = NULL; valid && !cuptiActivityGetNextRecord(buffer, valid, &record);) keep(record);
-        pthread_mutex_unlock(&gpu_lock);
-        buffers_out--;
-    }
-    free(buffer);
+bool cupti_next_record(uint8_t *buffer, size_t valid, void **record) {
+    return !cuptiActivityGetNextRecord(buffer, valid, record);
 }
 
 /* A CUPTI that is newer than the driver names calls that it then refuses, so one success is enough. */
-static const char *enable_calls(uint32_t domain, bool on, bool detaching) {
+static const char *enable_calls(uint32_t domain, bool on) {
     int result = 0, enabled = 0;
     for (uint32_t id = 1; id < CALLBACK_ID_LIMIT; id++) {
-        if (calls_wanted(domain, id, detaching)) enabled += !(result = cuptiEnableCallback(on, subscriber, domain, id));
+        if (calls_to_switch(domain, id, on)) enabled += !(result = cuptiEnableCallback(on, subscriber, domain, id));
     }
     return enabled ? NULL : failure("cuptiEnableCallback", result);
 }
 
 const char *cupti_enable_calls(bool on) {
-    const char *message = enable_calls(ABI_CB_DOMAIN_DRIVER_API, on, false);
-    return message || !config.runtime_calls ? message : enable_calls(ABI_CB_DOMAIN_RUNTIME_API, on, false);
+    const char *message = enable_calls(ABI_CB_DOMAIN_DRIVER_API, on);
+    return message || !config.runtime_calls ? message : enable_calls(ABI_CB_DOMAIN_RUNTIME_API, on);
 }
 
 const char *cupti_enable_records(bool on) {
@@ -134,14 +86,18 @@ const char *cupti_attach(void) {
     const char *message = resolve();
     if (message) return message;
     learn_call_names();
-    buffer_size = config.max_bytes / 32 < 1 << 20 ? config.max_bytes / 32 & ~UINT64_C(7) : 1 << 20;
-    refused_buffers = 0;
-    buffers_out = 0;
+    buffers_reset(config.max_bytes);
     subscriber = NULL;
     TRY(cuptiSubscribe, &subscriber, on_call, NULL);
     /* CUPTI's own clock is the wall clock, which can step. */
     TRY(cuptiActivityRegisterTimestampCallback, now);
     TRY(cuptiActivityRegisterCallbacks, on_buffer_wanted, on_buffer_full);
+    /* If CUPTI stayed attached, a thread can still hold a buffer that this recording would not wait for,
+       and records that came between the recordings count as dropped. */
+    if (stayed_attached) {
+        cupti_flush(true);
+        cupti_dropped();
+    }
     return NULL;
 }
 
@@ -154,7 +110,7 @@ const char *cupti_flush(bool forced) {
 uint64_t cupti_dropped(void) {
     size_t dropped = 0;
     bool known = !cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    return (known && dropped) || !refused_buffers ? dropped : UINT64_MAX;
+    return (known && dropped) || !buffer_refused ? dropped : UINT64_MAX;
 }
 
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread) {
@@ -168,31 +124,48 @@ uint32_t cupti_version(void) {
     return version;
 }
 
-void cupti_finalize_if_asked(void) {
-    int asked = ASKED;
-    if (finalization != ASKED || !atomic_compare_exchange_strong(&finalization, &asked, FINALIZING)) return;
+static void finalize_once(void) {
+    if (!finalize_here) return;
+    finalize_here = false;
     cuptiFinalize();
-    finalization = STAY;
 }
 
-/* NVIDIA asks that cuptiFinalize run in the exit callback of a CUDA call. A thread that is busy launching
-   gets the first chance, since it is then in no other call. Failing that, a harmless call is made here. */
+bool cupti_detaching(bool at_exit) {
+    if (!detaching) return false;
+    if (!finalize_here) disturbed = true;
+    if (at_exit) finalize_once();
+    return true;
+}
+
+static bool others_fall_quiet(void) {
+    if (cuptiEnableDomain(1, subscriber, ABI_CB_DOMAIN_DRIVER_API)) return false;
+    cuptiEnableDomain(1, subscriber, ABI_CB_DOMAIN_RUNTIME_API);
+    for (int tries = 0; tries < 5; tries++) {
+        disturbed = false;
+        usleep(2000);
+        if (!disturbed) return true;
+    }
+    return false;
+}
+
+/* NVIDIA asks that cuptiFinalize run in the exit callback of a CUDA call, so a harmless one is made here.
+   That is not enough: a call on any other thread meanwhile corrupts the heap or faults the GPU. */
 void cupti_detach(Parting parting) {
+    buffers_reset(0);
     if (!subscriber) return;
-    if (parting == STAY_ATTACHED) {
+    detaching = parting == DETACH;
+    stayed_attached = !detaching || !others_fall_quiet();
+    if (stayed_attached) {
         cuptiUnsubscribe(subscriber);
     } else {
-        enable_calls(ABI_CB_DOMAIN_DRIVER_API, true, true);
-        finalization = ASKED;
-        uint64_t deadline = now() + (parting == DETACH_BESIDE_A_THREAD ? 500 : 1) * MILLISECOND;
-        while (finalization == ASKED && now() < deadline) usleep(200);
         int (*get_context)(void **) = driver_function("cuCtxGetCurrent");
         void *context;
-        if (get_context && finalization == ASKED) get_context(&context);
+        finalize_here = true;
+        if (get_context) get_context(&context);
         /* No callback comes while CUDA is not initialised, and then nothing needs synchronising. */
-        cupti_finalize_if_asked();
-        while (finalization != STAY) usleep(200);
+        finalize_once();
     }
+    detaching = false;
     subscriber = NULL;
 }
 

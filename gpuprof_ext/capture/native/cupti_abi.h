@@ -33,6 +33,7 @@ typedef struct {
     X(cuptiUnsubscribe, (void *))                                                            \
     X(cuptiGetCallbackName, (uint32_t, uint32_t, const char **))                             \
     X(cuptiEnableCallback, (uint32_t, void *, uint32_t, uint32_t))                           \
+    X(cuptiEnableDomain, (uint32_t, void *, uint32_t))                                       \
     X(cuptiGetStreamIdEx, (void *, void *, uint8_t, uint32_t *))                             \
     X(cuptiActivityRegisterTimestampCallback, (uint64_t (*)(void)))                          \
     X(cuptiActivityRegisterCallbacks, (void (*)(uint8_t **, size_t *, size_t *),             \

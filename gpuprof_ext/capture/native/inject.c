@@ -72,8 +72,7 @@ static void finish(void) {
     if (noting_gpus) pthread_join(gpu_noter, NULL);
     gp_close();
     if (gp_wait(DRAINED, timeout_ns) != DRAINED) gp_give_up();
-    gp_release(STAY_ATTACHED);
-    gp_wait(IDLE, 1000 * MILLISECOND);
+    gp_release(STAY_ATTACHED, 1000 * MILLISECOND);
 }
 
 static int find_loaded_cupti(struct dl_phdr_info *library, size_t size, void *path) {

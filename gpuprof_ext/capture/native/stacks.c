@@ -27,9 +27,13 @@ typedef enum { USER_FILE, LIBRARY_FILE, OWN_FILE, SHELL_FILE, MODULE_FILE } File
 #define ROLE_BITS 3
 
 typedef struct { const char *code, *module; uint32_t file, function, role; int offset; } Level;
+typedef struct { uint32_t parent, file, function, lines, first_line; int offset; } NodeKey;
 
 static Interpreter python;
 static Table files, functions, line_tables, nodes, modules;
+
+/* Most frames belong to libraries. Knowing them by two addresses saves reading their file's name. */
+static struct { const char *code, *filename; } skipped[1024];
 
 #define AT(type, base, offset) (*(type const *)((const char *)(base) + (offset)))
 
@@ -88,8 +92,7 @@ static uint32_t serial(Table *table, const void *key, size_t size) {
 }
 
 static uint32_t node_under(uint32_t parent, const Level *level) {
-    struct { uint32_t parent, file, function, lines, first_line; int offset; } key = {
-        parent, level->file, level->function, 0, 0, level->offset};
+    NodeKey key = {parent, level->file, level->function, 0, 0, level->offset};
     if (level->module) {
         const char *type = AT(char *, AT(char *, level->module, OBJECT_TYPE), TYPE_NAME);
         key.function = store_text(STRINGS, type, strlen(type));
@@ -127,7 +130,9 @@ uint32_t python_stack(void) {
     for (; frame && depth < MAX_DEPTH; frame = AT(char *, frame, python.previous)) {
         if (python.owner != ABSENT && AT(uint8_t, frame, python.owner) >= OWNED_BY_C) continue;
         const char *code = untagged(frame, python.code);
-        if (!code || AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
+        size_t slot = ((uintptr_t)code >> 4) % COUNT(skipped);
+        if (!code || (skipped[slot].code == code && skipped[slot].filename == AT(char *, code, python.filename))) continue;
+        if (AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
         if (AT(char *, code, python.filename) != filename) {
             filename = AT(char *, code, python.filename);
             file = look_up(&files, filename);
@@ -142,6 +147,9 @@ uint32_t python_stack(void) {
             uint32_t function = look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS;
             levels[depth++] = (Level){code, NULL, file >> ROLE_BITS, function,
                                       role == USER_FILE ? USER_FRAME : LIBRARY_FRAME, offset_in_code(frame, code)};
+        } else {
+            skipped[slot].code = code;
+            skipped[slot].filename = filename;
         }
     }
     uint32_t node = 0;
@@ -152,6 +160,7 @@ uint32_t python_stack(void) {
 void stacks_reset(void) {
     Table *tables[] = {&files, &functions, &line_tables, &nodes, &modules};
     for (size_t index = 0; index < COUNT(tables); index++) table_clear(tables[index]);
+    memset(skipped, 0, sizeof skipped);
 }
 
 /* NULL stops the reading of frames. The strings must live until then. */

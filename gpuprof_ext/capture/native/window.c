@@ -151,7 +151,8 @@ static void await_close(void) {
 /* Returns whether the window's work finished. An unforced flush hands over only buffers whose records are
    all complete, so the GPU is done when no buffer is out. */
 static bool drain(void) {
-    while (launches_in_flight && !giving_up) usleep(100);
+    /* A launch under way has yet to get its record. But it may never be seen to return. */
+    for (uint64_t deadline = now() + 1000 * MILLISECOND; launches_in_flight && !giving_up && now() < deadline;) usleep(100);
     pthread_mutex_lock(&switch_lock);
     cupti_enable_records(false);
     pthread_mutex_unlock(&switch_lock);
@@ -268,12 +269,13 @@ int gp_wait(int wanted, uint64_t timeout_ns) {
     return (int)reached;
 }
 
-/* Lets the watcher free the recording and leave CUPTI. */
-void gp_release(Parting wanted) {
+/* Lets the watcher free the recording and leave CUPTI, and waits for it. */
+void gp_release(Parting wanted, uint64_t timeout_ns) {
     pthread_mutex_lock(&host_lock);
     parting = wanted;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&host_lock);
+    gp_wait(IDLE, timeout_ns);
 }
 
 static void make_condition(void) {

@@ -1,0 +1,67 @@
+/* Many threads call CUDA and NVTX while recordings start, close, fill up and end. For the sanitizers. */
+#include "../../gpuprof_ext/capture/native/collector.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { THREAD_COUNT = 12, ROUNDS = 30, OWN_LAUNCHES = 50 };
+
+void standin_launch(const char *name, uint64_t ns, uint32_t stream);
+void standin_copy(uint64_t bytes, uint8_t direction, uint8_t source, uint8_t destination);
+int standin_synchronize(uint32_t stream);
+int standin_query(void);
+size_t gp_read(int stream, char *out, size_t room);
+void gp_arm(void);
+
+static _Atomic bool done;
+static pthread_rwlock_t busy = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+static void *call(void *number) {
+    char name[96];
+    for (unsigned turn = 0; !done; turn++) {
+        pthread_rwlock_rdlock(&busy);
+        snprintf(name, sizeof name, "aten::op%u, seq = 1, op_id = %u, sizes = [[%u]]", turn % 3000, turn, turn % 7);
+        uint64_t ticket = gp_range_start("free");
+        range_push(NULL, name);
+        range_push(name, "another domain");
+        standin_launch(turn % 2 ? "odd" : "even", 10, (uint32_t)(uintptr_t)number);
+        range_pop(NULL);
+        standin_copy(turn, turn % 3, 1, 3);
+        range_pop(name);
+        if (turn % 8 == 0) standin_synchronize((uint32_t)(uintptr_t)number), standin_query();
+        gp_range_end(ticket);
+        pthread_rwlock_unlock(&busy);
+    }
+    return NULL;
+}
+
+int main(int count, char **arguments) {
+    pthread_t threads[THREAD_COUNT];
+    assert(count == 3);
+    for (uintptr_t index = 0; index < THREAD_COUNT; index++) pthread_create(&threads[index], NULL, call, (void *)(index + 1));
+
+    for (int round = 0; round < ROUNDS; round++) {
+        const uint64_t warmups[] = {0, MILLISECOND, UINT64_MAX};
+        Config wanted = {arguments[1], round % 2 ? arguments[2] : NULL, warmups[round % 3],
+                         round % 4 ? 0 : 5 * MILLISECOND, round % 5 ? 1 << 28 : 1 << 20, 1, 1, 1, round % 2, 1};
+        const char *failure = gp_start(&wanted);
+        assert(!failure);
+        gp_arm();
+        for (int launch = 0; launch < OWN_LAUNCHES; launch++) standin_launch("own", 10, 0);
+        usleep(round == 1 ? 250000 : 15000);
+        gp_close();
+        int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
+        assert(reached == DRAINED && gp_read(KERNELS, NULL, 0) && gp_read(STATUS, NULL, 0));
+
+        /* Detaching needs the other threads to be quiet. In every third round they are. */
+        if (round % 3 == 0) pthread_rwlock_wrlock(&busy);
+        gp_release(round % 3 ? STAY_ATTACHED : DETACH, 20000 * MILLISECOND);
+        if (round % 3 == 0) pthread_rwlock_unlock(&busy);
+        assert(phase == IDLE);
+    }
+    done = true;
+    for (int index = 0; index < THREAD_COUNT; index++) pthread_join(threads[index], NULL);
+    puts("survived");
+    return 0;
+}

@@ -1,0 +1,133 @@
+"""Every offset, id and symbol that is used, against each supported CUPTI and against NVTX."""
+
+import ctypes
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuprof_ext.capture import cupti, driver, library, raw
+from gpuprof_ext.model.events import DIRECTIONS, MEMORY_KINDS
+
+ROOT = Path(__file__).parents[2]
+CAPTURE = ROOT / "gpuprof_ext" / "capture"
+NATIVE = CAPTURE / "native"
+CUDA_HEADERS = ROOT / ".cache" / "cuda" / "nvidia" / "cu13" / "include"
+LIBRARIES = sorted((ROOT / ".cache" / "cupti").glob("*/nvidia/*/lib/libcupti.so.*"))
+STRUCTS = {"kernel": "Kernel", "copy": "Memcpy", "peer_copy": "MemcpyPtoP", "memset": "Memset"}
+
+needs_headers = pytest.mark.skipif(not CUDA_HEADERS.exists(), reason="run scripts/fetch_cuptis")
+each_version = pytest.mark.parametrize("path", LIBRARIES, ids=lambda path: path.parents[3].name)
+
+
+def assert_compiles(includes, claims, *folders):
+    source = "".join(f"#include <{name}>\n" for name in (*includes, "stddef.h"))
+    source += "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
+    flags = [f"-I{folder}" for folder in (NATIVE, *folders)]
+    done = subprocess.run(
+        ["cc", "-fsyntax-only", "-w", *flags, "-xc", "-"], input=source, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert len(claims) > 10
+
+
+def constants(*headers):
+    return re.findall(r"\bABI_(\w+) =", "".join((NATIVE / header).read_text() for header in headers))
+
+
+def same_fields(ours, theirs, fields):
+    return [f"offsetof({ours}, {field}) == offsetof({theirs}, {field})" for field in fields.split()]
+
+
+def record_claims(activity_header):
+    for record, layout in json.loads((CAPTURE / "record_layouts.json").read_text()).items():
+        newest = max(
+            map(int, re.findall(rf"^}} CUpti_Activity{STRUCTS[record]}(\d+);", activity_header, re.M))
+        )
+        struct = f"CUpti_Activity{STRUCTS[record]}{newest}"
+        yield f"{record.upper()}_SIZE == {layout['size']} && {layout['size']} <= sizeof({struct})"
+        for name, (dtype, offset) in layout["fields"].items():
+            field = re.sub("_(.)", lambda letter: letter[1].upper(), name)
+            yield f"offsetof({struct}, {field}) == {offset} && sizeof((({struct} *)0)->{field}) == {dtype[2:]}"
+        if record == "kernel":
+            yield f"offsetof({struct}, name) == KERNEL_NAME_OFFSET"
+
+
+@needs_headers
+@each_version
+def test_cupti_headers(path):
+    headers = path.parents[1] / "include"
+    claims = [
+        *record_claims((headers / "cupti_activity.h").read_text()),
+        *(f"ABI_{name} == CUPTI_{name}" for name in constants("cupti_abi.h", "record_layouts.h")),
+        *same_fields("CallbackData", "CUpti_CallbackData", "callbackSite functionName functionParams"),
+        *same_fields("CallbackData", "CUpti_CallbackData", "functionReturnValue context correlationId"),
+        *(f"CUPTI_ACTIVITY_MEMCPY_KIND_{name.upper()} == {at}" for at, name in enumerate(DIRECTIONS)),
+        *(
+            f"CUPTI_ACTIVITY_MEMORY_KIND_{n.upper().replace(' ', '_')} == {at}"
+            for at, n in enumerate(MEMORY_KINDS)
+        ),
+        "CALLBACK_ID_LIMIT >= CUPTI_DRIVER_TRACE_CBID_SIZE && CALLBACK_ID_LIMIT >= CUPTI_RUNTIME_TRACE_CBID_SIZE",
+        f"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED == {cupti._MULTIPLE_SUBSCRIBERS}",
+        f"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT == {driver.MULTIPROCESSOR_COUNT}",
+        f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == {driver.COMPUTE_CAPABILITY_MAJOR}",
+        f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR == {driver.COMPUTE_CAPABILITY_MINOR}",
+        f"CUDA_ERROR_NOT_READY == {driver._NOT_READY} && CU_EVENT_DISABLE_TIMING == {driver._EVENT_WITHOUT_TIMING}",
+    ]
+    includes = ["cuda.h", "cupti_result.h", "cupti_activity.h", "cupti_driver_cbid.h", "cupti_runtime_cbid.h"]
+    assert_compiles([*includes, "cupti_abi.h"], claims, headers, CUDA_HEADERS)
+
+
+@each_version
+def test_real_libcupti_has_every_symbol_and_a_known_version(path):
+    sources = (NATIVE / "cupti_abi.h").read_text() + (CAPTURE / "cupti.py").read_text()
+    used = set(re.findall(r"(?:X\(|_library\.)(cupti\w+)", sources))
+    # In a process of its own, since a loaded copy would be the one that later tests find.
+    script = (
+        f"import ctypes; library = ctypes.CDLL({str(path)!r}); [getattr(library, name) for name in {used}]"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    assert len(used) > 15
+    header = (path.parents[1] / "include" / "cupti_version.h").read_text()
+    version = int(re.search(r"define CUPTI_API_VERSION (\d+)", header)[1])
+    assert version >= cupti.OLDEST_VERSION
+    assert not cupti.is_newer_than_checked(version)
+    assert path.parents[3].name.startswith(f"{cupti.release_of(version)}.")
+
+
+@needs_headers
+def test_nvtx_headers():
+    claims = [
+        *(f"ABI_{name} == {name}" for name in constants("nvtx_abi.h")),
+        *same_fields("EventAttributes", "nvtxEventAttributes_t", "messageType message"),
+        *same_fields("ExportTableCallbacks", "NvtxExportTableCallbacks", "GetModuleFunctionTable"),
+    ]
+    assert_compiles(["nvtx3/nvToolsExt.h", "nvtx_abi.h"], claims, CUDA_HEADERS)
+
+
+def test_python_and_c_agree_on_the_collectors_own_records():
+    structs = {
+        "STATUS": "Status",
+        "THREADS": "Thread",
+        "FRAMES": "Frame",
+        "CALLS": "Call",
+        "RETURNS": "Return",
+    }
+    structs |= {"RANGES": "Range", "RANGE_ENDS": "RangeEnd"}
+    claims = [f"{stream.name} == {stream.value}" for stream in raw.Stream]
+    claims += [f"{role.name}_RANGE == {role.value}" for role in raw.RangeRole]
+    claims += [f"BY_{reason.name} == {reason.value}" for reason in raw.CloseReason]
+    for stream, struct in structs.items():
+        dtype = raw.DTYPES[raw.Stream[stream]]
+        claims.append(f"sizeof({struct}Record) == {dtype.itemsize}")
+        claims += [
+            f"offsetof({struct}Record, {name}) == {offset}" for name, (_, offset) in dtype.fields.items()
+        ]
+    claims.append(f"sizeof(Config) == {ctypes.sizeof(library.Config)}")
+    claims += [
+        f"offsetof(Config, {n}) == {getattr(library.Config, n).offset}" for n, _ in library.Config._fields_
+    ]
+    assert_compiles(["collector.h"], claims)
