@@ -42,7 +42,8 @@ class Connection {
       this.store ??= this.library().then((library) => new library.Store());
       this.receiveStore?.(this.store);
     }
-    void this.store?.then((store) => store.receive(message));
+    // If the code cannot run, the view reports that, once.
+    void this.store?.catch(() => undefined).then((store) => store?.receive(message));
   }
 
   /** The code is asked for only once the kernel is known to answer. So one request serves all. */

@@ -5,9 +5,11 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+import gpuprof_ext as gp
 from tests.support.browser import until
 from tests.support.synthetic import MS
 from tests.support.timeline import Timeline
+from tests.support.viewer_traces import training
 
 pytestmark = pytest.mark.browser
 
@@ -28,6 +30,14 @@ def test_it_draws_and_zooms_while_the_cell_runs_on(notebook, tmp_path):
         expect(view.container.locator(".jp-InputPrompt")).to_have_text("[*]:")
     finally:
         (tmp_path / "done").touch()
+
+
+def test_the_magic_opens_a_recording(notebook, tmp_path):
+    path = gp.Trace(training()).save(tmp_path / "run.json.gz")
+    view = notebook.show(f"%load_ext gpuprof_ext\n%gputrace --open {path}")
+    expect(view.root.locator("header")).to_contain_text("A recording, read from run.json.gz.")
+    notebook.evaluate("None")
+    assert view.container.locator(".gp-viewer").count() == 1
 
 
 def test_twenty_timelines_share_the_code(notebook):
