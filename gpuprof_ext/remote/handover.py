@@ -7,19 +7,22 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..capture.decode import read_recording
+from ..capture.torch_hooks import torch_is_capturing
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
-from ..recording import Recorder
+from ..recording import Recorder, detach_now
 from .main_thread import on_main_thread
 
 _MAIN_THREAD_PATIENCE = 2.0
+_DETACHING_SECONDS = 1.0
 
 
 def own_file(folder: Path, suffix: str) -> Path:
@@ -34,19 +37,28 @@ class Guest:
         self._options, self._folder, self._on_close = options, folder, on_close
         self._recorder: Recorder | None = None
         self._finishing = threading.Lock()
-        # torch reports operators only on the thread that asked for them.
-        self._needs_main_thread = bool(options.get("ops") or options.get("shapes"))
         self._warnings: list[str] = []
 
     def start(self) -> str | None:
         """Returns why this process cannot be traced, if it cannot."""
-        if not self._needs_main_thread:
+        # torch reports operators only on the thread that asked for them.
+        if not (self._options.get("ops") or self._options.get("shapes")):
             self._start(self._options)
-        elif not on_main_thread(lambda: self._start(self._options), _MAIN_THREAD_PATIENCE):
-            self._needs_main_thread = False
+            # Only the main thread may clear away what torch.profiler leaves behind.
+            if self._recorder and self._recorder.refusal:
+                self._start_on_main_thread()
+        elif not self._start_on_main_thread():
             self._warnings.append("Operators were not recorded: the main thread was running no Python code.")
             self._start({**self._options, "ops": False, "shapes": False})
         return self._recorder.refusal if self._recorder else "Not traced: the recording did not start."
+
+    def _start_on_main_thread(self) -> bool:
+        call = on_main_thread(lambda: self._start(self._options))
+        wait([call], _MAIN_THREAD_PATIENCE)
+        if call.cancel():
+            return False
+        call.result()
+        return True
 
     def _start(self, options: Mapping[str, Any]) -> None:
         raw_file = str(own_file(self._folder, ".raw"))
@@ -60,8 +72,9 @@ class Guest:
             if not recorder or recorder.refusal:
                 return
             recorder.stop()
-            if self._needs_main_thread:
-                on_main_thread(recorder.stop, None)
+            if threading.current_thread() is not threading.main_thread():
+                # If the main thread is not running Python now, it does this when it next is.
+                wait([on_main_thread(lambda: self._let_go(recorder))], _DETACHING_SECONDS)
             events = recorder.events
             if events is not None and (
                 events.counters or self._warnings or events.provenance.collector != "native"
@@ -71,6 +84,12 @@ class Guest:
                 # The folder is gone if nobody waits for the result any longer.
                 with suppress(GpuprofError):
                     save(events.warn(*self._warnings), own_file(self._folder, ".json"))
+
+    def _let_go(self, recorder: Recorder) -> None:
+        """Only the main thread can end torch's operator ranges, and detach CUPTI safely."""
+        recorder.stop()
+        if self._options.get("detach") != "never" and not torch_is_capturing():
+            detach_now()
 
 
 def label(process: Process) -> str:

@@ -89,7 +89,7 @@ def test_again_and_again_with_whole_steps_and_nothing_left_attached(sockets, cap
             assert [row.kernels for row in trace.steps()] == [3] * 4
             assert [(row.line, row.kernels) for row in trace.lines()] == [(11, 12)]
             assert trace.summary().warnings == []
-            assert evaluate(process, "gpu.get('attached')") == "0"
+            wait_for(lambda: evaluate(process, "gpu.get('attached')") == "0")
         assert sorted(path.suffix for path in sockets.iterdir()) == [".json", ".sock"]
     assert f"Traced: rank 0 (loop.py {process.pid})." in capsys.readouterr().err
 

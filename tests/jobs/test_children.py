@@ -163,7 +163,10 @@ def test_a_cell_merges_its_own_work_a_script_and_a_program(gpu, shell, program):
 
 
 def test_a_child_that_outlives_the_cell_hands_over_and_detaches(gpu, shell):
-    source = LAUNCHES.format(6) + "print(flush=True)\ninput()\nprint(gpu.get('attached'))"
+    source = (
+        LAUNCHES.format(6)
+        + "print(flush=True)\ninput()\nimport time; time.sleep(0.1)\nprint(gpu.get('attached'))"
+    )
     shell.user_ns["command"] = script(source)
     shell.run_cell(
         "%%gputrace -o trace\nfrom subprocess import Popen, PIPE\n"
