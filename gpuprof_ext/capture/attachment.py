@@ -54,7 +54,10 @@ class Attachment:
 
     def can_detach(self, events: Events, may_be_capturing: bool) -> bool:
         """After a trace whose own work has finished."""
-        seen = {events.lanes[lane].id for lane in np.unique(events.lane[events.is_kind(*CALL_KINDS)])}
+        seen = {
+            events.lanes[lane].id
+            for lane in np.flatnonzero(np.bincount(events.lane[events.is_kind(*CALL_KINDS)]))
+        }
         # A framework's own threads, which Python sees as dummies at most, work for one of Python's.
         threads = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
         _callers.update(t for t in threads if t.native_id in seen and t is not threading.main_thread())

@@ -21,6 +21,8 @@ HOST_TO_DEVICE, DEVICE_TO_HOST, PEER_TO_PEER = 1, 2, 10
 @cache
 def folder():
     """Holds the library under both its names."""
+    if prebuilt := os.environ.get("STANDIN_FOLDER"):
+        return Path(prebuilt)
     built = ROOT / ".cache" / f"standin-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}"
     if not built.exists():
         draft = Path(f"{built}.{os.getpid()}")
