@@ -131,7 +131,8 @@ class Recorder:
 
 def detach_now() -> None:
     """On the main thread, after a recording that another thread stopped and that so stayed attached."""
-    recorder = Recorder({"lines": False, "activities": "memset"})
+    # Its window never opens.
+    recorder = Recorder({"lines": False, "activities": "memset", "warmup": "1h"})
     recorder.start()
     recorder.stop()
 

@@ -52,7 +52,7 @@ class Attachment:
                 else HELD_BY_ANOTHER
             )
 
-    def can_detach(self, events: Events, may_be_capturing: bool) -> bool:
+    def can_detach(self, events: Events, warmed_up: bool, may_be_capturing: bool) -> bool:
         """After a trace whose own work has finished."""
         seen = {
             events.lanes[lane].id
@@ -63,9 +63,9 @@ class Attachment:
         _callers.update(t for t in threads if t.native_id in seen and t is not threading.main_thread())
         if self._obstacle():
             return False
-        if not events.provenance.ends_early:
+        if not warmed_up and not events.provenance.ends_early:
             return True
-        # Work that was launched after the window could run for ever.
+        # Work that was launched outside the window could run for ever.
         if may_be_capturing or self._driver.fault() or torch_is_capturing():
             return False
         return all(self._driver.falls_idle(device, _BACKLOG_NS) for device in self._driver.devices_in_use())

@@ -122,7 +122,7 @@ class Session:
             cupti=self._cupti.version,
             activities=settings.activities,
             max_buffer=settings.max_buffer,
-            warms_up=bool(settings.warmup_ns or settings.warmup_steps),
+            warms_up=settings.warms_up,
             epoch_offset=time.time_ns() - time.monotonic_ns(),
             gpus=[asdict(gpu) for gpu in self._driver.gpus()],
         )
@@ -231,7 +231,9 @@ class Session:
             if self._watcher.is_alive() and self._watcher is not threading.current_thread():
                 self._watcher.join()
             if self.events is not None and not self._gave_up:
-                detach = self._attachment.can_detach(self.events, self._collector.may_be_capturing())
+                detach = self._attachment.can_detach(
+                    self.events, self._settings.warms_up, self._collector.may_be_capturing()
+                )
         finally:
             self._collector.give_up()
             self._collector.release(detach)

@@ -31,6 +31,10 @@ class Settings:
     raw_file: str | None = None
 
     @property
+    def warms_up(self) -> bool:
+        return bool(self.warmup_ns or self.warmup_steps)
+
+    @property
     def counts_steps(self) -> bool:
         return bool(self.iterations or self.warmup_steps)
 
