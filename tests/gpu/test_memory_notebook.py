@@ -21,7 +21,7 @@ def test_the_memory_notebook(tmp_path):
     for expected in (
         "The peak was reached at Cell In[2]",
         "in autograd graphs",
-        "points in distances()",
+        "Out of memory on GPU 0: asked for 256 GiB",
         "Regained",
     ):
         assert expected in shown
