@@ -85,6 +85,8 @@ def main(folder):
             after, margin = ratio(subject, control)
             kernels = gp.load(export).summary().kernels
             print(f"after attach {attach}, of {kernels} kernels: {after:.3f} ± {margin:.3f}")
+    if subject.returncode:
+        sys.exit(f"The listening process ended with status {subject.returncode}.")
 
 
 if __name__ == "__main__":

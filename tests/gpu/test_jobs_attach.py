@@ -38,8 +38,8 @@ def attach(job, tmp_path, *options):
     return gp.load(tmp_path / "window.json")
 
 
-def test_three_attaches_in_a_row_hold_exactly_their_steps(job, tmp_path):
-    for _ in range(3):
+def test_attaches_in_a_row_hold_exactly_their_steps(job, tmp_path):
+    for _ in range(8):
         trace = attach(job, tmp_path, "--iterations", 10)
         assert (trace.summary().kernels, trace.summary().warnings) == (500, [])
         assert [(row.line, row.kernels) for row in trace.lines()] == [(8, 500)]
