@@ -13,11 +13,11 @@ import sys
 import tempfile
 import time
 
-ROUNDS, STEPS = 200, 4
+ROUNDS, STEPS = 150, 2
 
 
 def train(listens):
-    """Reads orders: `round` times some steps, and `run` trains until the next order."""
+    """Reads orders: `round` gives the best of three short timings, and `run` trains until the next order."""
     import torch
 
     if listens:
@@ -38,7 +38,9 @@ def train(listens):
         return time.perf_counter() - began
 
     for order in sys.stdin:
-        print(timed_round(), flush=True)
+        # Waking autograd's thread is most of a short round's noise, so only the traced steps use it.
+        with torch.autograd.set_multithreading_enabled(False):
+            print(min(timed_round() for _ in range(3)), flush=True)
         while order == "run\n" and not select.select([sys.stdin], [], [], 0)[0]:
             timed_round()
 
