@@ -1,8 +1,7 @@
 """When CUPTI may be detached. Staying attached costs about 5% on launches; a bad detach costs the process.
 
-cuptiFinalize waits until the GPU is idle, and a CUDA call on any other thread meanwhile corrupts the heap or
-faults the GPU, even if it runs in an exit callback as NVIDIA advises. With several GPUs it is reported to
-crash (jax-ml/jax#40260).
+cuptiFinalize waits until the GPU is idle, and pulls CUPTI from under any thread that calls CUDA meanwhile
+(see cupti_detach in native/cupti.c). With several GPUs it is reported to crash (jax-ml/jax#40260).
 """
 
 import threading
@@ -11,6 +10,7 @@ import weakref
 import numpy as np
 
 from ..model.events import CALL_KINDS, Events
+from . import library
 from .cupti import HELD_BY_ANOTHER, Cupti
 from .driver import Driver
 from .settings import Refusal
@@ -45,7 +45,7 @@ class Attachment:
         leftovers = torch_has_profiled() or bool(imported_torch() and self._cupti.has_foreign_clock())
         if leftovers and not self._obstacle():
             self._cupti.finalize()
-        elif (leftovers or probe) and self._cupti.is_subscribed_to():
+        elif (leftovers or probe) and not library.is_subscribed() and self._cupti.is_subscribed_to():
             raise Refusal(
                 f"torch.profiler left CUPTI attached, and {self._obstacle()}"
                 if leftovers

@@ -30,6 +30,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_note": (None, c_char_p),
     "gp_read": (c_size_t, c_int, c_void_p, c_size_t),
     "gp_captures_open": (c_int,),
+    "gp_is_subscribed": (c_int,),
     "gp_read_frames": (None, c_void_p),
     "gp_range_start": (c_uint64, c_char_p),
     "gp_range_end": (None, c_uint64),
@@ -52,8 +53,12 @@ def load() -> ctypes.CDLL:
     return library
 
 
+def is_subscribed() -> bool:
+    return is_built() and bool(load().gp_is_subscribed())
+
+
 def release(detach: bool, timeout_ns: int) -> None:
-    """Keeps the GIL while it waits, so that no Python thread can begin a CUDA call during the detaching."""
+    """Keeps the GIL while it waits, so that no Python thread can begin a CUDA call while CUPTI is left."""
     ctypes.PYFUNCTYPE(None, c_int, c_uint64)(("gp_release", load()))(detach, timeout_ns)
 
 

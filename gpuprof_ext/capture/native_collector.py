@@ -11,8 +11,8 @@ from .raw import Raw, Stream
 from .settings import Refusal, Settings
 
 _IDLE, _DRAINED = 0, 5
-# Far longer than detaching takes when the GPU is idle.
-_DETACHING_NS = 200 * 10**6
+# Covers the wait for other threads to leave CUDA, and detaching from an idle GPU.
+_LEAVING_NS = 300 * 10**6
 _UNTIL_ARMED = 2**64 - 1
 
 
@@ -110,7 +110,7 @@ class NativeCollector:
 
     def release(self, detach: bool) -> None:
         self._library.gp_read_frames(None)
-        library.release(detach, _DETACHING_NS if detach else 0)
+        library.release(detach, _LEAVING_NS)
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return bool(self._library.gp_wait(_IDLE, timeout_ns) == _IDLE)

@@ -12,7 +12,11 @@ void standin_copy(uint64_t bytes, uint8_t direction, uint8_t source, uint8_t des
 int standin_synchronize(uint32_t stream);
 int standin_query(void);
 size_t gp_read(int stream, char *out, size_t room);
+void standin_allocate(void);
+void standin_set(const char *name, long value);
+long standin_get(const char *name);
 void gp_arm(void);
+int gp_is_subscribed(void);
 
 static _Atomic bool done;
 static pthread_rwlock_t busy = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -36,6 +40,17 @@ static void *call(void *number) {
     return NULL;
 }
 
+static void *allocate(void *unused) {
+    standin_allocate();
+    return unused;
+}
+
+static void hold_a_call(pthread_t *waiter) {
+    standin_set("hang_allocation", 1);
+    pthread_create(waiter, NULL, allocate, NULL);
+    while (standin_get("hang_allocation") == 1) usleep(100);
+}
+
 int main(int count, char **arguments) {
     pthread_t threads[THREAD_COUNT];
     assert(count == 3);
@@ -54,10 +69,15 @@ int main(int count, char **arguments) {
         int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
         assert(reached == DRAINED && gp_read(KERNELS, NULL, 0) && gp_read(STATUS, NULL, 0));
 
-        /* Detaching needs the other threads to be quiet. In every third round they are. */
-        if (round % 3 == 0) pthread_rwlock_wrlock(&busy);
-        gp_release(round % 3 ? STAY_ATTACHED : DETACH, 20000 * MILLISECOND);
-        if (round % 3 == 0) pthread_rwlock_unlock(&busy);
+        /* The lock plays the GIL. Without it, one thread stays inside a call, and the callbacks must stay on. */
+        bool quiet = round % 3 < 2;
+        pthread_t waiter;
+        if (quiet) pthread_rwlock_wrlock(&busy);
+        else hold_a_call(&waiter);
+        gp_release(round % 2 ? STAY_ATTACHED : DETACH, 20000 * MILLISECOND);
+        assert(gp_is_subscribed() == !quiet);
+        if (quiet) pthread_rwlock_unlock(&busy);
+        else standin_set("hang_allocation", 0), pthread_join(waiter, NULL);
         assert(phase == IDLE);
     }
     done = true;

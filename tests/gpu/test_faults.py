@@ -10,7 +10,7 @@ from tests.support.traces import run_script
 pytestmark = pytest.mark.gpu
 
 PRELUDE = """
-import threading, time, psutil, torch, gpuprof_ext as gp
+import ctypes, threading, time, psutil, torch, gpuprof_ext as gp
 x = torch.zeros(256, device="cuda").add_(0)
 def add(count):
     for _ in range(count):
@@ -53,6 +53,25 @@ BUSY_THREADS = """
 """
 
 
+# malloc_trim walks the heap, and so notices if it is corrupt.
+IN_MID_CALL = """
+    w, libc = torch.ones(256, device="cuda", requires_grad=True), ctypes.CDLL(None)
+    def train(steps):
+        for _ in range(steps):
+            (w * x).sum().backward()
+            gp.step()
+    train(2)
+    kernels = set()
+    for turn in range(120):
+        with gp.record(iterations=3, warmup=2, detach=DETACH) as recording:
+            train(25)
+        train(3)
+        libc.malloc_trim(0)
+        kernels.add(recording.trace.summary().kernels)
+    assert len(kernels) == 1, kernels
+"""
+
+
 def under(actions, traces):
     return BUSY_THREADS.replace("ACTIONS", actions).replace("TRACES", str(traces))
 
@@ -76,6 +95,39 @@ CASES = {
             time.sleep(0.01); done.set(); thread.join()
             torch.cuda.synchronize()
         next_trace_works()
+    """,
+    "windows that close in mid-call, then detach": IN_MID_CALL.replace("DETACH", "'auto'"),
+    "windows that close in mid-call, and stay": IN_MID_CALL.replace("DETACH", "'never'"),
+    "portable windows that close in mid-call, then detach": """
+        libc = ctypes.CDLL(None)
+        for turn in range(20):
+            with gp.record(collector="portable", duration="1ms") as recording:
+                began = time.monotonic()
+                while time.monotonic() - began < 0.15:
+                    add(1); torch.cuda.synchronize()
+            assert recording.trace.summary().kernels > 0
+            next_trace_works()
+            add(100)
+            libc.malloc_trim(0)
+    """,
+    "traces from another thread, then detach": """
+        from gpuprof_ext.recording import detach_now
+        w, libc = torch.ones(256, device="cuda", requires_grad=True), ctypes.CDLL(None)
+        def trace():
+            with gp.record() as recording:
+                time.sleep(0.02)
+            warnings.update(recording.trace.summary().warnings)
+        warnings = set()
+        for turn in range(80):
+            thread = threading.Thread(target=trace)
+            thread.start()
+            while thread.is_alive():
+                (w * x).sum().backward()
+            if turn % 2:
+                detach_now()
+            libc.malloc_trim(0)
+        print(warnings)
+        assert not [warning for warning in warnings if warning.startswith("No kernel")]
     """,
     "200 traces, each of them detached": under("[]", 200),
     "a trace starts, ends or closes inside a graph capture": """

@@ -40,7 +40,7 @@ static Name *names;
 static uint32_t correlation;
 static uint64_t busy_until[64], dropped;
 static char failing[64];
-static _Atomic long version = 130001, devices = 1, hang_flush, fault, lose_records, foreign_subscriber, finalized, attached;
+static _Atomic long version = 130001, devices = 1, hang_flush, hang_allocation, fault, lose_records, foreign_subscriber, finalized, attached;
 
 static uint64_t clock_now(clockid_t clock) {
     struct timespec time;
@@ -57,7 +57,7 @@ static uint64_t stamp(uint64_t time) {
 static _Atomic long *setting(const char *name) {
 #define SETTING(variable) if (!strcmp(name, #variable)) return &variable;
     SETTING(version) SETTING(devices) SETTING(hang_flush) SETTING(fault) SETTING(lose_records)
-    SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached)
+    SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation)
     abort();
 }
 void standin_set(const char *name, long value) { *setting(name) = value; }
@@ -145,6 +145,8 @@ typedef struct { uint32_t id, correlation; int result; void *stream; uint64_t da
 static void cross(Call *call, uint32_t domain, uint32_t site) {
     LOCKED(__typeof__(callback) tell = callbacks[domain][call->id] ? callback : NULL);
     if (site == ABI_API_ENTER) call->start[domain] = monotonic(), call->told[domain] = tell;
+    /* The real one goes on to lose records and corrupt the heap. */
+    if (!tell && call->told[domain] && call->id != GET_CONTEXT) puts("a callback was switched off inside its call"), exit(70);
     CallbackData data = {site, NAMES[domain][call->id], &call->stream, &call->result, 0, 0, 1,
                          &call->data[domain], call->correlation};
     if (tell && call->told[domain]) tell(NULL, domain, call->id, &data);
@@ -242,6 +244,8 @@ int standin_query(void) {
 
 void standin_allocate(void) {
     Call call = enter(ALLOCATE, 0);
+    if (hang_allocation) hang_allocation++;
+    while (hang_allocation) usleep(100);
     leave(&call);
 }
 
@@ -309,11 +313,7 @@ int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
 }
 int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) {
     MAY_FAIL;
-    LOCKED(callbacks[domain][id] = on);
-    return !subscriber;
-}
-int cuptiEnableDomain(uint32_t on, void *subscriber, uint32_t domain) {
-    LOCKED(memset(callbacks[domain], (int)on, sizeof callbacks[domain]));
+    LOCKED(callbacks[domain][id == ABI_DRIVER_TRACE_CBID_cuCtxGetCurrent ? GET_CONTEXT : id] = on);
     return !subscriber;
 }
 int cuptiGetTimestamp(uint64_t *time) {

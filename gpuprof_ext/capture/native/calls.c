@@ -1,6 +1,8 @@
 /* Host calls, from CUPTI's callback API. This is the hot path: it runs twice for each launch. */
 #include "collector.h"
 
+#include <unistd.h>
+
 #include "cupti_abi.h"
 
 enum { RECORDED = 1, LAUNCHES_WORK = 2, NAMES_STREAM = 4, PER_THREAD_STREAM = 8, POLLS = 16 };
@@ -8,7 +10,9 @@ enum { BEGINS_CAPTURE = 32, ENDS_CAPTURE = 64 };
 
 _Atomic int calls_in_flight, launches_in_flight;
 _Atomic uint32_t device_fault;
-static _Atomic int captures_open;
+static _Atomic int captures_open, threads_in_calls;
+static _Atomic uint32_t subscription;
+static _Atomic bool call_began, runtime_calls_wanted;
 
 static uint8_t traits[2][CALLBACK_ID_LIMIT];
 static uint32_t names[2][CALLBACK_ID_LIMIT]; /* one more than the index in STRINGS */
@@ -37,10 +41,19 @@ void calls_learn(uint32_t domain, uint32_t id, const char *name) {
     if (MENTIONS(name, "_ptsz")) *trait |= PER_THREAD_STREAM;
 }
 
-/* Graph captures are followed even after the window. */
-bool calls_to_switch(uint32_t domain, uint32_t id, bool on) {
-    uint8_t trait = traits[domain - 1][id];
-    return trait & RECORDED && (on || !(trait & (BEGINS_CAPTURE | ENDS_CAPTURE)));
+bool calls_wanted(uint32_t domain, uint32_t id) { return traits[domain - 1][id] & RECORDED; }
+
+bool calls_pause_for(uint64_t ns) {
+    call_began = false;
+    bool outside = !threads_in_calls;
+    usleep((useconds_t)(ns / 1000));
+    return outside && !call_began;
+}
+
+/* For a new subscription: calls under the last one may never be seen to end. */
+void calls_forget_threads(void) {
+    subscription++;
+    threads_in_calls = 0;
 }
 
 EXPORT int gp_captures_open(void) { return captures_open; }
@@ -48,6 +61,7 @@ EXPORT int gp_captures_open(void) { return captures_open; }
 void calls_reset(void) {
     memset(names, 0, sizeof names);
     calls_in_flight = launches_in_flight = captures_open = 0;
+    runtime_calls_wanted = config.runtime_calls;
     device_fault = 0;
 }
 
@@ -94,13 +108,13 @@ static void leave(const CallbackData *call, uint8_t trait, uint64_t ticket) {
     pthread_mutex_unlock(&host_lock);
 }
 
-/* What a thread remembers from a call's entry to its exit. CUPTI's own correlationData is not relied on:
-   callbacks are switched on and off while other threads are in the middle of calls. */
+/* What a thread remembers from a call's entry to its exit. CUPTI's own correlationData is not relied on,
+   since callbacks are switched on while other threads are in the middle of calls. */
 typedef struct { uint32_t domain, correlation; uint64_t start, ticket; } OpenCall;
 
 static _Thread_local struct {
     OpenCall open[4];
-    uint32_t count;
+    uint32_t count, depth, subscription;
     /* A runtime call and the driver calls inside it share an id. Only the outer one is kept. */
     uint32_t outer_correlation;
 } mine;
@@ -108,14 +122,14 @@ static _Thread_local struct {
 static void on_entry(uint32_t domain, const CallbackData *call, uint8_t trait, uint32_t *name) {
     Phase current = phase;
     bool inner = mine.outer_correlation && call->correlationId == mine.outer_correlation;
-    if (inner || !(trait & RECORDED) || (current != ARMED && current != OPEN)) return;
+    if (inner || (current != ARMED && current != OPEN)) return;
+    if (domain == ABI_CB_DOMAIN_RUNTIME_API && !runtime_calls_wanted) return;
     if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = call->correlationId;
     uint64_t start = now(), ticket = trait & POLLS ? 0 : enter(call, trait, name, start);
     mine.open[mine.count++ % COUNT(mine.open)] = (OpenCall){domain, call->correlationId, start, ticket};
 }
 
 static void on_exit_from(uint32_t domain, const CallbackData *call, uint8_t trait, uint32_t *name) {
-    if (!(trait & RECORDED)) return;
     uint32_t result = result_of(call);
     if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = 0;
     if (is_fatal(result)) device_fault = result;
@@ -135,7 +149,21 @@ void on_call(void *unused, uint32_t domain, uint32_t id, const void *data) {
     const CallbackData *call = data;
     (void)unused;
     if (domain - 1 >= COUNT(traits) || id >= CALLBACK_ID_LIMIT) return;
-    bool at_exit = call->callbackSite == ABI_API_EXIT;
-    if (cupti_detaching(at_exit)) return;
-    (at_exit ? on_exit_from : on_entry)(domain, call, traits[domain - 1][id], &names[domain - 1][id]);
+    uint8_t trait = traits[domain - 1][id];
+    if (!(trait & RECORDED)) {
+        if (call->callbackSite == ABI_API_EXIT) cupti_finalize_if_asked();
+        return;
+    }
+    if (mine.subscription != subscription) {
+        mine.subscription = subscription;
+        mine.depth = 0;
+    }
+    if (call->callbackSite == ABI_API_ENTER) {
+        if (!mine.depth++) threads_in_calls++;
+        if (!call_began) call_began = true;
+        on_entry(domain, call, trait, &names[domain - 1][id]);
+    } else {
+        on_exit_from(domain, call, trait, &names[domain - 1][id]);
+        if (mine.depth && !--mine.depth) threads_in_calls--;
+    }
 }

@@ -100,14 +100,13 @@ EXPORT void gp_release(Parting wanted, uint64_t timeout_ns);
 
 const char *cupti_attach(void);
 const char *cupti_enable_records(bool on);
-const char *cupti_enable_calls(bool on);
+const char *cupti_enable_calls(void);
 const char *cupti_flush(bool forced);
 bool cupti_next_record(uint8_t *buffer, size_t valid, void **record);
 uint64_t cupti_dropped(void);
 void cupti_detach(Parting parting);
 void cupti_abandon(void);
-/* Whether this callback was for the detaching. */
-bool cupti_detaching(bool at_exit);
+void cupti_finalize_if_asked(void);
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread);
 uint32_t cupti_version(void);
 void *driver_function(const char *name);
@@ -129,7 +128,9 @@ extern _Atomic int calls_in_flight, launches_in_flight;
 extern _Atomic uint32_t device_fault;
 
 void calls_learn(uint32_t domain, uint32_t id, const char *name);
-bool calls_to_switch(uint32_t domain, uint32_t id, bool on);
+bool calls_wanted(uint32_t domain, uint32_t id);
+bool calls_pause_for(uint64_t ns);
+void calls_forget_threads(void);
 void calls_reset(void);
 void on_call(void *unused, uint32_t domain, uint32_t id, const void *data);
 

@@ -12,7 +12,6 @@ CUPTI_FUNCTIONS(DECLARE)
 
 static void *subscriber;
 static bool stayed_attached;
-static _Atomic bool detaching, disturbed;
 static _Thread_local bool finalize_here;
 
 static const char *failure(const char *call, int result) {
@@ -47,17 +46,18 @@ bool cupti_next_record(uint8_t *buffer, size_t valid, void **record) {
 }
 
 /* A CUPTI that is newer than the driver names calls that it then refuses, so one success is enough. */
-static const char *enable_calls(uint32_t domain, bool on) {
+static const char *enable_calls(uint32_t domain) {
     int result = 0, enabled = 0;
     for (uint32_t id = 1; id < CALLBACK_ID_LIMIT; id++) {
-        if (calls_to_switch(domain, id, on)) enabled += !(result = cuptiEnableCallback(on, subscriber, domain, id));
+        if (calls_wanted(domain, id)) enabled += !(result = cuptiEnableCallback(1, subscriber, domain, id));
     }
     return enabled ? NULL : failure("cuptiEnableCallback", result);
 }
 
-const char *cupti_enable_calls(bool on) {
-    const char *message = enable_calls(ABI_CB_DOMAIN_DRIVER_API, on);
-    return message || !config.runtime_calls ? message : enable_calls(ABI_CB_DOMAIN_RUNTIME_API, on);
+/* There is no way back but cupti_detach. */
+const char *cupti_enable_calls(void) {
+    const char *message = enable_calls(ABI_CB_DOMAIN_DRIVER_API);
+    return message || !config.runtime_calls ? message : enable_calls(ABI_CB_DOMAIN_RUNTIME_API);
 }
 
 const char *cupti_enable_records(bool on) {
@@ -87,8 +87,14 @@ const char *cupti_attach(void) {
     if (message) return message;
     learn_call_names();
     buffers_reset(config.max_bytes);
-    subscriber = NULL;
-    TRY(cuptiSubscribe, &subscriber, on_call, NULL);
+    void *fresh;
+    int result = cuptiSubscribe(&fresh, on_call, NULL);
+    /* The subscription that is in the way can be our own, kept from the last recording. */
+    if (result && !subscriber) return failure("cuptiSubscribe", result);
+    if (!result) {
+        subscriber = fresh;
+        calls_forget_threads();
+    }
     /* CUPTI's own clock is the wall clock, which can step. */
     TRY(cuptiActivityRegisterTimestampCallback, now);
     TRY(cuptiActivityRegisterCallbacks, on_buffer_wanted, on_buffer_full);
@@ -124,50 +130,47 @@ uint32_t cupti_version(void) {
     return version;
 }
 
-static void finalize_once(void) {
+void cupti_finalize_if_asked(void) {
     if (!finalize_here) return;
     finalize_here = false;
     cuptiFinalize();
 }
 
-bool cupti_detaching(bool at_exit) {
-    if (!detaching) return false;
-    if (!finalize_here) disturbed = true;
-    if (at_exit) finalize_once();
-    return true;
-}
-
+/* Python holds the GIL meanwhile, so its threads begin no new calls. */
 static bool others_fall_quiet(void) {
-    if (cuptiEnableDomain(1, subscriber, ABI_CB_DOMAIN_DRIVER_API)) return false;
-    cuptiEnableDomain(1, subscriber, ABI_CB_DOMAIN_RUNTIME_API);
-    for (int tries = 0; tries < 5; tries++) {
-        disturbed = false;
-        usleep(2000);
-        if (!disturbed) return true;
+    for (uint64_t deadline = now() + 100 * MILLISECOND; now() < deadline;) {
+        if (calls_pause_for(2 * MILLISECOND)) return true;
     }
     return false;
 }
 
-/* NVIDIA asks that cuptiFinalize run in the exit callback of a CUDA call, so a harmless one is made here.
-   That is not enough: a call on any other thread meanwhile corrupts the heap or faults the GPU. */
+/* If a callback is switched off while a thread is inside that call, CUPTI loses track of the thread: it drops
+   records in later recordings, and corrupts the heap after cuptiFinalize. So the callbacks stay on, idle,
+   unless no thread is in a call. */
 void cupti_detach(Parting parting) {
     buffers_reset(0);
     if (!subscriber) return;
-    detaching = parting == DETACH;
-    stayed_attached = !detaching || !others_fall_quiet();
-    if (stayed_attached) {
-        cuptiUnsubscribe(subscriber);
-    } else {
+    stayed_attached = true;
+    /* Calls can only be seen through callbacks, and the window may never have opened. */
+    if (parting == DETACH) cupti_enable_calls();
+    if (!others_fall_quiet()) return;
+    if (parting == DETACH) {
+        /* NVIDIA asks that cuptiFinalize run in the exit callback of a CUDA call: here, a harmless one. */
         int (*get_context)(void **) = driver_function("cuCtxGetCurrent");
         void *context;
         finalize_here = true;
-        if (get_context) get_context(&context);
+        if (get_context && !cuptiEnableCallback(1, subscriber, ABI_CB_DOMAIN_DRIVER_API, ABI_DRIVER_TRACE_CBID_cuCtxGetCurrent))
+            get_context(&context);
         /* No callback comes while CUDA is not initialised, and then nothing needs synchronising. */
-        finalize_once();
+        cupti_finalize_if_asked();
+        stayed_attached = false;
+    } else {
+        cuptiUnsubscribe(subscriber);
     }
-    detaching = false;
     subscriber = NULL;
 }
+
+EXPORT int gp_is_subscribed(void) { return subscriber != NULL; }
 
 /* Undoes a start that failed halfway. */
 void cupti_abandon(void) {

@@ -9,6 +9,7 @@ enum {
     ABI_CB_DOMAIN_RUNTIME_API = 2,
     ABI_API_ENTER = 0,
     ABI_API_EXIT = 1,
+    ABI_DRIVER_TRACE_CBID_cuCtxGetCurrent = 304,
     ABI_ACTIVITY_FLAG_FLUSH_FORCED = 1,
     /* Above every callback id of either domain. */
     CALLBACK_ID_LIMIT = 2048,
@@ -33,7 +34,6 @@ typedef struct {
     X(cuptiUnsubscribe, (void *))                                                            \
     X(cuptiGetCallbackName, (uint32_t, uint32_t, const char **))                             \
     X(cuptiEnableCallback, (uint32_t, void *, uint32_t, uint32_t))                           \
-    X(cuptiEnableDomain, (uint32_t, void *, uint32_t))                                       \
     X(cuptiGetStreamIdEx, (void *, void *, uint8_t, uint32_t *))                             \
     X(cuptiActivityRegisterTimestampCallback, (uint64_t (*)(void)))                          \
     X(cuptiActivityRegisterCallbacks, (void (*)(uint8_t **, size_t *, size_t *),             \

@@ -108,7 +108,7 @@ static const char *arm(void) {
     const char *message = NULL;
     pthread_mutex_lock(&switch_lock);
     if (phase == WARMING) {
-        if (!(message = cupti_enable_records(true))) message = cupti_enable_calls(true);
+        if (!(message = cupti_enable_records(true))) message = cupti_enable_calls();
         pthread_mutex_lock(&host_lock);
         if (message) window_close(BY_FAILURE);
         /* A timed window waits for the first launch, so that loading data does not use it up. */
@@ -165,7 +165,6 @@ static bool drain(void) {
     if (!finished) cupti_flush(true);
     /* A call that waited for that work returns about now. */
     for (int tries = 0; calls_in_flight && tries < 50; tries++) usleep(200);
-    cupti_enable_calls(false);
     return finished;
 }
 
