@@ -1,6 +1,7 @@
 """The reports in a real kernel, and then in JupyterLab as a saved notebook that nobody has trusted."""
 
 import json
+from contextlib import closing
 
 import nbformat
 import pytest
@@ -54,10 +55,14 @@ def test_outputs_are_small(cells):
 @pytest.mark.browser
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_an_untrusted_notebook_shows_it_all(cells, tmp_path):
-    with chromium() as browser, Jupyter(tmp_path) as jupyter:
-        page = jupyter.open(browser, content=nbformat.v4.new_notebook(cells=cells[3:]), height=2600).page
+    saved = nbformat.v4.new_notebook(cells=cells[3:])
+    with (
+        chromium() as browser,
+        Jupyter(tmp_path) as jupyter,
+        closing(jupyter.open(browser, content=saved, height=2600)) as notebook,
+    ):
+        page = notebook.page
         expect(page.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
         expect(page.locator("img[alt^='Live tensors 9 GiB']")).to_be_visible()
         expect(page.get_by_text("<img src=x onerror=alert(1)>").first).to_be_visible()
-        page.screenshot(path=tmp_path / "memory.png")
         assert page.errors == []
