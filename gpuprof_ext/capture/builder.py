@@ -25,7 +25,7 @@ class Builder:
         used = np.flatnonzero(np.bincount(index.astype(np.intp), minlength=1))
         lookup = np.zeros(len(table) + 1, np.int32)
         lookup[used] = intern(self._names, (table[at] if at < len(table) else "unknown" for at in used))
-        return lookup.take(index.astype(np.intp))
+        return np.asarray(lookup[index], np.int32)
 
     def lanes(self, lanes: Iterable[Lane]) -> NDArray[np.int32]:
         return intern(self._lanes, lanes)

@@ -72,7 +72,7 @@ def _about_the_window(notes: dict[str, Any], status: Status) -> Iterator[str]:
     elif status.never_opened and notes.get("warms_up"):
         yield "The window never opened: no GPU work was launched after the warm-up. Shorten --warmup."
     if fault := status.fault or notes.get("fault"):
-        yield f"The GPU faulted (CUDA error {fault}). CUPTI then loses the times of the last 100 ms of work."
+        yield f"The GPU faulted (CUDA error {fault}). Work of up to a second before it can be missing."
     elif status.gave_up:
         yield (
             "The GPU was still working when the wait for it ended, so the trace lacks that work. "

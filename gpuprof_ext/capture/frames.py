@@ -30,17 +30,18 @@ class Offsets(NamedTuple):
     name: int
     line_table: int
     first_line: int
+    version: int
     ascii_text: int
     wide_text: int
 
 
 OFFSETS = {
-    (3, 10): Offsets(24, ABSENT, 24, 32, 96, 352, ABSENT, ABSENT, 104, 112, 120, 40, 48, 72),
-    (3, 11): Offsets(56, 8, 48, 32, 56, 72, 69, 184, 112, 120, 136, 72, 48, 72),
-    (3, 12): Offsets(56, 0, 8, 0, 56, 72, 70, 192, 112, 120, 136, 68, 40, 56),
-    (3, 13): Offsets(72, ABSENT, 8, 0, 56, 72, 70, 200, 112, 120, 136, 68, 40, 56),
-    (3, 14): Offsets(72, ABSENT, 8, 0, 56, 80, 74, 208, 112, 120, 136, 68, 40, 56),
-    (3, 15): Offsets(72, ABSENT, 8, 0, 56, 80, 74, 208, 112, 120, 136, 68, 40, 56),
+    (3, 10): Offsets(24, ABSENT, 24, 32, 96, 352, ABSENT, ABSENT, 104, 112, 120, 40, ABSENT, 48, 72),
+    (3, 11): Offsets(56, 8, 48, 32, 56, 72, 69, 184, 112, 120, 136, 72, ABSENT, 48, 72),
+    (3, 12): Offsets(56, 0, 8, 0, 56, 72, 70, 192, 112, 120, 136, 68, 92, 40, 56),
+    (3, 13): Offsets(72, ABSENT, 8, 0, 56, 72, 70, 200, 112, 120, 136, 68, 92, 40, 56),
+    (3, 14): Offsets(72, ABSENT, 8, 0, 56, 80, 74, 208, 112, 120, 136, 68, 92, 40, 56),
+    (3, 15): Offsets(72, ABSENT, 8, 0, 56, 80, 74, 208, 112, 120, 136, 68, 92, 40, 56),
 }
 # Code that torch generates, and frameworks that are installed in place, are libraries too.
 _LIBRARY_PATHS = ("/site-packages/", "/dist-packages/", "<frozen ", "<eval_with_key>", "/torchinductor_")
@@ -113,9 +114,16 @@ def _leads_here(memory: _Memory, offsets: Offsets) -> bool:
     return (
         memory.number(frame + offsets.locals) & ~3 == id(memory)
         and _is_frame(memory, offsets, memory.number(frame + offsets.previous), sys._getframe(1))
+        and (offsets.version == ABSENT or _numbers_code(memory, offsets.version))
         and memory.holds_text("ascii", offsets.ascii_text, 1, True)
         and memory.holds_text("→", offsets.wide_text, 2, False)
     )
+
+
+def _numbers_code(memory: _Memory, offset: int) -> bool:
+    copies = [_numbers_code.__code__.replace() for _ in range(3)]
+    first, second, third = (memory.number(id(code) + offset, 4) for code in copies)
+    return first < second < third < first + 1000
 
 
 def _is_frame(memory: _Memory, offsets: Offsets, address: int, frame: FrameType) -> bool:

@@ -160,7 +160,8 @@ class Session:
 
     def _watch(self) -> None:
         rank = identity.rank_note()
-        while not self._collector.wait_until_drained(_POLL_NS):
+        # Each look takes the GIL from the traced code, so they are rare once torch is hooked.
+        while not self._collector.wait_until_drained(_POLL_NS * (10 if self._hooked else 1)):
             if self._stopping.is_set():
                 return
             self._hook_torch()

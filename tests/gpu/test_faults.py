@@ -42,6 +42,11 @@ BUSY_THREADS = """
         assert not failures, (turn, failures[0].exc_value)
         assert sum(row.kernels for row in recording.trace.lines() if "x.add_" in row.source) == 10
         warnings.update(recording.trace.summary().warnings)
+        events = recording.trace._events
+        early = (events.kind == 0) & (events.launch >= 0) & (events.start < events.start[events.launch] - 20_000)
+        if early.any() and len(warnings) < 6:
+            print("early", early.sum(), "of", (events.kind == 0).sum(), events.start[early][:6],
+                  events.start[events.launch[early]][:6], events.detail_of("graph", early)[:6])
         if turn == 9:
             resident = psutil.Process().memory_info().rss
     growth = psutil.Process().memory_info().rss - resident
@@ -230,6 +235,15 @@ CASES = {
         assert recording.trace.summary().kernels == 8
         gp.record().start()
         add(100)
+    """,
+    "after torch's older profiler": """
+        for _ in range(3):
+            with torch.autograd.profiler.profile(use_device="cuda", use_kineto=True):
+                add(2)
+            with gp.record() as recording:
+                add(5)
+            summary = recording.trace.summary()
+            assert (summary.kernels, summary.warnings) == (5, []) and 2000 < summary.kernel_ns < 50_000, summary
     """,
     "staying attached": """
         for _ in range(3):

@@ -13,7 +13,7 @@ typedef struct {
     int (*line_at)(const void *, int);  /* PyCode_Addr2Line */
     const void *code_type;
     uint64_t top, top_indirection, previous, code, instruction, locals, owner;
-    uint64_t bytecode, filename, name, line_table, first_line;
+    uint64_t bytecode, filename, name, line_table, first_line, version;
     uint64_t ascii_text, wide_text;
     uint64_t keep_libraries, keep_modules;
     /* Each is a run of strings, ended by an empty one, to look for in a file's path. */
@@ -26,14 +26,18 @@ enum { OBJECT_TYPE = 8, OBJECT_SIZE = 16, TYPE_NAME = 24, BYTES_DATA = 32, TEXT_
 typedef enum { USER_FILE, LIBRARY_FILE, OWN_FILE, SHELL_FILE, MODULE_FILE } FileRole;
 #define ROLE_BITS 3
 
-typedef struct { const char *code, *module; uint32_t file, function, role; int offset; } Level;
+/* What tells one node of the tree of stacks from another. */
 typedef struct { uint32_t parent, file, function, lines, first_line; int offset; } NodeKey;
+typedef struct { const char *code; NodeKey key; uint32_t role; } Level;
 
 static Interpreter python;
 static Table files, functions, line_tables, nodes, modules;
 
-/* Most frames belong to libraries. Knowing them by two addresses saves reading their file's name. */
-static struct { const char *code, *filename; } skipped[1024];
+/* What is known of code objects, by address. `identity` tells one from its successor at that address. */
+typedef struct { Level level; uintptr_t identity; bool skipped; } Known;
+static Known known[1024];
+/* The last stack, outermost first. The next one mostly begins alike. */
+static struct { NodeKey key; uint32_t node; } last[MAX_DEPTH];
 
 #define AT(type, base, offset) (*(type const *)((const char *)(base) + (offset)))
 
@@ -91,26 +95,37 @@ static uint32_t serial(Table *table, const void *key, size_t size) {
     return entry ? (uint32_t)(entry - (Entry *)table->entries.bytes) : NONE;
 }
 
-static uint32_t node_under(uint32_t parent, const Level *level) {
-    NodeKey key = {parent, level->file, level->function, 0, 0, level->offset};
-    if (level->module) {
-        const char *type = AT(char *, AT(char *, level->module, OBJECT_TYPE), TYPE_NAME);
-        key.function = store_text(STRINGS, type, strlen(type));
-        key.lines = serial(&modules, &level->module, sizeof level->module);
-    } else {
-        const char *lines = AT(char *, level->code, python.line_table);
-        key.lines = serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE));
-        key.first_line = AT(uint32_t, level->code, python.first_line);
-    }
-    Entry *entry = table_find(&nodes, &key, sizeof key);
+static uint32_t node_of(const Level *level) {
+    Entry *entry = table_find(&nodes, &level->key, sizeof level->key);
     if (!entry) return 0;
     if (entry->value == NONE) {
+        NodeKey key = level->key;
         /* A module has no line: its instance's number goes there. */
-        int line = level->module ? (int)key.lines : python.line_at(level->code, level->offset);
-        FrameRecord record = {parent, key.file, key.function, line < 0 ? key.first_line : (uint32_t)line, level->role};
+        int line = level->code ? python.line_at(level->code, key.offset) : (int)key.lines;
+        FrameRecord record = {key.parent, key.file, key.function, line < 0 ? key.first_line : (uint32_t)line, level->role};
         entry->value = store_append(FRAMES, &record, sizeof record);
     }
     return entry->value + 1;
+}
+
+static Level module_level(const char *module) {
+    const char *type = AT(char *, AT(char *, module, OBJECT_TYPE), TYPE_NAME);
+    uint32_t name = store_text(STRINGS, type, strlen(type)), instance = serial(&modules, &module, sizeof module);
+    return (Level){NULL, {0, NONE, name, instance, 0, 0}, MODULE_FRAME};
+}
+
+static Level code_level(const char *code, uint32_t file, FrameRole role) {
+    const char *lines = AT(char *, code, python.line_table);
+    NodeKey key = {0, file, look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS,
+                   serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE)),
+                   AT(uint32_t, code, python.first_line), 0};
+    return (Level){code, key, role};
+}
+
+/* From 3.12 on, each code object has a serial number. Before that, the address of its file's name is good
+   enough to know a library's code by, but not the user's. */
+static uintptr_t identity_of(const char *code) {
+    return python.version == ABSENT ? AT(uintptr_t, code, python.filename) : AT(uint32_t, code, python.version);
 }
 
 static int offset_in_code(const char *frame, const char *code) {
@@ -125,42 +140,49 @@ uint32_t python_stack(void) {
     if (frame && python.top_indirection != ABSENT) frame = AT(char *, frame, python.top_indirection);
 
     size_t depth = 0;
-    const char *filename = NULL;
-    uint32_t file = 0;
     for (; frame && depth < MAX_DEPTH; frame = AT(char *, frame, python.previous)) {
         if (python.owner != ABSENT && AT(uint8_t, frame, python.owner) >= OWNED_BY_C) continue;
         const char *code = untagged(frame, python.code);
-        size_t slot = ((uintptr_t)code >> 4) % COUNT(skipped);
-        if (!code || (skipped[slot].code == code && skipped[slot].filename == AT(char *, code, python.filename))) continue;
-        if (AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
-        if (AT(char *, code, python.filename) != filename) {
-            filename = AT(char *, code, python.filename);
-            file = look_up(&files, filename);
+        if (!code || AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
+        Known *entry = &known[((uintptr_t)code >> 4) % COUNT(known)];
+        uintptr_t identity = identity_of(code);
+        if (entry->level.code != code || entry->identity != identity || !identity) {
+            uint32_t file = look_up(&files, AT(char *, code, python.filename));
+            FileRole role = file & ((1 << ROLE_BITS) - 1);
+            /* Beyond the traced code lie only the magic and the kernel's event loop. */
+            if ((role == SHELL_FILE || role == OWN_FILE) && is_named(code, "run_code")) break;
+            if (role == MODULE_FILE && python.keep_modules && is_named(code, "_wrapped_call_impl")) {
+                if (untagged(frame, python.locals)) levels[depth++] = module_level(untagged(frame, python.locals));
+                continue;
+            }
+            bool skipped = role == OWN_FILE || (role != USER_FILE && !python.keep_libraries);
+            Level level = {.code = code};
+            if (!skipped) level = code_level(code, file >> ROLE_BITS, role == USER_FILE ? USER_FRAME : LIBRARY_FRAME);
+            *entry = (Known){level, skipped || python.version != ABSENT ? identity : 0, skipped};
         }
-        FileRole role = file & ((1 << ROLE_BITS) - 1);
-        /* Beyond the traced code lie only the magic and the kernel's event loop. */
-        if ((role == SHELL_FILE || role == OWN_FILE) && is_named(code, "run_code")) break;
-        if (role == MODULE_FILE && python.keep_modules && is_named(code, "_wrapped_call_impl")) {
-            const char *module = untagged(frame, python.locals);
-            if (module) levels[depth++] = (Level){NULL, module, NONE, NONE, MODULE_FRAME, 0};
-        } else if (role == USER_FILE || (role != OWN_FILE && python.keep_libraries)) {
-            uint32_t function = look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS;
-            levels[depth++] = (Level){code, NULL, file >> ROLE_BITS, function,
-                                      role == USER_FILE ? USER_FRAME : LIBRARY_FRAME, offset_in_code(frame, code)};
-        } else {
-            skipped[slot].code = code;
-            skipped[slot].filename = filename;
-        }
+        if (entry->skipped) continue;
+        levels[depth] = entry->level;
+        levels[depth++].key.offset = offset_in_code(frame, code);
     }
+
     uint32_t node = 0;
-    while (depth) node = node_under(node, &levels[--depth]);
+    for (size_t at = 0; at < depth; at++) {
+        Level *level = &levels[depth - 1 - at];
+        level->key.parent = node;
+        if (!last[at].node || memcmp(&last[at].key, &level->key, sizeof level->key)) {
+            last[at].key = level->key;
+            last[at].node = node_of(level);
+        }
+        node = last[at].node;
+    }
     return node;
 }
 
 void stacks_reset(void) {
     Table *tables[] = {&files, &functions, &line_tables, &nodes, &modules};
     for (size_t index = 0; index < COUNT(tables); index++) table_clear(tables[index]);
-    memset(skipped, 0, sizeof skipped);
+    memset(known, 0, sizeof known);
+    memset(last, 0, sizeof last);
 }
 
 /* NULL stops the reading of frames. The strings must live until then. */

@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#define WARM_BYTES (256 * 1024)
+
 pthread_mutex_t host_lock = PTHREAD_MUTEX_INITIALIZER, gpu_lock = PTHREAD_MUTEX_INITIALIZER;
 _Atomic uint64_t bytes_stored;
 _Atomic bool out_of_memory;
@@ -125,6 +127,11 @@ static void reset(bool accept) {
     table_clear(&strings);
     table_clear(&kernel_names);
     stacks_reset();
+    /* Touched now, the first pages cost no launch a fault. */
+    for (Stream stream = CALLS; stream <= RETURNS && accept; stream++) {
+        Bytes *data = &streams[stream].data;
+        if ((data->bytes = malloc(WARM_BYTES))) explicit_bzero(data->bytes, data->capacity = WARM_BYTES);
+    }
     out_of_memory = false;
     accepting = accept;
     pthread_mutex_unlock(&gpu_lock);

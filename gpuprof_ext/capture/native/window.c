@@ -12,8 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A fault on the GPU takes with it the times of all that was not flushed; so does a killed process. */
-#define FLUSH_PERIOD (100 * MILLISECOND)
+#define TICK (20 * MILLISECOND)
+#define LONGEST_UNFLUSHED (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
 
 _Atomic Phase phase;
@@ -129,19 +129,35 @@ static void spill(void) {
     }
 }
 
+typedef struct { uint64_t flushed_at, stored_at_tick, stored_at_flush; } Flushing;
+
+/* A fault on the GPU takes with it the times of all that was not flushed; so does a killed process.
+   But a flush holds up launches, so it is made when they pause, and otherwise only rarely. */
+static void flush_if_due(Flushing *last) {
+    uint64_t stored = bytes_stored;
+    bool paused = stored == last->stored_at_tick && (stored != last->stored_at_flush || buffers_out);
+    if (paused || now() - last->flushed_at > LONGEST_UNFLUSHED) {
+        cupti_flush(false);
+        spill();
+        last->flushed_at = now();
+        last->stored_at_flush = stored = bytes_stored;
+    }
+    last->stored_at_tick = stored;
+}
+
 static void await_close(void) {
-    uint64_t flush_at = now() + FLUSH_PERIOD;
+    uint64_t tick = now();
+    Flushing flushing = {.flushed_at = tick};
     pthread_mutex_lock(&host_lock);
     while (phase < CLOSED) {
         uint64_t due = phase == WARMING ? arm_at : close_at;
-        sleep_until(due < flush_at ? due : flush_at);
+        sleep_until(due < tick ? due : tick);
         if (now() >= close_at) window_close(BY_DURATION);
         pthread_mutex_unlock(&host_lock);
         if (phase == WARMING && now() >= arm_at) gp_arm();
-        if (now() >= flush_at && phase < CLOSED) {
-            cupti_flush(false);
-            spill();
-            flush_at = now() + FLUSH_PERIOD;
+        if (now() >= tick && phase < CLOSED) {
+            flush_if_due(&flushing);
+            tick = now() + TICK;
         }
         pthread_mutex_lock(&host_lock);
     }
