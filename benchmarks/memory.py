@@ -8,13 +8,14 @@ import io
 import statistics
 import time
 
+import numpy as np
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 
 from benchmarks import workloads
 
 # (rounds in the cell, pairs of cells with and without the magic)
-SIZES = ((1, 11), (8, 7))
+SIZES = ((1, 41), (8, 5))
 
 
 def seconds(shell, cell):
@@ -26,15 +27,25 @@ def seconds(shell, cell):
 
 
 def overhead(shell, rounds, pairs):
-    cell = f"for _round in range({rounds}):\n    workload()\ntorch.cuda.synchronize()"
-    times = [(seconds(shell, cell), seconds(shell, f"%%gpumem -o memory\n{cell}")) for _ in range(pairs)]
-    plain = statistics.median(plain for plain, _ in times)
-    ratio = statistics.median(measured / plain for plain, measured in times)
+    """Each measured cell is divided by the mean of the plain ones on either side, as in overhead.py."""
+    work = f"for _round in range({rounds}): workload()"
+    cell = f"began = clock()\n{work}\ntorch.cuda.synchronize(); took = clock() - began"
+
+    def timed(header):
+        return seconds(shell, header + cell), shell.user_ns["took"]
+
+    plain, measured = [timed("")], []
+    for _ in range(pairs):
+        measured.append(timed("%%gpumem -o memory\n"))
+        plain.append(timed(""))
+    ratios = 2 * np.array(measured) / (np.array(plain[:-1]) + np.array(plain[1:]))
+    low, middle, high = np.percentile(ratios, [25, 50, 75], axis=0)
+    print(f"resnet, {rounds} round(s), {np.median(plain, axis=0)[1] * 1e3:.0f} ms plain (target 1.03):")
+    for at, part in enumerate(("the whole cell with its report", "the code itself")):
+        print(f"  {part}: {middle[at]:.3f} times, quartiles {low[at]:.3f} to {high[at]:.3f}")
     gpu = shell.user_ns["memory"].gpus[0]
-    print(f"resnet, {rounds} round(s): {plain * 1e3:.0f} ms plain, {ratio:.3f} times (target 1.03)")
-    print(f"  ratios {[round(measured / plain, 3) for plain, measured in times]}")
     print(f"  peak at {gpu.peak_line and gpu.peak_line.source!r}, exact: {gpu.peak_line_is_exact}")
-    return ratio
+    return float(middle[0])
 
 
 def answer(shell):
@@ -47,7 +58,7 @@ def answer(shell):
 
 def main(shell):
     shell.display_formatter.active_types = ["text/plain", "text/html"]
-    shell.user_ns["torch"] = torch
+    shell.user_ns.update(torch=torch, clock=time.perf_counter)
     answer_s = answer(shell)
     shell.run_cell("del model, numbers")
     shell.user_ns["workload"] = workloads.resnet()

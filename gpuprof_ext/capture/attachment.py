@@ -19,6 +19,8 @@ from .torch_hooks import imported_torch, torch_has_profiled, torch_is_capturing
 _BACKLOG_NS = 2 * 10**9
 # Python threads, other than the main one, that some trace has seen calling CUDA.
 _callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+# Whether the GPU may be running work whose end no trace has seen.
+_work_left = False
 
 
 class Attachment:
@@ -52,20 +54,25 @@ class Attachment:
                 else HELD_BY_ANOTHER
             )
 
-    def can_detach(self, events: Events, warmed_up: bool, may_be_capturing: bool) -> bool:
-        """After a trace whose own work has finished."""
-        seen = {
-            events.lanes[lane].id
-            for lane in np.flatnonzero(np.bincount(events.lane[events.is_kind(*CALL_KINDS)]))
-        }
-        # A framework's own threads, which Python sees as dummies at most, work for one of Python's.
-        threads = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
-        _callers.update(t for t in threads if t.native_id in seen and t is not threading.main_thread())
+    def can_detach(self, events: Events | None, warmed_up: bool, may_be_capturing: bool) -> bool:
+        """After a trace. `events` is None if its work did not finish."""
+        global _work_left
+        _work_left = _work_left or events is None or warmed_up or events.provenance.ends_early
+        if events is None:
+            return False
+        _note_callers(events)
         if self._obstacle():
             return False
-        if not warmed_up and not events.provenance.ends_early:
-            return True
-        # Work that was launched outside the window could run for ever.
-        if may_be_capturing or self._driver.fault() or torch_is_capturing():
-            return False
-        return all(self._driver.falls_idle(device, _BACKLOG_NS) for device in self._driver.devices_in_use())
+        # Such work could run for ever. Asking whether it has ended would break a graph capture.
+        if _work_left and not (may_be_capturing or self._driver.fault() or torch_is_capturing()):
+            devices = self._driver.devices_in_use()
+            _work_left = not all(self._driver.falls_idle(device, _BACKLOG_NS) for device in devices)
+        return not _work_left
+
+
+def _note_callers(events: Events) -> None:
+    lanes = np.flatnonzero(np.bincount(events.lane[events.is_kind(*CALL_KINDS)]))
+    seen = {events.lanes[lane].id for lane in lanes} - {threading.main_thread().native_id}
+    # A framework's own threads, which Python sees as dummies at most, work for one of Python's.
+    threads = (thread for thread in threading.enumerate() if not isinstance(thread, threading._DummyThread))
+    _callers.update(thread for thread in threads if thread.native_id in seen)

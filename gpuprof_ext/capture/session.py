@@ -231,10 +231,9 @@ class Session:
             # The report of a window that closed early may still be on its way.
             if self._watcher.is_alive() and self._watcher is not threading.current_thread():
                 self._watcher.join()
-            if self.events is not None and not self._gave_up:
-                detach = self._attachment.can_detach(
-                    self.events, self._settings.warms_up, self._collector.may_be_capturing()
-                )
+            finished = None if self._gave_up else self.events
+            capturing = self._collector.may_be_capturing()
+            detach = self._attachment.can_detach(finished, self._settings.warms_up, capturing)
         finally:
             self._collector.give_up()
             self._collector.release(detach)

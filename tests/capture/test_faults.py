@@ -150,11 +150,13 @@ def test_one_launch_that_overflows_the_cap_is_counted(gpu):
     assert "did not fit" in trace.summary().warnings[0]
 
 
-def test_a_kernel_that_runs_on(gpu):
+def test_a_kernel_that_runs_on(gpu, monkeypatch):
+    monkeypatch.setattr(attachment, "_BACKLOG_NS", 100_000_000)
     trace = traced(lambda: (gpu.launch("quick"), gpu.launch("endless", 10**12)), timeout="200ms")
     assert counts(trace) == {"quick": 1}
     assert trace._events.losses.without_time == 1
     assert "still working" in trace.summary().warnings[0]
+    assert counts(traced(lambda: gpu.launch("beside it", stream=8))) == {"beside it": 1}
     assert gpu.get("attached")
 
 

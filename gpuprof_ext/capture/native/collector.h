@@ -13,6 +13,7 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MILLISECOND UINT64_C(1000000)
 #define NONE UINT32_MAX
+#define GOLDEN_RATIO UINT64_C(0x9E3779B97F4A7C15) /* of 2^64: multiplying by it spreads bits */
 
 /* ---- Records. raw.py holds the same layouts. Times are CLOCK_MONOTONIC nanoseconds. ---- */
 

@@ -144,7 +144,7 @@ uint32_t python_stack(void) {
         if (python.owner != ABSENT && AT(uint8_t, frame, python.owner) >= OWNED_BY_C) continue;
         const char *code = untagged(frame, python.code);
         if (!code || AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
-        Known *entry = &known[((uintptr_t)code >> 4) % COUNT(known)];
+        Known *entry = &known[((uintptr_t)code * GOLDEN_RATIO >> 40) % COUNT(known)];
         uintptr_t identity = identity_of(code);
         if (entry->level.code != code || entry->identity != identity || !identity) {
             uint32_t file = look_up(&files, AT(char *, code, python.filename));

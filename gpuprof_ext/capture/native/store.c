@@ -44,7 +44,7 @@ static uint32_t hash_of(const char *key, size_t size) {
         word = 0;
         if (size >= sizeof word) memcpy(&word, key, sizeof word);
         else memcpy(&word, key, size);
-        hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+        hash = (hash ^ word) * GOLDEN_RATIO;
         hash ^= hash >> 32;
     }
     return (uint32_t)hash;
