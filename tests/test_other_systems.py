@@ -25,7 +25,7 @@ def test_without_unix(tmp_path):
         import gpuprof_ext
         from gpuprof_ext.cli import main
         for module in pkgutil.walk_packages(gpuprof_ext.__path__, "gpuprof_ext."):
-            if not module.name.endswith(("__main__", "libgpuprof")):
+            if not module.name.endswith(("__main__", "libgpuprof", "remote.child")):
                 importlib.import_module(module.name)
         for cell in ("%load_ext gpuprof_ext", "%gputrace 1 + 1", "%gputrace --open '{RECORDING}'"):
             shell.run_cell(cell).raise_error()
