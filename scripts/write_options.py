@@ -11,11 +11,12 @@ INTRODUCTION = """# Options
 
 <!-- Written by scripts/write_options.py. -->
 
-A time is a number and a unit: `250us`, `500ms`, `1.5s`, `2m`. A size is `64MB` or `1GiB`. In a magic, `$name` in a value
-is replaced by that variable.
+A time is a number and a unit: `250us`, `500ms`, `1.5s`, `2m`. A size is `64MB` or `1GiB`. In a magic,
+`$name` in a value is replaced by that variable.
 
-The options for recording and for memory are also keywords of `gp.record()`, flags of `gpuprof run` and `gpuprof attach`,
-and defaults under `%config GpuProf`. As a keyword, `--max-buffer` is `max_buffer`, and `--no-lines` is `lines=False`.
+The options for recording and for memory are also keywords of `gp.record()`, flags of `gpuprof run` and
+`gpuprof attach`, and defaults under `%config GpuProf`. As a keyword, `--max-buffer` is `max_buffer`, and
+`--no-lines` is `lines=False`.
 """
 SECTIONS = {
     "Recording": options.RECORDING,

@@ -51,7 +51,8 @@ def record_claims(activity_header):
         yield f"{record.upper()}_SIZE == {layout['size']} && {layout['size']} <= sizeof({struct})"
         for name, (dtype, offset) in layout["fields"].items():
             field = re.sub("_(.)", lambda letter: letter[1].upper(), name)
-            yield f"offsetof({struct}, {field}) == {offset} && sizeof((({struct} *)0)->{field}) == {dtype[2:]}"
+            yield f"offsetof({struct}, {field}) == {offset}"
+            yield f"sizeof((({struct} *)0)->{field}) == {dtype[2:]}"
         if record == "kernel":
             yield f"offsetof({struct}, name) == KERNEL_NAME_OFFSET"
 
@@ -70,12 +71,14 @@ def test_cupti_headers(path):
             f"CUPTI_ACTIVITY_MEMORY_KIND_{n.upper().replace(' ', '_')} == {at}"
             for at, n in enumerate(MEMORY_KINDS)
         ),
-        "CALLBACK_ID_LIMIT >= CUPTI_DRIVER_TRACE_CBID_SIZE && CALLBACK_ID_LIMIT >= CUPTI_RUNTIME_TRACE_CBID_SIZE",
+        "CALLBACK_ID_LIMIT >= CUPTI_DRIVER_TRACE_CBID_SIZE",
+        "CALLBACK_ID_LIMIT >= CUPTI_RUNTIME_TRACE_CBID_SIZE",
         f"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED == {cupti._MULTIPLE_SUBSCRIBERS}",
         f"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT == {driver.MULTIPROCESSOR_COUNT}",
         f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == {driver.COMPUTE_CAPABILITY_MAJOR}",
         f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR == {driver.COMPUTE_CAPABILITY_MINOR}",
-        f"CUDA_ERROR_NOT_READY == {driver._NOT_READY} && CU_EVENT_DISABLE_TIMING == {driver._EVENT_WITHOUT_TIMING}",
+        f"CUDA_ERROR_NOT_READY == {driver._NOT_READY}",
+        f"CU_EVENT_DISABLE_TIMING == {driver._EVENT_WITHOUT_TIMING}",
     ]
     includes = ["cuda.h", "cupti_result.h", "cupti_activity.h", "cupti_driver_cbid.h", "cupti_runtime_cbid.h"]
     assert_compiles([*includes, "cupti_abi.h"], claims, headers, CUDA_HEADERS)

@@ -43,7 +43,7 @@ BUSY_THREADS = """
         assert sum(row.kernels for row in recording.trace.lines() if "x.add_" in row.source) == 10
         warnings.update(recording.trace.summary().warnings)
         events = recording.trace._events
-        early = (events.kind == 0) & (events.launch >= 0) & (events.start < events.start[events.launch] - 20_000)
+        early = (events.launch >= 0) & (events.start < events.start[events.launch] - 20_000)
         if early.any() and len(warnings) < 6:
             print("early", early.sum(), "of", (events.kind == 0).sum(), events.start[early][:6],
                   events.start[events.launch[early]][:6], events.detail_of("graph", early)[:6])
@@ -243,7 +243,8 @@ CASES = {
             with gp.record() as recording:
                 add(5)
             summary = recording.trace.summary()
-            assert (summary.kernels, summary.warnings) == (5, []) and 2000 < summary.kernel_ns < 50_000, summary
+            assert (summary.kernels, summary.warnings) == (5, []), summary
+            assert 2000 < summary.kernel_ns < 50_000
     """,
     "staying attached": """
         for _ in range(3):
