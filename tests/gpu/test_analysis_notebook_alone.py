@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from tests.support.notebooks import execute
 
 pytestmark = pytest.mark.gpu
