@@ -69,7 +69,9 @@ def measure(run, rounds):
 
 
 def main(rounds):
-    results = {name: measure(getattr(workloads, name)(), rounds) for name in (*HOST_BOUND, "gemm")}
+    results = {name: measure(getattr(workloads, name)(), rounds) for name in HOST_BOUND}
+    # The GPU's clock wanders with its power draw, by more than what is measured here.
+    results["gemm"] = measure(workloads.gemm(), 4 * rounds)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {rounds} rounds")
     print(f"{'':22}", *(f"{name:>8}" for name in results), "  added ms")
     print(f"{'untraced ms':22}", *(f"{1000 * untraced:8.1f}" for untraced, _ in results.values()))

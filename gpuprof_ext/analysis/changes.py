@@ -95,7 +95,7 @@ def changes(before: Events, after: Events) -> Changes:
         **{name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old},
         kernels=_rows(_kernels(sides[0]), _kernels(sides[1])),
         lines=_rows(*lines),
-        warnings=[*_warnings("Before", sides[0]), *_warnings("After", sides[1])],
+        warnings=[*_warnings("Before", sides[0], per_step), *_warnings("After", sides[1], per_step)],
     )
 
 
@@ -211,12 +211,17 @@ def _spread(values: Samples) -> float:
     return float(high - low)
 
 
-def _warnings(label: str, side: _Side) -> Sequence[str]:
+def _warnings(label: str, side: _Side, per_step: bool) -> Sequence[str]:
     events = side.events
     work = of_kind(events, *GPU_KINDS)
     sentences = list(events.warnings)
     if not len(work):
         sentences.append("The trace holds no GPU work.")
+    if events.provenance.ends_early and not per_step:
+        sentences.append(
+            "The trace ends before its code did, so faster code shows as more work, not as less time. "
+            "Trace the whole cell, or use --iterations."
+        )
     whole = int(durations(events, work).sum())
     if outside := whole - int(durations(events, side.work).sum()):
         sentences.append(

@@ -15,6 +15,7 @@ _KINDS = {Stream.KERNELS: Kind.KERNEL, Stream.COPIES: Kind.MEMCPY}
 _KINDS |= {Stream.PEER_COPIES: Kind.MEMCPY, Stream.MEMSETS: Kind.MEMSET}
 # A time further than this from the window comes from another clock, or from a record of another layout.
 _PLAUSIBLE_NS = 86400 * 10**9
+_STALE_NS = 10**6
 
 
 class Tally(NamedTuple):
@@ -30,6 +31,7 @@ def add_gpu_work(builder: Builder, raw: Raw, calls: Calls, stack: NDArray[np.int
     # The last entry stands for "no call".
     ids, order = np.append(calls.correlation[order], 2**32), np.append(order, len(order))
     stack, launched = np.append(stack, 0), np.append(calls.start, 0)
+    first_call = calls.start.min(initial=window.closed)
     answered = np.zeros(len(ids), bool)
     outside_window = without_time = without_launch = earliest_ns = 0
     for stream, kind in _KINDS.items():
@@ -42,6 +44,8 @@ def add_gpu_work(builder: Builder, raw: Raw, calls: Calls, stack: NDArray[np.int
         answered[call] = True
         timed = (start > max(window.opened - _PLAUSIBLE_NS, 0)) & (start <= end)
         timed &= end < window.closed + _PLAUSIBLE_NS
+        # A launch that races the window's end can come back stamped with the window's beginning.
+        timed &= (start >= first_call) | (launched[call] - start < _STALE_NS)
         # Work from a call that is not recorded belongs to the window if the calls around it do.
         inside = has_call | ((at > 0) & (at < len(ids) - 1) & (start < window.closed))
         kept = inside & timed

@@ -21,7 +21,7 @@ RECORDED = re.compile(
 )
 _DECORATION = re.compile(r"^__|_v\d+|_pt[sd][zs]")
 # torch's other ranges come from record_function.
-_OPERATOR = re.compile(r"^[\w.]+::|Backward\d*$|^(CompiledFunction|detach$)|^triton_")
+_OPERATOR = re.compile(r"^[\w.]+::|Backward\d*$|^(CompiledFunction|detach_?$)|^triton_")
 
 
 class Window(NamedTuple):

@@ -153,3 +153,10 @@ def test_a_limit_needs_its_percent_sign(command, capsys, limit):
     with pytest.raises(SystemExit, match="2"):
         command(run(1), run(1), "--fail-above", limit)
     assert "such as 5%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("steps", [False, True])
+def test_windows_of_a_fixed_length_need_steps(steps):
+    window = run(10, 10, 10, 10, steps=steps).between(0, "25ms")
+    warnings = " ".join(gp.compare(window, window).warnings)
+    assert ("ends before its code did" in warnings) == (not steps)

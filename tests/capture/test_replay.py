@@ -6,17 +6,23 @@ from pathlib import Path
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture.decode import read_recording
+from gpuprof_ext.capture.decode import decode, read_recording
+from gpuprof_ext.capture.raw import Stream, read_file
 from gpuprof_ext.model.events import Kind
 from tests.support import perfetto
 from tests.support.traces import line_holding
 
 
 @pytest.fixture(scope="module")
-def trace(tmp_path_factory):
+def recording(tmp_path_factory):
     path = tmp_path_factory.mktemp("replay") / "hopper.raw"
     path.write_bytes(gzip.decompress((Path(__file__).with_name("recordings") / "hopper.raw.gz").read_bytes()))
-    return gp.Trace(read_recording(path))
+    return path
+
+
+@pytest.fixture(scope="module")
+def trace(recording):
+    return gp.Trace(read_recording(recording))
 
 
 def test_counts_names_and_shapes(trace):
@@ -47,3 +53,15 @@ def test_lines_ranges_and_operators(trace):
 def test_export_in_perfetto(trace, tmp_path):
     found = perfetto.imported(trace.save(tmp_path / "run.json.gz"))
     assert (found["kernels"], found["flows"], found["errors"]) == (110, 113, {})
+
+
+@pytest.mark.parametrize("stamp", ["zero", "the window's beginning", "another clock"])
+def test_records_with_impossible_times_are_counted_and_left_out(recording, stamp):
+    raw = read_file(recording)
+    kernels, opened = raw.records(Stream.KERNELS).copy(), int(raw.records(Stream.STATUS)["opened"][0])
+    last = kernels["correlation_id"].argmax()
+    start = {"zero": 0, "the window's beginning": opened, "another clock": 2**61}[stamp]
+    kernels["start"][last], kernels["end"][last] = start, start and start + 1000
+    raw.streams[Stream.KERNELS] = kernels.tobytes()
+    summary = gp.Trace(decode(raw)).summary()
+    assert (summary.kernels, summary.warnings) == (109, ["Left out for lack of a time: 1 GPU event."])

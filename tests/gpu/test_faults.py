@@ -42,11 +42,6 @@ BUSY_THREADS = """
         assert not failures, (turn, failures[0].exc_value)
         assert sum(row.kernels for row in recording.trace.lines() if "x.add_" in row.source) == 10
         warnings.update(recording.trace.summary().warnings)
-        events = recording.trace._events
-        early = (events.launch >= 0) & (events.start < events.start[events.launch] - 20_000)
-        if early.any() and len(warnings) < 6:
-            print("early", early.sum(), "of", (events.kind == 0).sum(), events.start[early][:6],
-                  events.start[events.launch[early]][:6], events.detail_of("graph", early)[:6])
         if turn == 9:
             resident = psutil.Process().memory_info().rss
     growth = psutil.Process().memory_info().rss - resident

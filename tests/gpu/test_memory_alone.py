@@ -1,5 +1,6 @@
 """Figures of the whole device, and the benchmark."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -85,6 +86,8 @@ def test_nvml_agrees_with_nvidia_smi(shell, torch):
 
 def test_another_process_does_not_move_the_figure(shell, torch):
     total = torch.cuda.get_device_properties(0).total_memory
+    gc.collect()
+    torch.cuda.empty_cache()
     with (
         gp.measure_memory() as exact,
         gp.measure_memory(backend="nvml") as sampled,
@@ -93,7 +96,6 @@ def test_another_process_does_not_move_the_figure(shell, torch):
         (gpu,) = run(shell, "%gpumem -o result").gpus
         # More than is free, so it fails without taking anything.
         request = f"torch.empty({total - 5 * GIB}, dtype=torch.uint8, device='cuda')"
-        torch.cuda.empty_cache()
         fail(shell, f"import torch\n%gpumem -o memory {request}")
     print(exact, sampled, sep="\n")
     assert exact.peak_bytes == exact.start_bytes
