@@ -270,6 +270,13 @@ var zB=Object.create;var jT=Object.defineProperty;var IB=Object.getOwnPropertyDe
 .gp-pane[data-table="lines"] td:first-child {
   color: var(--gp-muted);
 }
+/* A long source line must not squeeze out the line's number. */
+.gp-pane[data-table="lines"] td:first-child span {
+  max-width: 200px;
+}
+.gp-pane[data-table="lines"] td:first-child > div {
+  grid-template-columns: max-content;
+}
 .gp-barred {
   width: 150px;
   min-width: 110px;
