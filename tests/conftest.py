@@ -11,6 +11,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    # The slowest come first, so that no worker is left alone with them at the end.
+    items.sort(key=lambda item: item.path.parent.name not in ("view", "jobs"))
     if not os.path.exists("/dev/nvidiactl"):
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -19,6 +19,8 @@ _NO_CALLBACK = ctypes.CFUNCTYPE(None)(lambda: None)
 # Before CUDA 13, the number is a plain serial.
 _RELEASES = {18: "12.0", 19: "12.1", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6", 26: "12.8"}
 _RELEASES |= {27: "12.9", 28: "12.9"}
+# The collector stays bound to one copy, even if a library loads another later.
+_in_use: list[str] = []
 
 
 def release_of(version: int) -> str:
@@ -49,7 +51,7 @@ def torch_cuda_major() -> int | None:
 
 def find(driver_major: int | None = None) -> str | None:
     """The copy that is already loaded; else one from pip or conda; else the CUDA toolkit's."""
-    if loaded := loaded_libraries("libcupti"):
+    if loaded := _in_use or loaded_libraries("libcupti"):
         return loaded[0]
     toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")] + ["/usr/local/cuda"]
     folders = [
@@ -112,4 +114,5 @@ def load(path: str) -> Cupti:
         raise Refusal(
             f"cuptiGetVersion returned {result}; {path} may need a newer driver. Run `gpuprof doctor`"
         )
+    _in_use[:] = [path]
     return Cupti(path, version.value, library)

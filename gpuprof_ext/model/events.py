@@ -193,11 +193,6 @@ class Events:
     def process_of(self, which: Mask | Indices | slice = slice(None)) -> NDArray[np.int64]:
         return np.array([lane.process for lane in self.lanes], np.int64)[self.lane[which]]
 
-    def device_of(self, which: Mask | Indices | slice = slice(None)) -> NDArray[np.int64]:
-        """UNKNOWN for events on host threads."""
-        devices = [UNKNOWN if lane.device is None else lane.device for lane in self.lanes]
-        return np.array(devices, np.int64)[self.lane[which]]
-
     def take(self, which: Mask | Indices) -> "Events":
         """The chosen events, with the same tables."""
         return replace(self, **{column: getattr(self, column)[which] for column in COLUMNS})

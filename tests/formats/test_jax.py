@@ -62,4 +62,4 @@ def test_derived_lines_are_not_counted_as_work(read):
     )
     assert events.kind.tolist() == [Kind.KERNEL, Kind.MEMSET, Kind.GPU_RANGE]
     assert (names(events)[1], events.detail_of("bytes")[1]) == ("Memset (Device)", 64)
-    assert set(events.device_of().tolist()) == {1}
+    assert {events.lanes[lane].device for lane in events.lane} == {1}
