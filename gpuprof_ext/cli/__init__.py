@@ -1,6 +1,7 @@
 """The gpuprof command. Each module here adds its subcommands through ``register(commands)``."""
 
 import argparse
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -36,7 +37,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the chosen command's ``run(arguments)``, which may return an exit status."""
     arguments = build_parser().parse_args(argv)
     try:
-        return arguments.run(arguments) or 0
+        status = arguments.run(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. Python would otherwise try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except GpuprofError as error:
         print(f"gpuprof: {error}", file=sys.stderr)
         return 2

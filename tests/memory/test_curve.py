@@ -3,13 +3,14 @@ import time
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuprof_ext.memory.curve import Curve
 from gpuprof_ext.memory.log import Series, thinned
 from tests.support.memory_shell import GIB
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@ import sys
 import threading
 
 import pytest
-import torch
 
 import gpuprof_ext as gp
 from gpuprof_ext.memory import line_watch
 from tests.support.memory_shell import GIB, MIB, fail, run
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.fixture

@@ -26,7 +26,9 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.timeline import Timeline
 
 ROOT = Path(__file__).parents[2]
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+# The headless shell is the same engine, without the cost of a browser's own windows.
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser")
+CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
 PATIENCE_S = 90
 
 expect.set_options(timeout=PATIENCE_S * 1000 / 3)

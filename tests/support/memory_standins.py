@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
+import pytest
 
 from gpuprof_ext.memory import cuda
 from tests.support.memory_shell import GIB, MIB
@@ -94,7 +95,7 @@ class Allocator:
     )
 
     def __init__(self, monkeypatch, nvml):
-        import torch
+        torch = pytest.importorskip("torch")
 
         from gpuprof_ext.memory import torch_peaks
 
