@@ -178,6 +178,7 @@ def test_a_child_that_outlives_the_cell_hands_over_and_detaches(gpu, shell):
 
 
 def test_torchrun_writes_a_file_for_each_rank():
+    pytest.importorskip("torch")
     source = """
         import torch.distributed as dist
         from cupy import gpu

@@ -10,7 +10,9 @@ from tests.support.jobs import isolated, run
 
 
 @pytest.mark.usefixtures("pretend_gpu", "sockets")
-@pytest.mark.parametrize(("name", "needs"), [("ray", "ray"), ("engines", "ipyparallel"), ("s3", "moto s3fs")])
+@pytest.mark.parametrize(
+    ("name", "needs"), [("ray", "ray"), ("engines", "ipyparallel"), ("s3", "moto s3fs torch")]
+)
 def test_cluster(name, needs, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))  # so that none of the user's settings or credentials is used
     if missing := [module for module in needs.split() if not find_spec(module)]:
