@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,9 @@ def gpu():
     gpu.reset()
     # The library stays loaded, so later tests see a driver without a GPU.
     gpu.set(devices=0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored, and tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
