@@ -3,12 +3,11 @@
 All follow the launch, not the clock: work is charged to where its host call was made, however late it ran.
 """
 
-from .lines import NO_LINE, LineRow, line_rows
+from .lines import LineRow, line_rows
 from .scopes import OperatorRow, RangeRow, operator_rows, range_rows
 from .steps import StepRow, StepSpread, step_rows, step_spread
 
 __all__ = [
-    "NO_LINE",
     "LineRow",
     "OperatorRow",
     "RangeRow",

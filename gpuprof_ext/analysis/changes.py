@@ -1,22 +1,22 @@
 """What changed between two traces."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, own_line
 from ..model.kernel_names import short_name
 from ..model.units import format_share
 from .groups import amounts, busy_by, durations, of_kind, split_by, sum_by
-from .lines import NO_LINE, user_frames
+from .lines import NO_LINE
 from .steps import steps_of
 
 Verdict = Literal["grew", "shrank", "came", "went", "noise", "same"]
-Samples = NDArray[Any]  # one value for each step, or one for the whole trace
+_Samples = NDArray[Any]  # one value for each step, or one for the whole trace
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Side(NamedTuple):
 class _Item(NamedTuple):
     label: str
     name: str
-    gpu_ns: Samples
+    gpu_ns: _Samples
     kernels: float
 
 
@@ -104,10 +104,9 @@ def regression(found: Changes, limit: float) -> tuple[str, float] | None:
 
     More busy time counts too, since a slow host hides it, unless the whole became faster.
     """
-    watched = {"span_ns": found.span_ns} | (
-        {} if found.span_ns.verdict == "shrank" else {"busy_ns": found.busy_ns}
-    )
-    for name, change in watched.items():
+    if found.span_ns.verdict == "shrank":
+        return None
+    for name, change in ("span_ns", found.span_ns), ("busy_ns", found.busy_ns):
         if change.verdict == "grew" and change.fraction and change.fraction > limit:
             return name, change.fraction
     return None
@@ -126,7 +125,7 @@ def _whole(events: Events) -> _Side:
     return _Side(events, work, np.zeros(len(work), np.intp), [span])
 
 
-def _totals(side: _Side) -> dict[str, Samples]:
+def _totals(side: _Side) -> dict[str, _Samples]:
     events, count = side.events, len(side.times)
     is_kernel, _, copied = amounts(events, side.work)
     calls, pieces = events.launch[side.work[is_kernel == 1]], side.piece[is_kernel == 1]
@@ -159,7 +158,7 @@ def _kernels(side: _Side) -> dict[Hashable, _Item]:
 def _own_frames(side: _Side) -> dict[int, Frame]:
     """The line that owns each stack in use."""
     used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
-    return {stack: [Frame(NO_LINE, 0, ""), *user_frames(side.events.stacks[stack])][-1] for stack in used}
+    return {stack: own_line(side.events.stacks[stack]) or NO_LINE for stack in used}
 
 
 def _lines(side: _Side, frames: Mapping[int, Frame], by_source: bool) -> dict[Hashable, _Item]:
@@ -172,13 +171,13 @@ def _lines(side: _Side, frames: Mapping[int, Frame], by_source: bool) -> dict[Ha
         groups.setdefault(key, (frame, []))[1].append(same)
     items: dict[Hashable, _Item] = {}
     for known_as, (frame, parts) in groups.items():
-        place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE
+        place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE.file
         items[known_as] = _item(side, np.concatenate(parts), frame.source.strip() or place, place)
     return items
 
 
 def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[ChangeRow]:
-    absent = _Item("", "", np.zeros(1), 0)
+    absent = _Item("", "", np.zeros(1), 0.0)
     rows = []
     for key, item in {**old, **new}.items():
         before, after = old.get(key, absent), new.get(key, absent)
@@ -189,7 +188,7 @@ def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[
     return sorted(rows, key=lambda row: (-abs(row.change_ns), row.name))
 
 
-def _change(old: Samples, new: Samples, typical: bool) -> Change:
+def _change(old: _Samples, new: _Samples, typical: bool) -> Change:
     """A step's time is a median, which one slow step cannot move. Parts are means, which add up."""
     before, after = (float(np.median(values) if typical else np.mean(values)) for values in (old, new))
     spread = max((_spread(values) for values in (old, new) if len(values) > 1), default=None)
@@ -205,13 +204,13 @@ def _change(old: Samples, new: Samples, typical: bool) -> Change:
     return Change(before, after, (after - before) / before if before else None, spread, verdict)
 
 
-def _spread(values: Samples) -> float:
+def _spread(values: _Samples) -> float:
     """The width of the middle half of the steps."""
     low, high = np.percentile(values, [25, 75])
     return float(high - low)
 
 
-def _warnings(label: str, side: _Side, per_step: bool) -> Sequence[str]:
+def _warnings(label: str, side: _Side, per_step: bool) -> list[str]:
     events = side.events
     work = of_kind(events, *GPU_KINDS)
     sentences = list(events.warnings)

@@ -66,13 +66,7 @@ def durations(events: Events, which: Indices) -> Counts:
 
 def covered(events: Events, which: Indices) -> Spans:
     """The time during which any of the chosen events ran."""
-    start, end = events.start[which], events.end[which]
-    if not len(start) or (start[1:] < start[:-1]).any():
-        return union(start, end)
-    # Events mostly come in order, and then need no sorting.
-    reached = np.maximum.accumulate(end)
-    breaks = start[1:] > reached[:-1]
-    return Spans(start[np.append(True, breaks)], reached[np.append(breaks, True)])
+    return union(events.start[which], events.end[which])
 
 
 def shared_ns(first: Spans, second: Spans) -> int:

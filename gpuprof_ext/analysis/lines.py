@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..model.calls import blocking_calls
-from ..model.events import GPU_KINDS, Events, Frame
+from ..model.events import GPU_KINDS, Events, Frame, user_frames
 from .groups import Counts, amounts, durations, of_kind, sum_by, sums_by
 
-NO_LINE = "(no line)"
+NO_LINE = Frame("(no line)", 0, "")
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,6 @@ class LineRow:
     inclusive_blocked_ns: int
 
 
-def user_frames(stack: tuple[Frame, ...]) -> list[Frame]:
-    """Outermost first, so the last is the line that owns the work."""
-    return [frame for frame in stack if frame.role == "user"]
-
-
 def line_rows(events: Events) -> list[LineRow]:
     """Most own GPU time first."""
     work, waits = of_kind(events, *GPU_KINDS), np.flatnonzero(blocking_calls(events))
@@ -46,7 +41,7 @@ def line_rows(events: Events) -> list[LineRow]:
 
     lines: dict[tuple[str, int], tuple[Frame, Counts]] = {}
     for stack in np.flatnonzero(totals.any(axis=1)):
-        frames = user_frames(events.stacks[stack]) or [Frame(NO_LINE, 0, "")]
+        frames = user_frames(events.stacks[stack]) or [NO_LINE]
         # A recursive call passes one line many times, and is charged to it once.
         for place, frame in {(frame.file, frame.line): frame for frame in reversed(frames)}.items():
             own, inclusive = lines.setdefault(place, (frame, np.zeros((2, totals.shape[1]), np.int64)))[1]

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..model.combine import intern
 from ..model.events import GPU_KINDS, Events, Indices, Kind
 from ..model.intervals import Times
 from ..model.kernel_names import is_communication, short_name
 from ..model.provenance import Process
 from ..model.units import format_share
 from .groups import covered, named, of_kind, sum_by
-from .ranks_clocks import Clock, Ends, estimate_clocks
+from .ranks_clocks import Clock, Collectives, estimate_clocks
 from .summary import summarize
 
 # A straggler delays those who wait for it by this share of the traced time, and matters beside the worst.
@@ -124,15 +125,16 @@ def _labels(events: Events, collectives: Indices) -> tuple[tuple[str, ...], NDAr
     keys, which = np.unique(
         events.name[collectives].astype(np.int64) * count + events.args[collectives], return_inverse=True
     )
-    labels: dict[str, int] = {}
-    numbers = []
+    texts = []
     for name, args in (divmod(key, count) for key in keys.tolist()):
         kernel = short_name(events.names[name])
         label = operation[0] if (operation := _OPERATION.search(kernel)) else kernel
         if (group := events.arg_sets[args].get("Process Group Name")) is not None:
             label += f" of group {group}"
-        numbers.append(labels.setdefault(label, len(labels)))
-    return tuple(labels), np.array(numbers, np.int32)[which]
+        texts.append(label)
+    labels: dict[str, int] = {}
+    numbers = intern(labels, texts)
+    return tuple(labels), numbers[which]
 
 
 class _Waits:
@@ -203,12 +205,12 @@ def compare_ranks(
     """A rank may have several windows, which are added up."""
     ranks = sorted(by_rank)
     labels: dict[str, int] = {}
-    kernels = [_kernels(by_rank[rank], labels) for rank in ranks]
+    kernels = [_collectives(by_rank[rank], labels) for rank in ranks]
     hosts = [by_rank[rank][0].process.host for rank in ranks]
     sharing: dict[str | int, list[int]] = defaultdict(list)
     for position, host in enumerate(hosts):
         sharing[host or position].append(position)
-    estimates = estimate_clocks([[Ends(*kernels[at][:2]) for at in users] for users in sharing.values()])
+    estimates = estimate_clocks([[kernels[at] for at in users] for users in sharing.values()])
     clock_of = {at: clock for users, clock in zip(sharing.values(), estimates, strict=True) for at in users}
     clocks = [clock_of[position] for position in range(len(ranks))]
     waits = _waits(kernels, clocks, len(labels))
@@ -220,40 +222,31 @@ def compare_ranks(
         ClockRow(hosts[users[0]], tuple(ranks[at] for at in users), *clock)
         for users, clock in zip(sharing.values(), estimates, strict=True)
     ]
-    notes = [*warnings, *_doubts(len(ranks), sum(len(own[0]) for own in kernels), int(waits.shared.sum()))]
+    notes = [*warnings, *_doubts(len(ranks), sum(len(own.end) for own in kernels), int(waits.shared.sum()))]
     return Ranks(
         rows, _stragglers(rows, waits, list(labels)), clock_rows, waits.collectives, [*missing], notes
     )
 
 
-_Kernels = tuple[NDArray[np.int32], Times, Times]
+def _collectives(windows: Sequence[Reduced], labels: dict[str, int]) -> Collectives:
+    parts = [Collectives(intern(labels, each.labels)[each.label], each.start, each.end) for each in windows]
+    # One window is not copied, since a large job's times fill much of the memory.
+    return parts[0] if len(parts) == 1 else Collectives(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _kernels(windows: Sequence[Reduced], labels: dict[str, int]) -> _Kernels:
-    """Labels, ends and starts, with the labels numbered for the whole job."""
-    label = [
-        np.array([labels.setdefault(text, len(labels)) for text in window.labels], np.int32)[window.label]
-        for window in windows
-    ]
-    if len(windows) == 1:
-        return label[0], windows[0].end, windows[0].start
-    ends, starts = zip(*((window.end, window.start) for window in windows), strict=True)
-    return np.concatenate(label), np.concatenate(ends), np.concatenate(starts)
-
-
-def _waits(kernels: Sequence[_Kernels], clocks: Sequence[Clock], labels: int) -> _Waits:
+def _waits(kernels: Sequence[Collectives], clocks: Sequence[Clock], labels: int) -> _Waits:
     waits = _Waits(len(kernels), labels)
     slack = _SLACK_NS + 3 * int(np.median([clock.uncertainty_ns or 0 for clock in clocks]))
     pieces: list[list[tuple[int, Indices]]] = [[] for _ in range(labels)]
-    for position, (label, _, _) in enumerate(kernels):
-        for number in np.unique(label).tolist():
-            pieces[number].append((position, np.flatnonzero(label == number)))
+    for position, own in enumerate(kernels):
+        for number in np.unique(own.label).tolist():
+            pieces[number].append((position, np.flatnonzero(own.label == number)))
     for number, owners in enumerate(pieces):
         if owners:
             owner = np.repeat([at for at, _ in owners], [len(which) for _, which in owners])
             offset = np.array([clock.offset_ns or 0 for clock in clocks], np.int64)[owner]
-            end = np.concatenate([kernels[at][1][which] for at, which in owners]) - offset
-            start = np.concatenate([kernels[at][2][which] for at, which in owners]) - offset
+            end = np.concatenate([kernels[at].end[which] for at, which in owners]) - offset
+            start = np.concatenate([kernels[at].start[which] for at, which in owners]) - offset
             waits.add(number, owner, start, end, slack)
     return waits
 

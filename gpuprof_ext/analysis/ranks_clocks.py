@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..model.intervals import Times
+
 _PROBES = 32
 # Tried in turn: members leave together within microseconds on one host, and less exactly across a network.
 _AGREEMENT_NS = (8_000, 40_000, 200_000)
@@ -18,11 +20,12 @@ _FEWEST_VOTES = 3
 _RANKS_A_CLOCK = 8
 
 
-class Ends(NamedTuple):
-    """Of one rank's communication kernels."""
+class Collectives(NamedTuple):
+    """One rank's communication kernels, on its own clock."""
 
-    label: NDArray[np.int32]
-    end: NDArray[np.int64]
+    label: NDArray[np.int32]  # numbered alike for the whole job
+    start: Times
+    end: Times
 
 
 class Clock(NamedTuple):
@@ -38,12 +41,12 @@ class _Vote(NamedTuple):
     votes: int
 
 
-def estimate_clocks(clocks: Sequence[Sequence[Ends]]) -> list[Clock]:
+def estimate_clocks(clocks: Sequence[Sequence[Collectives]]) -> list[Clock]:
     """Takes the ranks that use each clock. The first clock with collectives is the reference."""
-    found = [Clock(None, None, 0)] * len(clocks)
-    left = [index for index, ranks in enumerate(clocks) if any(len(rank.end) for rank in ranks)]
     if len(clocks) == 1:
         return [Clock(0, 0, 0)]
+    found = [Clock(None, None, 0)] * len(clocks)
+    left = [index for index, ranks in enumerate(clocks) if any(len(rank.end) for rank in ranks)]
     if not left:
         return found
     found[left[0]] = Clock(0, 0, 0)
@@ -68,7 +71,7 @@ def _references(index: int, first: int) -> Iterator[int]:
     yield from (index - 2**power for power in range(index.bit_length()) if index - 2**power > first)
 
 
-def _vote(ranks: Sequence[Ends], others: Sequence[Ends]) -> _Vote | None:
+def _vote(ranks: Sequence[Collectives], others: Sequence[Collectives]) -> _Vote | None:
     """A host's nth rank shares its groups with the nth of another host, so ranks are compared in pairs."""
     pairs = zip(
         *([rank for rank in side if len(rank.end)][:_RANKS_A_CLOCK] for side in (ranks, others)), strict=False
@@ -83,7 +86,7 @@ def _vote(ranks: Sequence[Ends], others: Sequence[Ends]) -> _Vote | None:
     return best
 
 
-def _vote_between(rank: Ends, other: Ends) -> _Vote | None:
+def _vote_between(rank: Collectives, other: Collectives) -> _Vote | None:
     shared = np.flatnonzero(np.isin(rank.label, other.label))
     if not len(shared):
         return None
@@ -109,7 +112,7 @@ def _vote_between(rank: Ends, other: Ends) -> _Vote | None:
     return best
 
 
-def _densest(differences: NDArray[np.int64], width: int) -> tuple[int, int]:
+def _densest(differences: Times, width: int) -> tuple[int, int]:
     """Where the fullest window of sorted values starts, and its count. In a tie, the smallest offset wins."""
     counts = np.searchsorted(differences, differences + width, side="right") - np.arange(len(differences))
     fullest = np.flatnonzero(counts == counts.max())

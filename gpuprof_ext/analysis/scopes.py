@@ -20,7 +20,7 @@ _FIRST_MATRIX |= {"aten::addmm": 1, "aten::baddbmm": 1, "aten::addbmm": 1, "aten
 
 @dataclass(frozen=True)
 class RangeRow:
-    """All ranges of one name, with everything launched inside them. Recursion counts once."""
+    """All ranges of one name, with everything launched inside them. Recursion adds only to `count`."""
 
     name: str
     count: int

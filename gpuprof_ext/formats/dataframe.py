@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.errors import GpuprofError
-from ..model.events import DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Kind
+from ..model.events import DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Kind, own_line
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,9 +32,7 @@ def to_dataframe(events: Events) -> "DataFrame":
 
     events = events.take(np.lexsort((-events.end, events.start)))
     lanes = events.lanes
-    lines = [
-        next((frame for frame in reversed(stack) if frame.role == "user"), None) for stack in events.stacks
-    ]
+    lines = [own_line(stack) for stack in events.stacks]
     columns = {
         "kind": labels([kind.name.lower() for kind in Kind], events.kind),
         "name": labels(events.names, events.name),

@@ -13,7 +13,7 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from ..model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
+from ..model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask, own_line
 from ..model.intervals import Times
 from ..model.provenance import Gpu
 from . import hta
@@ -180,9 +180,8 @@ def _template(
         args = {"device": lane.device, "stream": UNKNOWN if isinstance(lane.id, str) else lane.id}
     args |= details[events.detail[index]]
     args |= events.arg_sets[events.args[index]]
-    lines = [frame for frame in events.stacks[events.stack[index]] if frame.role == "user"]
-    if lines:
-        args["Python line"] = f"{lines[-1].file}({lines[-1].line}): {lines[-1].function}"
+    if frame := own_line(events.stacks[events.stack[index]]):
+        args["Python line"] = f"{frame.file}({frame.line}): {frame.function}"
     args.pop("correlation", None)
     members = [_literal(args)[1:-1]] if args else []
     # "%.0a" takes its value and prints none of it.

@@ -14,7 +14,7 @@ from ..model.errors import TraceFileError
 from ..model.flight import Call, Dump, Group
 from . import storage
 
-LARGEST_DUMP = 2**28
+_LARGEST_DUMP = 2**28
 # In the other operations, the members may rightly give tensors of different sizes.
 _SAME_SIZE = re.compile(
     r":_?(all_?reduce|broadcast|reduce|all_?gather(_base|_into_tensor)?|reduce_scatter_(base|tensor))$"
@@ -68,8 +68,8 @@ class _PlainUnpickler(pickle.Unpickler):
 
 def read_dump(path: str, rank: int) -> Dump:
     with storage.reading(path) as (file, size):
-        data = file.read(LARGEST_DUMP + 1) if size <= LARGEST_DUMP else b""
-    if max(size, len(data)) > LARGEST_DUMP:
+        data = file.read(_LARGEST_DUMP + 1) if size <= _LARGEST_DUMP else b""
+    if max(size, len(data)) > _LARGEST_DUMP:
         raise TraceFileError(f"Cannot read {path}: a flight-recorder dump may hold at most 256 MiB.")
     return parse_dump(data, rank, path)
 

@@ -143,12 +143,10 @@ def _untimed(slices: Slices, on_gpu: Mask) -> Mask:
     if at_zero.any():
         later = start[~untimed & ~at_zero]
         blank = at_zero & on_gpu & (start == 0) & (duration == 0)
-        if not len(later):
+        if not len(later) or later.min() > later.max() - later.min():
             untimed |= blank
-            return untimed
-        if later.min() > later.max() - later.min():
-            untimed |= blank
-        untimed |= at_zero & (start < later.min() - _DAY_NS)
+        if len(later):
+            untimed |= at_zero & (start < later.min() - _DAY_NS)
     return untimed
 
 

@@ -22,9 +22,9 @@ _TOKEN = re.compile(
 _ARGS = re.compile(rb',\s*"args"\s*:')
 _LAST_FIELDS = re.compile(rb'"(?:ts|dur|pid|tid)"\s*:')
 
-UNESCAPED = "had unescaped quotes, backslashes or control characters, which were read as they stand"
-NOT_JSON = "had values that JSON does not allow, such as inf or nan, which were read as unknown"
-BAD_ARGS = "had unreadable arguments, which were left out"
+_UNESCAPED = "had unescaped quotes, backslashes or control characters, which were read as they stand"
+_NOT_JSON = "had values that JSON does not allow, such as inf or nan, which were read as unknown"
+_BAD_ARGS = "had unreadable arguments, which were left out"
 
 
 def mended(event: bytes) -> Iterator[tuple[bytes, set[str]]]:
@@ -37,14 +37,14 @@ def mended(event: bytes) -> Iterator[tuple[bytes, set[str]]]:
             msgspec.json.decode(text, type=str)
         except msgspec.DecodeError:
             # A writer that left one character unescaped has escaped none.
-            faults.add(UNESCAPED)
+            faults.add(_UNESCAPED)
             return json.dumps(text[1:-1]).encode()
         return token
 
     def token(match: re.Match[bytes]) -> bytes:
         if match.lastgroup == "string":
             return string(match[0])
-        faults.add(NOT_JSON)
+        faults.add(_NOT_JSON)
         return {"non_finite": b"null", "no_value": b":null"}.get(match.lastgroup or "", b"")
 
     if (start := event.find(b'"name"')) >= 0 and (name := _PASTED_NAME.match(event, start)):
@@ -56,7 +56,7 @@ def mended(event: bytes) -> Iterator[tuple[bytes, set[str]]]:
     if not args or _LAST_FIELDS.search(event, args.end()):
         return
     if event.count(b"}", args.end()) > event.count(b"{", args.end()):
-        yield event[: args.start()] + b"}", name_faults | {BAD_ARGS}
+        yield event[: args.start()] + b"}", name_faults | {_BAD_ARGS}
 
 
 _MISREAD_PATH = re.compile(r"[^\b\f\n\r\t]*[\b\f\n\r\t].*\.py\(\d+\): ", re.DOTALL)

@@ -19,7 +19,7 @@ from . import limits, repair
 from .limits import Unusable
 from .unpack import CUT_OFF
 
-Event = TypeVar("Event")
+_Event = TypeVar("_Event")
 
 OWN_KEY = "gpuprof"
 _LIST_START = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -66,7 +66,7 @@ class Scanner:
         """Whether events may be missing, once all batches have been read."""
         return not self._list_closed or self.damaged > 0
 
-    def batches(self, event_type: type[Event]) -> Iterator[list[Event]]:
+    def batches(self, event_type: type[_Event]) -> Iterator[list[_Event]]:
         many = msgspec.json.Decoder(list[event_type])  # type: ignore[valid-type]
         one = msgspec.json.Decoder(event_type)
         seen = 0
@@ -163,10 +163,10 @@ class Scanner:
                         self.header[key] = msgspec.json.decode(text[found.end() : end])
 
     def _one_by_one(
-        self, text: bytes, one: msgspec.json.Decoder[Event], last: bool
-    ) -> tuple[list[Event], int]:
+        self, text: bytes, one: msgspec.json.Decoder[_Event], last: bool
+    ) -> tuple[list[_Event], int]:
         """The events in the text, and where to go on from."""
-        events: list[Event] = []
+        events: list[_Event] = []
         position = 0
         while (position := _skip_separators(text, position)) < len(text):
             if text.startswith(b"]", position):
@@ -196,8 +196,8 @@ class Scanner:
         return len(text)
 
     def _event_at(
-        self, text: bytes, start: int, one: msgspec.json.Decoder[Event]
-    ) -> tuple[Event, int] | None:
+        self, text: bytes, start: int, one: msgspec.json.Decoder[_Event]
+    ) -> tuple[_Event, int] | None:
         ends = (match.end() for match in _EVENT_END.finditer(text, start))
         first = next(ends, None)
         if first and (event := _decoded(one, text[start:first])) is not None:
@@ -222,7 +222,7 @@ class Scanner:
         return None
 
 
-def _decoded(one: msgspec.json.Decoder[Event], text: bytes) -> Event | None:
+def _decoded(one: msgspec.json.Decoder[_Event], text: bytes) -> _Event | None:
     try:
         return one.decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ..model.combine import intern
 from ..model.events import (
     DETAIL,
     DIRECTIONS,
@@ -26,7 +27,7 @@ from ..model.provenance import Losses, Process, Provenance
 from ..model.version import VERSION
 from .limits import Unusable
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 FORM_COLUMNS = ("kind", "name", "lane", "detail", "args", "stack")
 
 
@@ -83,7 +84,7 @@ def publishable(events: Events) -> Events:
     details, detail = used(events.detail, len(events.details))
     rows: dict[bytes, int] = {}
     as_bytes = events.details[details].view(f"V{DETAIL.itemsize}").tolist()
-    detail = np.array([rows.setdefault(row, len(rows)) for row in as_bytes], np.int32)[detail]
+    detail = intern(rows, as_bytes)[detail]
 
     of_work = np.unique(events.stack[events.is_kind(*GPU_KINDS)]).tolist()
     launching = {(frame.file, frame.line) for index in of_work for frame in events.stacks[index]}
@@ -113,7 +114,7 @@ def to_tables(events: Events, examples: NDArray[np.intp], shift_ns: int) -> Tabl
     frames: dict[Frame, int] = {}
     stacks = [[frames.setdefault(frame, len(frames)) for frame in stack] for stack in events.stacks]
     return Tables(
-        version=FORMAT_VERSION,
+        version=_FORMAT_VERSION,
         writer=f"gpuprof_ext {VERSION}",
         origin_ns=int(events.origin_ns),
         shift_ns=shift_ns,
@@ -136,9 +137,10 @@ def to_tables(events: Events, examples: NDArray[np.intp], shift_ns: int) -> Tabl
 def parse_tables(field: Any) -> tuple[Tables, Events] | None:
     """The tables, and Events with one timeless event for each form. None if they are damaged."""
     version = field.get("version") if isinstance(field, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > _FORMAT_VERSION:
         raise Unusable(
-            f"it has format version {version}, and this gpuprof_ext reads up to {FORMAT_VERSION}. Upgrade it."
+            f"it has format version {version}, and this gpuprof_ext reads up to {_FORMAT_VERSION}. "
+            "Upgrade it."
         )
     try:
         tables = msgspec.convert(field, Tables, strict=False)

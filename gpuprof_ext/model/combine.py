@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from .events import COLUMNS, Counter, Events, Frame, Lane
 from .provenance import Losses, Process
 
-Entry = TypeVar("Entry", bound=Hashable)
+_Entry = TypeVar("_Entry", bound=Hashable)
 
 
-def intern(table: dict[Entry, int], entries: Iterable[Entry]) -> NDArray[np.int32]:
+def intern(table: dict[_Entry, int], entries: Iterable[_Entry]) -> NDArray[np.int32]:
     """Each entry's index in the table, which grows as needed."""
     return np.array([table.setdefault(entry, len(table)) for entry in entries], np.int32)
 

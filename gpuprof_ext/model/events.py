@@ -98,6 +98,16 @@ class Frame(NamedTuple):
     source: str = ""  # the line's text, for the user's lines only
 
 
+def user_frames(stack: tuple[Frame, ...]) -> list[Frame]:
+    """Outermost first."""
+    return [frame for frame in stack if frame.role == "user"]
+
+
+def own_line(stack: tuple[Frame, ...]) -> Frame | None:
+    """The user's innermost line, to which work is charged."""
+    return next(reversed(user_frames(stack)), None)
+
+
 class Listing(NamedTuple):
     """The traced cell. It is shown, but never exported."""
 

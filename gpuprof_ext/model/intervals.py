@@ -31,15 +31,15 @@ class Spans(NamedTuple):
         """How much of each given interval these spans cover."""
         return self.before(end) - self.before(start)
 
-    def gaps(self) -> "Spans":
-        return Spans(self.end[:-1], self.start[1:])
-
 
 def union(start: Times, end: Times) -> Spans:
     if not len(start):
         return Spans(start, end)
-    # Sorting the two ends apart gives the same union, without an argsort.
-    start, end = np.sort(start), np.sort(end)
+    if (start[1:] < start[:-1]).any():
+        # Sorting the two ends apart gives the same union, without an argsort.
+        start, end = np.sort(start), np.sort(end)
+    else:
+        end = np.maximum.accumulate(end)
     breaks = start[1:] > end[:-1]
     return Spans(start[np.append(True, breaks)], end[np.append(breaks, True)])
 

@@ -12,7 +12,7 @@ _SHOWN = 10
 _LONGEST_LABEL = 60
 _PLOTLY = "application/vnd.plotly.v1+json"
 
-Table = tuple[list[str], Grid, tuple[int, ...]]
+_Table = tuple[list[str], Grid, tuple[int, ...]]
 
 
 def verdict(found: Changes) -> str:
@@ -46,7 +46,7 @@ def text_report(found: Changes) -> str:
     return "\n\n".join(parts)
 
 
-def html_report(found: Changes) -> str:
+def _html_report(found: Changes) -> str:
     parts = [html.headline(verdict(found)), html.note(_basis(found)), *map(html.warning, found.warnings)]
     parts.append(html.table(*_totals(found)))
     for noun, rows in _sections(found):
@@ -105,7 +105,7 @@ def chart(found: Changes) -> dict[str, Any]:
 
 
 def show(found: Changes) -> None:
-    terminal.publish(text_report(found), lambda: html_report(found))
+    terminal.publish(text_report(found), lambda: _html_report(found))
     if terminal.html_shell() and (found.kernels or found.lines):
         from IPython.display import display
 
@@ -126,7 +126,7 @@ def _count(value: float) -> str:
     return f"{value:,.0f}" if value.is_integer() or value >= 100 else f"{value:.3g}"
 
 
-def _totals(found: Changes) -> Table:
+def _totals(found: Changes) -> _Table:
     def row(title: str, change: Change, unit: Callable[[float], str]) -> list[str]:
         percent = f"{change.fraction:+,.1%}" if abs(change.fraction or 0) >= 0.0005 else ""
         return [title, unit(change.before), unit(change.after), percent, change.verdict]
@@ -149,14 +149,14 @@ def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
     return [row for row in rows if row.verdict not in ("same", "noise")][:_SHOWN]
 
 
-def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
+def _table(noun: str, rows: Sequence[ChangeRow]) -> _Table:
     grid: Grid = [
         [
             Cell(clip(row.label, _LONGEST_LABEL), tooltip=row.name, code=True),
             format_duration(row.before_ns) if row.verdict != "came" else "",
             format_duration(row.after_ns) if row.verdict != "went" else "",
             "+" * (row.change_ns > 0) + format_duration(row.change_ns),
-            f"{_count(float(row.before_kernels))} → {_count(float(row.after_kernels))}",
+            f"{_count(row.before_kernels)} → {_count(row.after_kernels)}",
             row.verdict,
         ]
         for row in _changed(rows)

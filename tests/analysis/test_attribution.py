@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuprof_ext as gp
-from gpuprof_ext.analysis.attribution import NO_LINE, step_spread
+from gpuprof_ext.analysis.attribution import step_spread
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Frame, Kind
 from gpuprof_ext.model.projection import with_gpu_ranges
@@ -33,7 +33,7 @@ def test_a_line_is_charged_for_work_that_runs_after_it_returned():
         3: (0, 2 * US, 4, 9005 * US),
         0: (1, 7 * US, 0, 0),
     }
-    assert (rows[1].source, rows[0].file) == ("c = a @ b", NO_LINE)
+    assert (rows[1].source, rows[0].file) == ("c = a @ b", "(no line)")
 
 
 def test_inclusive_time_counts_recursion_once_and_skips_libraries():

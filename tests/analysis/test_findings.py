@@ -302,13 +302,8 @@ def test_the_worst_rank_is_named():
 def test_a_bug_is_not_crowded_out():
     costly = [Finding(f"rule {cost}", cost, "", "", 0, 1) for cost in range(7, 0, -1)]
     assert shortlist(costly) == costly[:5]
-    assert [finding.cost_ns for finding in shortlist([*costly, replace(costly[0], cost_ns=0)])] == [
-        7,
-        6,
-        5,
-        4,
-        0,
-    ]
+    bug = replace(costly[0], cost_ns=0)
+    assert shortlist([*costly, bug]) == [*costly[:4], bug]
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -4,7 +4,7 @@ import sys
 import pytest
 from isal import igzip
 
-from gpuprof_ext.formats import limits, progress
+from gpuprof_ext.formats import export_bytes, limits, progress
 from gpuprof_ext.model.errors import TraceFileError
 from tests.support.chrome import document, kernel
 
@@ -57,8 +57,6 @@ def nested(depth):
 
 
 def test_nesting_within_the_limit_opens_and_converts(read):
-    from gpuprof_ext.formats import export_bytes
-
     assert len(read(export_bytes(read(document(nested(limits.NESTING - 4)))))) == 1
 
 

@@ -21,7 +21,7 @@ def test_union_covers_the_same_points_once(given):
     spans = union(*given)
     assert points(*spans) == points(*given)
     assert spans.total == len(points(*given))
-    assert (spans.gaps().end > spans.gaps().start).all()
+    assert (spans.start[1:] > spans.end[:-1]).all()
 
 
 @given(intervals, intervals)

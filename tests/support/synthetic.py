@@ -23,7 +23,7 @@ from gpuprof_ext.model.events import (
 from gpuprof_ext.model.provenance import Gpu, Process
 
 US, MS = 10**3, 10**6
-CALL_NS = 3 * US
+_CALL_NS = 3 * US
 H100 = Gpu(0, "NVIDIA H100", memory_bytes=80 * 2**30, multiprocessors=132, compute_capability=(9, 0))
 
 
@@ -89,16 +89,9 @@ class Builder:
 
     def _work(self, kind, name, start, duration, usual_call, **more):
         """`call` and `call_ns` change the host call; `correlation` joins an existing one."""
-        launch, call, call_ns = (
-            more.pop("launch", None),
-            more.pop("call", usual_call),
-            more.pop("call_ns", CALL_NS),
-        )
-        thread, stack, correlation = (
-            more.pop("thread", 1),
-            more.pop("stack", ()),
-            more.pop("correlation", UNKNOWN),
-        )
+        launch, correlation = more.pop("launch", None), more.pop("correlation", UNKNOWN)
+        call, call_ns = more.pop("call", usual_call), more.pop("call_ns", _CALL_NS)
+        thread, stack = more.pop("thread", 1), more.pop("stack", ())
         lane, args = Lane(0, more.pop("device", 0), more.pop("stream", 7)), more.pop("args", None)
         if launch is not None:
             correlation = self.call(call, launch, call_ns, thread, stack)

@@ -8,11 +8,11 @@ from . import copies, host, kernels, stale
 from .finding import Finding
 from .scene import Scene, scenes
 
-__all__ = ["MOST_SHOWN", "Finding", "find", "shortlist"]
+__all__ = ["Finding", "find", "shortlist"]
 
-MOST_SHOWN = 5
+_MOST_SHOWN = 5
 
-RULES: tuple[Callable[[Scene], Finding | None], ...] = (
+_RULES: tuple[Callable[[Scene], Finding | None], ...] = (
     host.first_call,
     host.launch_bound,
     host.idle_gap,
@@ -31,7 +31,7 @@ def find(events: Events) -> list[Finding]:
     """Costliest first. Of several processes, each rule reports the worst."""
     worst: dict[str, Finding] = {}
     for scene in scenes(events):
-        for finding in filter(None, (rule(scene) for rule in RULES)):
+        for finding in filter(None, (rule(scene) for rule in _RULES)):
             if finding.rule not in worst or finding.cost_ns > worst[finding.rule].cost_ns:
                 worst[finding.rule] = replace(finding, message=scene.label + finding.message)
     return sorted(worst.values(), key=lambda finding: -finding.cost_ns)
@@ -40,4 +40,4 @@ def find(events: Events) -> list[Finding]:
 def shortlist(findings: list[Finding]) -> list[Finding]:
     """What a report shows. A bug costs no time, and must not be crowded out by what does."""
     bugs = [finding for finding in findings if not finding.cost_ns]
-    return [finding for finding in findings if finding.cost_ns][: MOST_SHOWN - len(bugs)] + bugs
+    return [finding for finding in findings if finding.cost_ns][: _MOST_SHOWN - len(bugs)] + bugs

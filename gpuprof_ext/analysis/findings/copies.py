@@ -10,12 +10,12 @@ from .finding import Finding
 from .scene import MANY, STALL_NS, Scene
 
 # The driver stages pageable copies. From this size on, that takes longer than the call itself.
-SIZEABLE_BYTES = 256 * 1024
+_SIZEABLE_BYTES = 256 * 1024
 # How long such a copy takes at the least; used where a trace gives no sizes.
-SIZEABLE_NS = 100_000
+_SIZEABLE_NS = 100_000
 # Up to this size the link needs a few µs, less than the call: the time goes to the number of copies.
-TINY_BYTES = 64 * 1024
-SCALAR_BYTES = 16  # the widest number, a complex128
+_TINY_BYTES = 64 * 1024
+_SCALAR_BYTES = 16  # the widest number, a complex128
 
 
 def pageable_copy(scene: Scene) -> Finding | None:
@@ -23,7 +23,7 @@ def pageable_copy(scene: Scene) -> Finding | None:
     copies = scene.copies_going("HtoD", "DtoH", memory="Pageable")
     sizes = events.detail_of("bytes", copies)
     copies = copies[
-        np.where(sizes == UNKNOWN, durations(events, copies) >= SIZEABLE_NS, sizes >= SIZEABLE_BYTES)
+        np.where(sizes == UNKNOWN, durations(events, copies) >= _SIZEABLE_NS, sizes >= _SIZEABLE_BYTES)
     ]
     launches = events.launch[copies]
     lost = _beside_no_kernel(scene, copies) + np.where(launches == UNKNOWN, 0, scene.idle_within(launches))
@@ -52,10 +52,10 @@ def small_copies(scene: Scene) -> Finding | None:
     events, gaps = scene.events, scene.gaps
     copies = scene.copies_going("HtoD", "DtoH")
     sizes = events.detail_of("bytes", copies)
-    tiny = (sizes != UNKNOWN) & (sizes <= TINY_BYTES)
+    tiny = (sizes != UNKNOWN) & (sizes <= _TINY_BYTES)
     # Reading one number and waiting for it is .item(), which frequent-sync reports.
     reads_scalar = (
-        (sizes <= SCALAR_BYTES) & np.isin(copies, scene.copies_going("DtoH")) & _awaited(scene, copies)
+        (sizes <= _SCALAR_BYTES) & np.isin(copies, scene.copies_going("DtoH")) & _awaited(scene, copies)
     )
     copies = copies[tiny & ~reads_scalar]
     if len(copies) < MANY:

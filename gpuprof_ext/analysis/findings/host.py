@@ -2,28 +2,27 @@
 
 import numpy as np
 
-from ...model.events import CALL_KINDS, UNKNOWN, Indices, Kind, Mask
+from ...model.events import CALL_KINDS, UNKNOWN, Indices, Kind, Mask, own_line
 from ...model.intervals import Spans, Times
 from ...model.units import counted, format_duration
 from ..groups import covered, durations, launches_of, of_kind, sum_by
 from ..idle import Gaps
-from ..lines import user_frames
 from .finding import Finding
 from .scene import LOOP, MANY, STALL_NS, SUBSTANTIAL, Scene
 
 # With a quarter of the trace gone to start-up, every other share in the report misleads.
-DOMINANT = 0.25
+_DOMINANT = 0.25
 # Compiling or loading a library takes longer than this; a few first allocations do not.
-LEAST_STARTUP_NS = 10_000_000
+_LEAST_STARTUP_NS = 10_000_000
 # The host's scheduler or Python's garbage collector can take a few ms on their own.
-LEAST_STALLED_NS = 5_000_000
+_LEAST_STALLED_NS = 5_000_000
 # What Python and torch need for one operation, and the driver for one call.
-DISPATCH_NS = 10_000
+_DISPATCH_NS = 10_000
 
 
 def first_call(scene: Scene) -> Finding | None:
     startup, work = scene.startup, scene.work
-    if startup.total < LEAST_STARTUP_NS or not scene.matters(startup.total, DOMINANT):
+    if startup.total < _LEAST_STARTUP_NS or not scene.matters(startup.total, _DOMINANT):
         return None
     lengths = startup.end - startup.start
     longest = np.argmax(lengths)
@@ -76,7 +75,7 @@ def idle_gap(scene: Scene) -> Finding | None:
     stalled = end - start - scene.startup.within(start, end) - otherwise.within(start, gaps.ready[long])
     long, stalled = long[stalled >= STALL_NS], stalled[stalled >= STALL_NS]
     cost = int(stalled.sum())
-    if cost < LEAST_STALLED_NS or not scene.matters(cost, SUBSTANTIAL):
+    if cost < _LEAST_STALLED_NS or not scene.matters(cost, SUBSTANTIAL):
         return None
     longest = long[np.argmax(stalled)]
     cause, advice = _cause_of_stall(scene, longest)
@@ -138,11 +137,10 @@ def allocator_churn(scene: Scene) -> Finding | None:
 
 
 def _touched(gaps: Gaps, spans: Spans) -> Mask:
+    """Whether each gap overlaps any of the spans."""
     count = len(gaps.start) + 1
-    first, beyond = (
-        np.searchsorted(gaps.end, spans.start, side="right"),
-        np.searchsorted(gaps.start, spans.end),
-    )
+    first = np.searchsorted(gaps.end, spans.start, side="right")
+    beyond = np.searchsorted(gaps.start, spans.end)
     return np.cumsum(np.bincount(first, minlength=count) - np.bincount(beyond, minlength=count))[:-1] > 0
 
 
@@ -168,8 +166,8 @@ def _repeated_waits(scene: Scene) -> tuple[Indices, Times, int]:
     asked = np.where(reading, events.start[events.launch[copied]], events.start[waits])
     lost = (
         durations(events, waits)
-        + np.clip(events.start[waits] - asked, 0, DISPATCH_NS)
-        + reading * DISPATCH_NS
+        + np.clip(events.start[waits] - asked, 0, _DISPATCH_NS)
+        + reading * _DISPATCH_NS
     )
     # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
     uploading = np.isin(copied, scene.copies_going("HtoD"), kind="table")
@@ -205,12 +203,11 @@ def _host_activity(scene: Scene, gap: int) -> str:
     names = [events.names[name] for name in events.name[filling[np.argsort(durations(events, filling))]]]
     names.sort(key=lambda name: "DataLoader" not in name)  # which says more than what runs inside it
     activity = f"was in {names[0]}" if names else "ran other code"
-    before, after = (
-        user_frames(events.stacks[events.stack[side[gap]]]) for side in (gaps.previous, gaps.next)
+    last, following = (
+        own_line(events.stacks[events.stack[side[gap]]]) for side in (gaps.previous, gaps.next)
     )
-    if not (before and after):
+    if not (last and following):
         return activity
-    last, following = before[-1], after[-1]
     if last == following:
         return f"{activity}, between two launches of line {last.line}"
     elsewhere = "" if last.file == following.file else f" of {last.file}"

@@ -14,7 +14,7 @@ from .finding import Finding
 from .scene import COSTLY_KERNEL_NS, SUBSTANTIAL, Scene
 
 # A block runs on one multiprocessor. Libraries choose grids of half the GPU on purpose, but not of a quarter.
-FEW_MULTIPROCESSORS = 0.25
+_FEW_MULTIPROCESSORS = 0.25
 
 # cuBLAS, CUTLASS, MAGMA and cuDNN name their kernels after the arithmetic that they use.
 _PLAIN_FLOAT32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32.*ffma|(dgrad\w*|wgrad\w*)_engine<float")
@@ -44,7 +44,7 @@ def _small_grid(scene: Scene, gpu: Gpu, kernels: Indices) -> Finding | None:
     grids = events.detail_of("grid", costly)
     blocks = np.where((grids > 0).all(axis=1), grids.prod(axis=1, dtype=float), np.inf)
     # Collectives use few blocks by design, to leave room for compute.
-    small = (blocks <= FEW_MULTIPROCESSORS * gpu.multiprocessors) & ~named(events, costly, is_communication)
+    small = (blocks <= _FEW_MULTIPROCESSORS * gpu.multiprocessors) & ~named(events, costly, is_communication)
     if not small.any():
         return None
     culprits, blocks = costly[small], blocks[small]

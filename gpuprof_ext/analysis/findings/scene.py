@@ -18,25 +18,25 @@ from ...model.events import (
     Frame,
     Indices,
     Kind,
+    user_frames,
 )
 from ...model.intervals import Spans, Times
 from ...model.provenance import Gpu
 from ...model.units import format_duration, format_share
 from ..groups import covered, durations, in_order, named, of_kind, split_by, split_by_device, sum_by
 from ..idle import Gaps, gaps_in
-from ..lines import user_frames
 from .finding import Finding
 from .startup import startup_spans
 
 # Two runs of the same code differ by a few percent, so a smaller gain could not be shown.
-NOTICEABLE = 0.05
+_NOTICEABLE = 0.05
 # For rules that see a trade-off rather than a slip, and whose remedy takes real work.
 SUBSTANTIAL = 0.10
 # One hiccup of the operating system can take this long.
-LEAST_COST_NS = 500_000
+_LEAST_COST_NS = 500_000
 # Fewer repeats than this are not a loop: set-up code also frees, copies and waits a few times.
 LOOP = 5
-# Below this many launches or copies, their fixed cost of some 10 µs each stays under LEAST_COST_NS.
+# Below this many launches or copies, their fixed cost of some 10 µs each stays under _LEAST_COST_NS.
 MANY = 50
 # Python and torch need some 10 µs between two launches. A hundred times that is other work.
 STALL_NS = 1_000_000
@@ -124,8 +124,8 @@ class Scene:
         """What a cost is a share of: the GPU's span, and any start-up before it."""
         return int(self.busy.end[-1] - self.startup.start.min(initial=self.busy.start[0]))
 
-    def matters(self, cost_ns: int, share: float = NOTICEABLE) -> bool:
-        return cost_ns >= max(LEAST_COST_NS, share * self.whole_ns)
+    def matters(self, cost_ns: int, share: float = _NOTICEABLE) -> bool:
+        return cost_ns >= max(_LEAST_COST_NS, share * self.whole_ns)
 
     def of_the_trace(self, ns: int) -> str:
         share = f" ({format_share(ns, self.whole_ns)} of the trace)" if ns <= self.whole_ns else ""
@@ -183,7 +183,8 @@ def scenes(events: Events) -> Iterator[Scene]:
         return  # the GPU would seem idle while it computes
     work = of_kind(events, *GPU_KINDS)
     if len(events.processes) == 1:
-        yield from [Scene(events, 0)] if len(work) else []
+        if len(work):
+            yield Scene(events, 0)
         return
     times = sum_by(events.process_of(work), durations(events, work), len(events.processes))
     for process, own in split_by(events.process_of(), np.arange(len(events))):

@@ -53,10 +53,10 @@ def _last_wait(scene: Scene, lane: int) -> int:
     direct = syncs[(targets == UNKNOWN) | (targets == stream)] if isinstance(stream, int) else syncs
     # A stream that was made to wait for an event, and was then synchronised, passes the wait on.
     synced_at = dict(zip(targets.tolist(), events.start[syncs].tolist(), strict=True))
-    joined = _streams_of(scene, joins)
+    synced_at.setdefault(UNKNOWN, max(synced_at.values(), default=NEVER))
     passed_on = [
-        own[events.start[own] <= synced_at.get(target, max(synced_at.values()) if target == UNKNOWN else -1)]
-        for target, own in (split_by(joined, joins) if synced_at else ())
+        own[events.start[own] <= synced_at.get(target, NEVER)]
+        for target, own in split_by(_streams_of(scene, joins), joins)
     ]
     launches = events.launch[scene.copies[events.lane[scene.copies] == lane]]
     blocking_copies = np.intersect1d(launches, scene.waits)

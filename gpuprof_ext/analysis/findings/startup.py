@@ -15,9 +15,9 @@ _COMPILING = re.compile(r"dynamo_timed|compile_inner|backend_compile|^Xla(Compil
 # These are slow whenever a queue is full or another thread holds the driver's lock.
 _ROUTINE = re.compile(r"Launch|Memcpy|Memset|Event(Record|Query)|Stream(Wait|Query)|Captur")
 # A call that does not wait takes some µs. One that takes a hundred times that is loading something.
-SLOW_CALL_NS = 500_000
+_SLOW_CALL_NS = 500_000
 # Libraries do much of their set-up outside CUDA calls. A gap with this share inside them is all set-up.
-TELLING_SHARE = 0.25
+_TELLING_SHARE = 0.25
 
 
 def startup_spans(
@@ -29,7 +29,7 @@ def startup_spans(
     """
     if not len(calls):
         return union(busy.start[:0], busy.end[:0])
-    slow = calls[durations(events, calls) >= SLOW_CALL_NS]
+    slow = calls[durations(events, calls) >= _SLOW_CALL_NS]
     slow = slow[~np.isin(slow, usual)]
     if len(slow):
         slow = slow[~named(events, slow, _ROUTINE.search) | np.isin(slow, _first_launches(events, kernels))]
@@ -44,7 +44,7 @@ def startup_spans(
     end = busy.start
     compiled = events.start[loads[named(events, loads, _COMPILED.search)]]
     whole = np.searchsorted(compiled, end) > np.searchsorted(compiled, start)
-    whole |= setup.within(start, end) >= TELLING_SHARE * (end - start)
+    whole |= setup.within(start, end) >= _TELLING_SHARE * (end - start)
     return Spans(start[whole & (start < end)], end[whole & (start < end)])
 
 
