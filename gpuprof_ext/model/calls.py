@@ -6,7 +6,8 @@ import numpy as np
 
 from .events import CALL_KINDS, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Indices, Mask
 
-_WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*Async).*Memcpy")
+# A call with Node in its name only describes a part of a graph.
+_WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*(Async|Node)).*Memcpy")
 
 
 def waiting_calls(events: Events) -> Mask:

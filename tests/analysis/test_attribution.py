@@ -220,6 +220,22 @@ def test_a_steps_busy_time_is_the_union_of_its_work(work):
     assert sum(row.time_ns for row in rows) == max([30, *(start + length for _, start, length in work)])
 
 
+@pytest.mark.parametrize(
+    ("call", "blocked_ns"),
+    [
+        ("cudaMemcpy", MS),
+        ("cuMemcpyDtoH_v2", MS),
+        ("cudaGraphAddMemcpyNode", 0),
+        ("hipGraphExecMemcpyNodeSetParams", 0),
+    ],
+)
+def test_describing_a_copy_is_no_wait(call, blocked_ns):
+    trace = Builder()
+    trace.kernel("k", 0, US, stack=line(1))
+    trace.call(call, 0, MS, stack=line(1))
+    assert gp.Trace(trace.events()).lines()[0].blocked_ns == blocked_ns
+
+
 @pytest.mark.parametrize(("host", "blocked_ns"), [("Pageable", 9 * MS), ("Pinned", 0)])
 def test_an_async_upload_blocks_the_host_if_it_is_pageable(host, blocked_ns):
     trace = Builder()

@@ -232,6 +232,14 @@ def test_loading_a_kernel_does_not_excuse_the_stall_before_it():
     assert list(Program().kernel(MS).kernel(MS, "new", call_ns=50 * MS).findings()) == ["first-call"]
 
 
+def test_building_a_graph_allocates_nothing():
+    program = Program().kernel(MS).sync()
+    for _ in range(10):
+        program.call("cudaGraphAddMemAllocNode", 40 * US)
+        program.call("cudaGraphAddMemFreeNode", 40 * US)
+    assert not program.kernel(MS).findings()
+
+
 def test_a_slow_poll_in_another_thread_is_not_start_up():
     program = Program().kernel(MS)
     program.trace.call("cudaEventQuery", program.now, 40 * MS, thread=2)

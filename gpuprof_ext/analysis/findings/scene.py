@@ -43,8 +43,8 @@ STALL_NS = 1_000_000
 # Shorter kernels are mostly launch and ramp-up, which no better kernel removes.
 COSTLY_KERNEL_NS = 50_000
 
-_ALLOCATION = re.compile(r"^(?!.*(Async|Pool|Get))\w*(Malloc|MemAlloc|HostAlloc|MemCreate|HostRegister)")
-_RELEASE = re.compile(r"^(?!.*Async)\w*(Free|MemRelease|HostUnregister)")
+_ALLOCATION = re.compile(r"^(?!.*(Async|Node|Pool|Get))\w*(Malloc|MemAlloc|HostAlloc|MemCreate|HostRegister)")
+_RELEASE = re.compile(r"^(?!.*(Async|Node))\w*(Free|MemRelease|HostUnregister)")
 
 
 class Scene:
