@@ -20,6 +20,7 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..formats import check_writable
     from ..trace import load
+    from ..view.cells import printable
 
     start, end = (_time(text) for text in (arguments.start, arguments.end))
     if start is not None and end is not None and end <= start:
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
             )
     path = trace.save(arguments.output)
     for warning in trace._events.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
     print(f"Wrote {counted(len(trace._events), 'event')} to {path}")
 
 

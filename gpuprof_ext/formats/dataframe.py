@@ -27,7 +27,9 @@ def to_dataframe(events: Events) -> "DataFrame":
         return pd.arrays.IntegerArray(values.astype(np.int64), values == UNKNOWN)
 
     def of_lanes(values: Sequence[Any]) -> Any:
-        numeric = all(value is None or (not isinstance(value, str) and value < 2**63) for value in values)
+        numeric = all(
+            value is None or (not isinstance(value, str) and abs(value) < 2**63) for value in values
+        )
         return pd.array(list(values), "Int64" if numeric else object).take(events.lane)
 
     events = events.take(np.lexsort((-events.end, events.start)))

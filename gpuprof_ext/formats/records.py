@@ -130,7 +130,9 @@ def _digits(number: Raw) -> str:
 
 
 def integer(value: Any, unknown: Any = None, bits: int = 63) -> Any:
-    """A decoded value as a whole number of at most so many bits, whether it was written as one or as text."""
+    """A decoded value as a whole number of at most so many bits, however it was written."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # msgspec refuses those from 2**53 up, such as a time since the epoch
     try:
         number = msgspec.convert(value, int, strict=False)
     except msgspec.ValidationError:

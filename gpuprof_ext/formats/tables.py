@@ -34,7 +34,7 @@ FORM_COLUMNS = ("kind", "name", "lane", "detail", "args", "stack")
 class Tables(msgspec.Struct):
     version: int
     writer: str
-    origin_ns: int
+    origin_ns: int | float  # a tool that saved the file again may have made it a double
     shift_ns: int  # added to every time, as Perfetto takes no negative ones
     events: int
     provenance: Provenance
@@ -163,7 +163,7 @@ def _forms(tables: Tables) -> Events:
         arg_sets=tables.arg_sets,
         stacks=tuple(tuple(tables.frames[index] for index in stack) for stack in tables.stacks),
         processes=tables.processes,
-        origin_ns=tables.origin_ns,
+        origin_ns=int(tables.origin_ns),
         provenance=tables.provenance,
         losses=tables.losses,
         warnings=tables.warnings,
@@ -184,7 +184,7 @@ def _consistent(tables: Tables, forms: Events) -> bool:
         (forms.details["direction"], DIRECTIONS),
         (forms.details["source"], MEMORY_KINDS),
         (forms.details["destination"], MEMORY_KINDS),
-        ([tables.shift_ns, tables.correlation_shift, abs(tables.origin_ns)], range(2**63 - 1)),
+        ([tables.shift_ns, tables.correlation_shift, abs(forms.origin_ns)], range(2**63 - 1)),
     ]
     return all(len(getattr(forms, column)) == len(forms) for column in FORM_COLUMNS) and all(
         not len(column) or 0 <= min(column) <= max(column) < len(table) for column, table in indices

@@ -144,6 +144,12 @@ def test_an_export_that_another_tool_saved_again_loses_nothing(read):
     assert resolved(read(json.dumps(reordered, indent=2).encode())) == resolved(example())
 
 
+def test_a_tool_that_writes_every_number_as_a_double_costs_only_the_origins_last_digits(read):
+    events = read(json.dumps(json.loads(VERSION_1.read_text(), parse_int=float)).encode())
+    assert resolved(events) == resolved(replace(example(), origin_ns=17 * 10**17))
+    assert read(document(kernel(1), baseTimeNanoseconds=1.7e18)).origin_ns == 17 * 10**17 + 1000
+
+
 def test_a_later_version_asks_for_an_upgrade(read):
     with pytest.raises(TraceFileError, match=r"format version 2.*Upgrade"):
         read(VERSION_1.read_bytes().replace(b'"version":1', b'"version":2'))
@@ -240,6 +246,14 @@ def test_convert_cuts_a_slice(tmp_path, capsys):
         assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["summary IN", "findings IN", "convert IN OUT", "compare IN IN"])
+def test_a_files_warnings_cannot_steer_the_terminal(tmp_path, capsys, command):
+    source = formats.save(example().warn("Clear \x1b[2J"), tmp_path / "in.json")
+    paths = {"IN": source, "OUT": str(tmp_path / "out.json")}
+    assert main([paths.get(word, word) for word in command.split()]) == 0
+    assert r"Clear \x1b[2J" in "".join(capsys.readouterr())
+
+
 def test_summary_prints_a_report(capsys):
     assert main(["summary", str(VERSION_1)]) == 0
     printed = capsys.readouterr().out
@@ -256,3 +270,8 @@ def test_to_pandas_gives_the_events_and_marks_the_unknown():
     assert frame.loc[4, ["bytes", "direction", "rank"]].tolist() == [4096, "PtoP", 1]
     assert list(gp.Trace(Events.of()).to_pandas()) == list(frame)
     assert "loader" in gp.Trace(tangle(0)).to_pandas()["thread"].dropna().tolist()
+
+
+@pytest.mark.parametrize("thread", [2**63 + 5, -(2**63) - 5])
+def test_to_pandas_keeps_thread_ids_that_fit_no_int64(read, thread):
+    assert gp.Trace(read(document(launch(1, 1, tid=thread)))).to_pandas()["thread"].tolist() == [thread]
