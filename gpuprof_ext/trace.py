@@ -84,10 +84,12 @@ class Trace:
 
     def between(self, start: int | str, end: int | str) -> "Trace":
         """The slice between two times, given in nanoseconds or as text such as ``"20ms"``."""
-        first, stop = (parse_duration(time) if isinstance(time, str) else int(time) for time in (start, end))
+        from .analysis.steps import with_cut_steps_marked
+
+        first, stop = _nanoseconds(start), _nanoseconds(end)
         if stop < first:
             raise OptionError(f"The slice ends ({end}) before it starts ({start}): swap the two.")
-        return Trace(combine.between(self._events, first, stop))
+        return Trace(combine.between(with_cut_steps_marked(self._events, first, stop), first, stop))
 
     def to_pandas(self) -> "DataFrame":
         """One row for each event. Needs pandas."""
@@ -124,6 +126,11 @@ class Trace:
 
     def _ipython_display_(self) -> None:
         self.show()
+
+
+def _nanoseconds(time: int | str) -> int:
+    """Held within an int64, so that a slice can be left open with a huge number or infinity."""
+    return parse_duration(time) if isinstance(time, str) else int(min(max(time, 1 - 2**63), 2**63 - 1))
 
 
 def _rows(rows: list[Any]) -> "Rows[Any]":

@@ -13,7 +13,7 @@ from ..model.kernel_names import short_name
 from ..model.units import format_share
 from .groups import amounts, busy_by, durations, of_kind, split_by, sum_by
 from .lines import NO_LINE
-from .steps import steps_of
+from .steps import is_cut, steps_of
 
 Verdict = Literal["grew", "shrank", "came", "went", "noise", "same"]
 _Samples = NDArray[Any]  # one value for each step, or one for the whole trace
@@ -113,10 +113,11 @@ def regression(found: Changes, limit: float) -> tuple[str, float] | None:
 
 
 def _by_step(events: Events) -> _Side:
-    """Steps that launched nothing, such as the one in which a profiler stops, are left out."""
+    """Leaves out the steps that a slice cut, and those that launched nothing, as when a profiler stops."""
     steps = steps_of(events)
-    used, piece = np.unique(steps.step, return_inverse=True)
-    return _Side(events, steps.work, piece, (steps.done - steps.begun)[used].tolist())
+    whole = ~is_cut(events, steps.marks)[steps.step]
+    used, piece = np.unique(steps.step[whole], return_inverse=True)
+    return _Side(events, steps.work[whole], piece, (steps.done - steps.begun)[used].tolist())
 
 
 def _whole(events: Events) -> _Side:

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..model.events import UNKNOWN, Events, Indices, Kind
+from ..model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ..model.intervals import Times
 from ..model.projection import work_by_launch
 from .groups import amounts, busy_by, durations, of_kind, reached_before, split_by, sums_by
 from .idle import LAUNCH_LATENCY_NS
 
 _NUMBER = re.compile(r"#([0-9]{1,18})$")
+# An argument of a step, so that an export keeps it.
+_CUT = "Cut by a slice"
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,21 @@ def step_rows(events: Events) -> list[StepRow]:
         StepRow(int(number[1]) if number else position, pid, *row)
         for position, (number, pid, row) in enumerate(zip(numbers, pids, figures.tolist(), strict=True))
     ]
+
+
+def with_cut_steps_marked(events: Events, start: int, end: int) -> Events:
+    """Only before a slice is taken can the steps that it will cut be told from whole ones."""
+    steps = steps_of(events)
+    cut = steps.marks[(events.start[steps.marks] < start) | (steps.done > end)]
+    used, which = np.unique(events.args[cut], return_inverse=True)
+    args = events.args.copy()
+    args[cut] = len(events.arg_sets) + which
+    marked = ({**events.arg_sets[index], _CUT: True} for index in used)
+    return replace(events, args=args, arg_sets=(*events.arg_sets, *marked))
+
+
+def is_cut(events: Events, marks: Indices) -> Mask:
+    return np.array([_CUT in events.arg_sets[index] for index in events.args[marks]], bool)
 
 
 def _backlog_ns(events: Events, work: Indices) -> int:

@@ -1,15 +1,20 @@
 """A comparison as text, as a page and as a chart."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..analysis.changes import Change, ChangeRow, Changes
+from ..analysis.tables import KernelRow
 from ..model.units import counted, format_bytes, format_duration, format_share
 from . import html, terminal
 from .cells import Cell, Grid, clip, printable
+from .variants import distinct_labels
 
 _SHOWN = 10
 _LONGEST_LABEL = 60
+_WIDEST_CELL = 2 * _LONGEST_LABEL  # a label, and what tells it from another
 _PLOTLY = "application/vnd.plotly.v1+json"
 
 _Table = tuple[list[str], Grid, tuple[int, ...]]
@@ -41,7 +46,7 @@ def text_report(found: Changes) -> str:
     ]
     parts.append(terminal.table(*_totals(found)))
     for noun, rows in _sections(found):
-        table = [terminal.table(*_table(noun, rows))] if _changed(rows) else []
+        table = [terminal.table(*_table(noun, rows), widest=_WIDEST_CELL)] if _changed(rows) else []
         parts.append("\n".join([*table, _rest(noun, rows)]).strip())
     return "\n\n".join(parts)
 
@@ -66,7 +71,7 @@ def chart(found: Changes) -> dict[str, Any]:
     for noun, rows in sections:
         labels.append(f"<b>{noun.capitalize()}s</b>")
         bars |= dict(enumerate(rows, len(labels)))
-        labels += (plot_text(clip(row.label, _LONGEST_LABEL)) for row in rows)
+        labels += (plot_text(row.label) for row in rows)
 
     def series(name: str, color: str, times: list[int]) -> dict[str, Any]:
         return {
@@ -142,7 +147,28 @@ def _totals(found: Changes) -> _Table:
 
 
 def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
-    return ((noun, rows) for noun, rows in (("line", found.lines), ("kernel", found.kernels)) if rows)
+    """Lines and kernels, with the labels that are shown: short, and no two alike."""
+    lines, kernels = (
+        [replace(row, label=clip(row.label, _LONGEST_LABEL)) for row in rows]
+        for rows in (found.lines, found.kernels)
+    )
+    if lines:
+        uses = Counter(row.label for row in lines)
+        placed = [f"{row.label} ({row.name})" if uses[row.label] > 1 else row.label for row in lines]
+        yield "line", _labelled(lines, placed)
+    if kernels:
+        labels = distinct_labels([KernelRow(row.name, row.label, 0, 0, 0, 0, 0, 0) for row in kernels])
+        yield "kernel", _labelled(kernels, [labels[row.name] for row in kernels])
+
+
+def _labelled(rows: Sequence[ChangeRow], labels: Sequence[str]) -> list[ChangeRow]:
+    """Labels that are still alike get numbers."""
+    seen: Counter[str] = Counter()
+    labelled = []
+    for row, label in zip(rows, labels, strict=True):
+        seen[label] += 1
+        labelled.append(replace(row, label=f"{label} #{seen[label]}" if seen[label] > 1 else label))
+    return labelled
 
 
 def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
@@ -152,7 +178,7 @@ def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
 def _table(noun: str, rows: Sequence[ChangeRow]) -> _Table:
     grid: Grid = [
         [
-            Cell(clip(row.label, _LONGEST_LABEL), tooltip=row.name, code=True),
+            Cell(row.label, tooltip=row.name, code=True),
             format_duration(row.before_ns) if row.verdict != "came" else "",
             format_duration(row.after_ns) if row.verdict != "went" else "",
             "+" * (row.change_ns > 0) + format_duration(row.change_ns),

@@ -1,4 +1,5 @@
 import json
+from html import unescape
 
 import pytest
 
@@ -160,3 +161,69 @@ def test_windows_of_a_fixed_length_need_steps(steps):
     window = run(10, 10, 10, 10, steps=steps).between(0, "25ms")
     warnings = " ".join(gp.compare(window, window).warnings)
     assert ("ends before its code did" in warnings) == (not steps)
+
+
+def labels_shown(found):
+    """Of the rows that changed, which must read the same in the table and in the chart."""
+    rows = [text for text in str(found).splitlines() if " → " in text]
+    labels = [text.split("  ")[0] for text in rows]
+    assert labels == [
+        unescape(tick).strip() for tick in found.figure().layout.yaxis.ticktext if "<b>" not in tick
+    ]
+    return labels
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (("void scale<double>()", "void scale<float>()"), ["scale (double)", "scale (float)"]),
+        (("k" * 70 + "_nn", "k" * 70 + "_tn"), ["k" * 59 + "… (nn)", "k" * 59 + "… (tn)"]),
+        (("a::scale()", "b::scale()"), ["scale", "scale #2"]),
+    ],
+)
+def test_kernels_that_read_alike_are_told_apart(names, labels):
+    before, after = Builder(), Builder()
+    before.kernel(names[0], 0, 2 * MS)
+    after.kernel(names[1], 0, MS)
+    assert labels_shown(gp.compare(gp.Trace(before.events()), gp.Trace(after.events()))) == labels
+
+
+def test_lines_that_read_alike_are_told_apart():
+    def trace(time):
+        trace = Builder()
+        for number, function in (3, "train"), (9, "test"):
+            trace.memset(0, time, stack=line(number, "  model(x)", "a.py", function))
+        return gp.Trace(trace.events())
+
+    assert labels_shown(gp.compare(trace(MS), trace(2 * MS))) == [
+        "model(x) (a.py, line 3)",
+        "model(x) (a.py, line 9)",
+    ]
+
+
+@pytest.mark.parametrize(("start", "end", "steps"), [(0, "25ms", 2), ("5ms", "1s", 3), ("5ms", "25ms", 1)])
+def test_a_step_that_a_slice_cuts_is_not_compared(command, start, end, steps):
+    whole = run(10, 10, 10, 10)
+    part = whole.between(start, end)
+    found = json.loads(command(whole, part, "--json")[1].out)
+    assert (found["after_steps"], len(part.steps()) > steps) == (steps, True)
+    assert {row["verdict"] for row in (found["span_ns"], found["busy_ns"], *found["kernels"])} == {"same"}
+    assert "belongs to no step" in found["warnings"][0]
+
+
+def test_a_slice_at_the_bounds_of_a_step_holds_that_step():
+    whole = run(10, 20, 30)
+    _, old, new = (whole.between(step.start_ns, step.end_ns) for step in whole.steps())
+    found = gp.compare(old, new)
+    assert (found.per_step, found.kernels[0].change_ns, found.warnings) == (True, 10 * MS, [])
+
+
+def test_a_step_is_cut_if_the_slice_begins_after_some_of_its_launches():
+    trace = Builder()
+    trace.step(0, 0, MS)
+    trace.kernel("gemm", 10 * US, 5 * MS, launch=0)
+    trace.step(1, MS, 9 * MS)
+    trace.kernel("gemm", 6 * MS, MS, launch=2 * MS)
+    trace.kernel("gemm", 8 * MS, MS, launch=7 * MS)
+    whole = gp.Trace(trace.events())
+    assert gp.compare(whole, whole.between(whole.steps()[1].start_ns, "1s")).after_steps == 0

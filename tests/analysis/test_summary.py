@@ -64,6 +64,13 @@ def test_an_empty_trace_has_empty_tables():
         assert rows() == []
 
 
+@pytest.mark.parametrize("far", [10**30, float("inf")])
+def test_a_slice_may_reach_far_beyond_the_trace(far):
+    trace = Builder()
+    trace.kernel("gemm", 100, 50)
+    assert Trace(trace.events()).between(-far, far).summary().kernel_ns == 50
+
+
 def test_the_same_device_of_two_ranks_is_two_rows():
     ranks = [Builder(pid=rank, rank=rank) for rank in (0, 1)]
     for rank, trace in enumerate(ranks):
