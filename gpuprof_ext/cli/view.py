@@ -1,7 +1,6 @@
 """gpuprof view: write a trace as one interactive HTML file."""
 
 import argparse
-import os
 
 from ..model.errors import OptionError
 from . import Commands
@@ -19,10 +18,10 @@ def register(commands: Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..formats import check_writable, read
-    from ..view.cells import printable
+    from ..view.cells import file_name, printable
     from ..view.page import save_page
 
-    name = os.path.basename(arguments.file.partition("?")[0]).removesuffix(".gz").removesuffix(".json")
+    name = file_name(arguments.file).removesuffix(".gz").removesuffix(".json")
     output = arguments.output or f"{name or 'trace'}.html"
     if not output.lower().endswith(".html"):
         raise OptionError(f"--output: {output!r} does not end in .html: give a name such as page.html.")

@@ -1,6 +1,5 @@
 """What a report says, apart from how it is drawn."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,13 +7,14 @@ from ..analysis.findings import Finding, find, shortlist
 from ..analysis.summary import DeviceRow, Summary, summarize
 from ..model.events import Events
 from ..model.units import counted, format_bytes, format_duration, format_share
+from .cells import file_name
 from .tables import Table, report_tables
 
 _MOST_DEVICES = 16
 
 
 @dataclass(frozen=True)
-class Advice:
+class _Advice:
     """A finding in words."""
 
     rule: str
@@ -34,7 +34,7 @@ class Content:
     verdict: str
     notes: list[str]
     warnings: list[str]
-    findings: list[Advice]
+    findings: list[_Advice]
     tables: list[Table]
     footer: list[str]
 
@@ -78,9 +78,8 @@ def verdict_of(events: Events, summary: Summary) -> str:
 def _notes(events: Events, summary: Summary) -> list[str]:
     notes = []
     if events.provenance.file:
-        # The name alone, since a saved notebook is passed on, and a URL's query may hold a token.
-        name = os.path.basename(events.provenance.file.partition("?")[0].rstrip("/\\"))
-        notes.append(f"A recording, read from {name}.")
+        # The name alone, since a saved notebook is passed on.
+        notes.append(f"A recording, read from {file_name(events.provenance.file)}.")
     if len(summary.devices) > 1:
         shares = [
             f"{format_share(device.busy_ns, summary.span_ns)} on {_device_name(events, device)}"
@@ -101,10 +100,10 @@ def _device_name(events: Events, device: DeviceRow) -> str:
     return f"GPU {device.device}" + (f" of {owner}" if len(events.processes) > 1 else "")
 
 
-def _advice(finding: Finding) -> Advice:
+def _advice(finding: Finding) -> _Advice:
     cost = f"about {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
     span = finding.start_ns, finding.end_ns
-    return Advice(finding.rule, cost, finding.message, finding.place, finding.advice, span)
+    return _Advice(finding.rule, cost, finding.message, finding.place, finding.advice, span)
 
 
 def _provenance(events: Events) -> str:

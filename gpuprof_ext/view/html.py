@@ -6,6 +6,7 @@ Styles are inline, since untrusted notebooks strip <style>, and their colours su
 import base64
 import html
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 
 from .cells import Cell, Grid, as_cell, clip, printable
 
@@ -14,6 +15,7 @@ MUTED = "#7f8791"
 WARNING = "#d98e04"
 _RULE = "1px solid rgba(128,128,128,0.25)"
 _LONGEST_TOOLTIP = 400
+_LONGEST_UNBROKEN = 24
 
 
 def escape(text: str) -> str:
@@ -45,16 +47,18 @@ def note(text: str) -> str:
     return f'<div style="font-size:12px;color:{MUTED};margin:4px 0">{escape(text)}</div>'
 
 
-def callout(title: str, *lines: str, color: str = ACCENT) -> str:
+def callout(title: str, *lines: str) -> str:
     """A bold title and some lines, set off by a coloured edge."""
     body = "".join(f"<div>{escape(line)}</div>" for line in lines if line)
-    style = f"border-left:3px solid {color};padding:2px 10px;margin:6px 0"
-    return f'<div style="{style}"><b>{escape(title)}</b>{body}</div>'
+    return _edged(ACCENT, f"<b>{escape(title)}</b>{body}")
 
 
 def warning(text: str) -> str:
-    style = f"border-left:3px solid {WARNING};padding:2px 10px;margin:6px 0"
-    return f'<div style="{style}"><b>Warning:</b> {escape(text)}</div>'
+    return _edged(WARNING, f"<b>Warning:</b> {escape(text)}")
+
+
+def _edged(color: str, markup: str) -> str:
+    return f'<div style="border-left:3px solid {color};padding:2px 10px;margin:6px 0">{markup}</div>'
 
 
 def picture(svg: str, description: str) -> str:
@@ -63,28 +67,42 @@ def picture(svg: str, description: str) -> str:
     return f'<img src="{source}" alt="{escape(description)}" style="max-width:100%;margin:6px 0">'
 
 
-def table(header: Sequence[str], rows: Grid, left: Collection[int] = (0,)) -> str:
-    """The columns numbered in `left` hold words; the others hold numbers, and align to the right."""
+def table(
+    header: Sequence[str], rows: Grid, left: Collection[int] = (0,), remarks: Sequence[Sequence[str]] = ()
+) -> str:
+    """The columns numbered in `left` hold words; the others hold numbers, and align to the right.
+
+    `remarks` has, for each row, the sentences that go under it.
+    """
     sides = ["left" if column in left else "right" for column in range(len(header))]
+    titles = [escape(title).replace("_", "_<wbr>") for title in header]
     head = "".join(
-        f'<th style="text-align:{side};padding:2px 8px;color:{MUTED}">{escape(title)}</th>'
-        for title, side in zip(header, sides, strict=True)
+        f'<th style="text-align:{side};padding:2px 8px;color:{MUTED}">{title}</th>'
+        for title, side in zip(titles, sides, strict=True)
     )
-    body = "".join(
-        f'<tr style="background:transparent;border-top:{_RULE}">'
-        + "".join(_cell(as_cell(value), side) for value, side in zip(row, sides, strict=True))
-        + "</tr>"
-        for row in rows
-    )
+    body = "".join(_row(row, sides, under or ()) for row, under in zip_longest(rows, remarks))
     style = "border-collapse:collapse;table-layout:auto;margin:2px 0;font-size:12px"
     return f'<table style="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
+def _row(row: Sequence[str | Cell], sides: list[str], remarks: Sequence[str]) -> str:
+    cells = "".join(_cell(as_cell(value), side) for value, side in zip(row, sides, strict=True))
+    markup = f'<tr style="background:transparent;border-top:{_RULE}">{cells}</tr>'
+    if remarks:
+        style = "text-align:left;padding:0 8px 4px 24px;max-width:760px"
+        under = f'<td colspan="{len(row)}" style="{style}">{"".join(map(paragraph, remarks))}</td>'
+        markup += f'<tr style="background:transparent">{under}</tr>'
+    return markup
+
+
 def _cell(cell: Cell, side: str) -> str:
     style = f"text-align:{side};padding:2px 8px"
+    is_long = side == "left" and len(cell.text) > _LONGEST_UNBROKEN
+    if is_long:  # it gives way, or it would push the numbers out of sight
+        style += ";overflow-wrap:anywhere;min-width:160px"
     if cell.code:
         style += ";font-family:monospace;white-space:pre-wrap"
-    elif side == "right":
+    elif not is_long:
         style += ";white-space:nowrap"
     tooltip = f' title="{escape(clip(cell.tooltip, _LONGEST_TOOLTIP))}"' if cell.tooltip else ""
     bar = ""

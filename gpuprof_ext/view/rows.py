@@ -1,26 +1,57 @@
-"""Rows: a list of dataclasses that displays as a table."""
+"""Rows: a list of dataclasses that displays as a table. The names of their fields say how."""
 
+import shutil
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from ..model.units import counted, format_bytes, format_duration
+from ..model.units import counted, format_memory
 from . import html, terminal
-from .cells import Cell, clip
+from .cells import FORMATS, Cell, clip, file_name, printable
 
 Row = TypeVar("Row")
+
 _SHOWN = 50
-_WIDEST = 120
+_WIDEST, _NARROWEST = 64, 20  # of a column of words
+_WIDTH_WITHOUT_TERMINAL = 120
+
+_IDENTIFIERS = ("pid", "rank", "device", "stream", "step", "line")
+_SENTENCES = ("message", "advice", "note")  # these go under their row
+_SHORT_NAMES = ("short_name", "label")  # either stands in for `name`
+_MINOR = ("inclusive_kernels", "inclusive_memcpy_bytes", "inclusive_blocked_ns")
+# By the ending of a field's name; the first that fits counts.
+_UNITS: dict[str, Callable[[Any], str]] = {
+    "_ns": FORMATS["time"],
+    "share": FORMATS["share"],
+    "bandwidth": FORMATS["rate"],
+    "without_bytes": FORMATS["count"],
+    "memcpy_bytes": FORMATS["bytes"],
+    "_bytes": format_memory,
+    "bytes": FORMATS["bytes"],
+    "": FORMATS["number"],
+}
 
 
 class Rows(list[Row]):
-    """A plain list. Its table is headed by the rows' field names, and shows the first 50."""
+    """A plain list. Its table shows the first 50 rows, and names the fields that it leaves out."""
 
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
         return Rows(found) if isinstance(index, slice) else found
 
     def __repr__(self) -> str:
-        return "\n".join([terminal.table(*self._table()), *self._rest()]) if self else "[]"
+        if not self:
+            return "[]"
+        width = max(shutil.get_terminal_size((_WIDTH_WITHOUT_TERMINAL, 0)).columns, 2 * _NARROWEST)
+        rows, names = self[:_SHOWN], _columns(self)
+        header, *lines = _fitted(rows, names, width)
+        text = [header]
+        for row, line in zip(rows, lines, strict=True):
+            text.append(line)
+            for sentence in _sentences(row):
+                text += (f"    {part}" for part in textwrap.wrap(printable(sentence), width - 4))
+        return "\n".join([*text, *(textwrap.fill(note, width) for note in _notes(self, names))])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
@@ -28,31 +59,70 @@ class Rows(list[Row]):
     def _repr_html_(self) -> str:
         if not self:
             return html.report(html.note("No rows."))
-        return html.report(html.table(*self._table()), *map(html.note, self._rest()))
-
-    def _table(self) -> tuple[list[str], list[list[Cell]], set[int]]:
-        names = [field.name for field in fields(self[0]) if field.repr]
-        values = [[getattr(row, name) for name in names] for row in self[:_SHOWN]]
-        words = {
-            column for row in values for column, value in enumerate(row) if isinstance(value, str | tuple)
-        }
-        return names, [list(map(_cell, names, row)) for row in values], words
-
-    def _rest(self) -> list[str]:
-        return [f"and {counted(len(self) - _SHOWN, 'more row')}"] if len(self) > _SHOWN else []
+        rows, names = self[:_SHOWN], _columns(self)
+        table = html.table(names, *_grid(rows, names), remarks=list(map(_sentences, rows)))
+        return html.report(table, *map(html.note, _notes(self, names)))
 
 
-def _cell(name: str, value: Any) -> Cell:
-    """A field's name gives its unit."""
-    if value is None:
+def _fields(rows: Sequence[Any]) -> list[str]:
+    return [field.name for field in fields(rows[0]) if field.repr and field.name not in _SENTENCES]
+
+
+def _sentences(row: Any) -> list[str]:
+    return [sentence for name in _SENTENCES if (sentence := getattr(row, name, ""))]
+
+
+def _columns(rows: Sequence[Any]) -> list[str]:
+    """The fields that are worth their room in the rows that are shown."""
+    values = {name: [getattr(row, name) for row in rows[:_SHOWN]] for name in _fields(rows)}
+
+    def is_telling(name: str) -> bool:
+        if name in _MINOR or (name == "name" and values.keys() & _SHORT_NAMES):
+            return False
+        if name == "function" and any(values.get("source", ())):
+            return False
+        if name.startswith("inclusive_"):
+            return values[name] != values[name.removeprefix("inclusive_")]
+        return any(_cell(row, name).text for row in rows[:_SHOWN])
+
+    return list(filter(is_telling, values))
+
+
+def _notes(rows: Sequence[Any], columns: list[str]) -> list[str]:
+    notes = [f"and {counted(len(rows) - _SHOWN, 'more row')}"] if len(rows) > _SHOWN else []
+    others = [name for name in _fields(rows) if name not in columns]
+    return notes + ([f"Other fields: {', '.join(others)}"] if others else [])
+
+
+def _fitted(rows: Sequence[Any], names: list[str], width: int) -> list[str]:
+    """The lines of a table whose words are cut as far as it takes to fit, within reason."""
+    cells, words = _grid(rows, names)
+    for widest in range(_WIDEST, _NARROWEST - 1, -2):
+        lines = terminal.table(names, cells, words, widest).split("\n")
+        if max(map(len, lines)) <= width:
+            break
+    return lines
+
+
+def _grid(rows: Sequence[Any], names: list[str]) -> tuple[list[list[Cell]], set[int]]:
+    """The cells, and the columns that hold words."""
+    words = {
+        column
+        for column, name in enumerate(names)
+        if any(isinstance(getattr(row, name), str | tuple) for row in rows)
+    }
+    return [[_cell(row, name) for name in names] for row in rows], words
+
+
+def _cell(row: Any, name: str) -> Cell:
+    value = getattr(row, name)
+    if value is None or (name == "line" and not value):
         return Cell("")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        text = str(value).strip()
-        return Cell(clip(text, _WIDEST), tooltip=text if len(text) > _WIDEST else "")
-    if name.endswith("_ns"):
-        return Cell(format_duration(value))
-    if name.endswith("bandwidth"):
-        return Cell(format_bytes(value) + "/s")
-    if name.endswith("bytes"):
-        return Cell(format_bytes(value))
-    return Cell(f"{value:.3g}" if isinstance(value, float) and abs(value) < 100 else f"{value:,.0f}")
+    if name in _IDENTIFIERS:
+        return Cell(str(value))
+    if isinstance(value, int | float):
+        return Cell(next(write for ending, write in _UNITS.items() if name.endswith(ending))(value))
+    whole = str(value).strip()
+    text = clip(file_name(whole) if name == "file" else whole, _WIDEST)
+    whole = row.name if name in _SHORT_NAMES else whole
+    return Cell(text, tooltip="" if whole == text else whole)

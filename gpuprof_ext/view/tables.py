@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ..analysis import attribution
 from ..analysis.idle import idle_rows
 from ..analysis.tables import copy_rows, kernel_rows
 from ..model.events import Events, Listing
 from ..model.units import format_duration, format_share
+from .cells import Unit, file_name
 from .variants import distinct_labels
 
-Unit = Literal["text", "code", "count", "time", "bytes", "rate", "share", "number"]
-Row = dict[str, Any]
+_Row = dict[str, Any]
 
 _WHOLE_CELL, _CELL_LINES, _OTHER_LINES = 25, 60, 10
 
@@ -33,7 +33,7 @@ class Table:
     id: str
     title: str
     columns: list[Column]
-    rows: list[Row]
+    rows: list[_Row]
     caption: str = ""
     verdict: str = ""  # a sentence for the top of the report
     shown: int = 10  # the rows of a static report, and of the viewer until more are asked for
@@ -108,7 +108,7 @@ def _lines(events: Events) -> Table:
     if all(row.inclusive_gpu_ns == row.gpu_ns for row in found):
         columns = [column for column in columns if column.field != "inclusive_gpu_ns"]
 
-    def values(row: attribution.LineRow) -> Row:
+    def values(row: attribution.LineRow) -> _Row:
         numbers = {name: value or None for name, value in _values(row, columns, place=None).items()}
         return numbers | _place(row) | {"key": f"{row.file}:{row.line}" if row.line else ""}
 
@@ -133,10 +133,10 @@ def _lines(events: Events) -> Table:
     )
 
 
-def _place(row: attribution.LineRow) -> Row:
+def _place(row: attribution.LineRow) -> _Row:
     if not row.line:
         return {"place": row.file}
-    file = row.file.replace("\\", "/").rpartition("/")[2].removeprefix("Cell ")
+    file = file_name(row.file).removeprefix("Cell ")
     source, is_function = row.source.strip(), row.function not in ("", "<module>")
     return {
         "place": f"{file}:{row.line}" + (f" {row.function}" if is_function and not source else ""),
@@ -239,7 +239,7 @@ def _process_column(events: Events) -> list[Column]:
     return [Column("pid", "Process", "text")] if len(events.processes) > 1 else []
 
 
-def _values(row: Any, columns: list[Column], **given: Any) -> Row:
+def _values(row: Any, columns: list[Column], **given: Any) -> _Row:
     """What is given, and the row's own value for each other column."""
     return {
         column.field: getattr(row, column.field) for column in columns if column.field not in given

@@ -1,27 +1,14 @@
 """The report as plain text."""
 
-from collections.abc import Callable
-from typing import Any
-
 from ..analysis.summary import summarize
 from ..model.events import Events
-from ..model.units import counted, format_bytes, format_duration, format_share
+from ..model.units import counted
 from . import terminal
-from .cells import Cell, clip, printable
+from .cells import FORMATS, Cell, clip, printable
 from .content import Content, report_content, verdict_of
-from .tables import Table, Unit
+from .tables import Table
 
 _LONGEST_CELL = 100
-_FORMATS: dict[Unit, Callable[[Any], str]] = {
-    "text": str,
-    "code": str,
-    "count": "{:,}".format,
-    "time": format_duration,
-    "bytes": format_bytes,
-    "rate": lambda rate: format_bytes(rate) + "/s",
-    "share": lambda share: format_share(share, 1),
-    "number": lambda number: f"{number:,.0f}" if number >= 99.95 else f"{number:.3g}",
-}
 
 
 def verdict(events: Events) -> str:
@@ -52,7 +39,7 @@ def grid(table: Table) -> tuple[list[str], list[list[Cell]], set[int]]:
         most = max(row.get(column.field) or 0 for row in rows) if column.bar else 0
         for row, line in zip(rows, cells, strict=True):
             value = row.get(column.field)
-            text = "" if value is None else clip(_FORMATS[column.unit](value), _LONGEST_CELL)
+            text = "" if value is None else clip(FORMATS[column.unit](value), _LONGEST_CELL)
             tooltip = "" if position else row.get("tooltip", "")
             line.append(Cell(text, tooltip, value / most if value and most else None, column.unit == "code"))
     words = {position for position, column in enumerate(table.columns) if column.unit in ("text", "code")}
@@ -62,8 +49,7 @@ def grid(table: Table) -> tuple[list[str], list[list[Cell]], set[int]]:
 def left_out(table: Table) -> str:
     if len(table.rows) <= table.shown:
         return ""
-    rest = f"and {counted(len(table.rows) - table.shown, 'more row')}"
-    return rest if table.id == "idle" else f"{rest}: see trace.{table.id}()"
+    return f"and {counted(len(table.rows) - table.shown, 'more row')}: see trace.{table.id}()"
 
 
 def _lines(*lines: str) -> str:

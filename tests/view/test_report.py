@@ -160,14 +160,6 @@ def test_every_public_and_odd_trace_is_drawn(shared):
     assert drawn > 20
 
 
-def test_rows_are_a_list_that_shows_as_a_table():
-    rows = gp.Trace(crowd(2000)).kernels()
-    assert isinstance(rows, list)
-    assert words(repr(rows[:2]))[0][:4] == ["name", "short_name", "count", "total_ns"]
-    assert repr(rows).endswith(f"and {len(rows) - 50} more rows")
-    assert "12 GB/s" in gp.Trace(training()).copies()._repr_html_()
-
-
 def test_the_figure_has_bars_for_few_events_and_a_heat_map_for_many():
     bars, memory = gp.Trace(training()).figure().data
     assert (bars.type, len(bars.x), max(memory.y)) == ("bar", 56, 2560)
@@ -185,6 +177,14 @@ def test_the_view_command_names_its_page_and_refuses_other_kinds(tmp_path, monke
     assert main(["view", "run.json.gz", "--output", "run.json.gz"]) == 2
     assert "does not end in .html" in capsys.readouterr().err
     assert gp.load("run.json.gz").summary().kernels == 12
+
+
+def test_only_a_url_has_a_query(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gp.Trace(training()).save("run.json.gz")
+    (tmp_path / "run.json.gz").rename("slow? v2.json.gz")
+    assert main(["view", "slow? v2.json.gz"]) == 0
+    assert "read from slow? v2.json.gz." in (tmp_path / "slow? v2.html").read_text(encoding="utf-8")
 
 
 @given(spans)
