@@ -13,7 +13,7 @@ from .layout import Layout, extent, lay_out
 from .sampling import counter_label, pixel_edges, sample, thinned
 from .text import verdict
 
-MOST_BARS = 2000  # Plotly takes a second to redraw 10,000
+_MOST_BARS = 2000  # Plotly takes a second to redraw 10,000
 _BINS = 1500
 _LABELLED_SHARE = 0.06  # of the axis
 _ROW, _CURVE, _MARGINS = 22, 130, 110
@@ -25,7 +25,7 @@ def plot_text(text: str) -> str:
 
 
 def timeline_figure(events: Events) -> Any:
-    """A bar for each event or, above MOST_BARS events, a heat map of how busy each row is."""
+    """A bar for each event or, above 2,000 events, a heat map of how busy each row is."""
     layout, (start, end) = lay_out(events), extent(events)
     unit, scale = ("ms", 1e6) if end - start >= 10**6 else ("µs", 1e3)
     rows = [row for band in layout.bands for row in band.rows]
@@ -37,7 +37,7 @@ def timeline_figure(events: Events) -> Any:
         for depth in range(len(band.rows))
     ]
     figure = go.Figure()
-    if len(events) > MOST_BARS:
+    if len(events) > _MOST_BARS:
         figure.add_trace(_heat_map(events, rows, scale))
     elif rows:
         figure.add_trace(_bars(layout, rows, scale))

@@ -12,7 +12,7 @@ from .ranks_tables import Table
 _SHOWN = 20
 
 
-def hang_verdict(hang: Hang) -> str:
+def _verdict(hang: Hang) -> str:
     if hang.culprits:
         verb = "holds" if len(hang.culprits) == 1 else "hold"
         return f"{naming(hang.culprits).capitalize()} {verb} up the job."
@@ -77,13 +77,13 @@ def _table(title: str, header: list[str], rows: list[list[str]]) -> Table:
 
 
 def hang_text(hang: Hang) -> str:
-    lines = [hang_verdict(hang), *_explanations(hang), *(f"Warning: {text}" for text in _warnings(hang))]
+    lines = [_verdict(hang), *_explanations(hang), *(f"Warning: {text}" for text in _warnings(hang))]
     return "\n\n".join(["\n".join(map(printable, lines)), *(table.as_text() for table in _tables(hang))])
 
 
 def hang_html(hang: Hang) -> str:
     return html.report(
-        html.headline(hang_verdict(hang)),
+        html.headline(_verdict(hang)),
         *map(html.paragraph, _explanations(hang)),
         *map(html.warning, _warnings(hang)),
         *(table.as_html() for table in _tables(hang)),

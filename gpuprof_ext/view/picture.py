@@ -127,7 +127,7 @@ class _Picture:
         )
 
     def _axis(self, height: int) -> Iterator[str]:
-        for time, label in ticks(self.start, self.end):
+        for time, label in _ticks(self.start, self.end):
             x = self.x(time)
             yield f'<path d="M{x:.1f} {_AXIS - 4}V{height}" stroke="{MUTED}" opacity=".2"/>'
             yield _text(x, 12, label, f'text-anchor="{"end" if x > _WIDTH - 40 else "middle"}"')
@@ -148,7 +148,7 @@ class _Picture:
             yield _text(0, self.bottom + 16, f"Memory to {format_memory(peak)}", 'font-weight="bold"')
 
 
-def ticks(start: int, end: int) -> list[tuple[int, str]]:
+def _ticks(start: int, end: int) -> list[tuple[int, str]]:
     """Round times, with as many decimals as tell them apart."""
     rough = max((end - start) // 8, 1)
     power = 10 ** (len(str(rough)) - 1)

@@ -10,8 +10,8 @@ from ..model.units import format_duration
 from .content import Content, report_content
 from .layout import Layout, lay_out
 
-MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes for each
-SKETCHED_FROM = 300_000  # events, from which a sketch is shown while the rest is prepared
+_MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes for each
+_SKETCHED_FROM = 300_000  # events, from which a sketch is shown while the rest is prepared
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Prepared:
 
     @property
     def is_large(self) -> bool:
-        return len(self.events) >= SKETCHED_FROM
+        return len(self.events) >= _SKETCHED_FROM
 
     @cached_property
     def content(self) -> Content:
@@ -28,9 +28,9 @@ class Prepared:
 
     @cached_property
     def layout(self) -> Layout:
-        if len(self.events) <= MOST_EVENTS:
+        if len(self.events) <= _MOST_EVENTS:
             return lay_out(self.events)
-        earliest = np.argpartition(self.events.start, MOST_EVENTS)[:MOST_EVENTS]
+        earliest = np.argpartition(self.events.start, _MOST_EVENTS)[:_MOST_EVENTS]
         return lay_out(self.events.take(np.sort(earliest)))
 
     @property

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..analysis.ranks import RankRow, Ranks
 from ..model.units import format_duration, format_share
-from .html import ACCENT, MUTED, WARNING
+from .html import ACCENT, MUTED, WARNING, escape
 
 MEASURES = {
     "compute": "compute_ns",
@@ -32,7 +32,7 @@ def _columns(job: Ranks) -> list[list[RankRow | int]]:
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", color: str = MUTED) -> str:
-    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{color}">{text}</text>'
+    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{color}">{escape(text)}</text>'
 
 
 def heatmap_svg(job: Ranks) -> str:
@@ -57,7 +57,6 @@ def heatmap_svg(job: Ranks) -> str:
             )
             if width >= _NARROWEST_LABEL:
                 label = format_share(getattr(shown, name), shown.span_ns) if shown else "–"
-                label = label.replace("<", "&lt;").replace(">", "&gt;")
                 parts.append(_text(x + width / 2, y + 16, label, color="#111"))
     bottom = _TOP + len(MEASURES) * _ROW
     every = 2 ** int(_NARROWEST_LABEL // width).bit_length() if width < 20 else 1

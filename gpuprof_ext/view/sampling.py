@@ -13,7 +13,7 @@ _OVERVIEW_BINS = 2048
 _BLOCK = 2**16  # events that stay in the processor's cache from one pass to the next
 
 
-class Pixels(NamedTuple):
+class _Pixels(NamedTuple):
     busy: NDArray[np.float64]  # from 0 to 1
     event: Indices  # a position within the row, or -1 where the pixel is empty
 
@@ -22,7 +22,7 @@ def pixel_edges(start: int, end: int, count: int) -> NDArray[np.float64]:
     return np.linspace(start, end, count + 1)
 
 
-def sample(start: Times, end: Times, edges: NDArray[np.float64]) -> Pixels:
+def sample(start: Times, end: Times, edges: NDArray[np.float64]) -> _Pixels:
     """Each pixel of a row takes the event that ran at the middle of its busy time."""
     ran = np.concatenate(([0], np.cumsum(end - start)))
     begun = np.searchsorted(start, np.ceil(edges).astype(np.int64))
@@ -32,7 +32,7 @@ def sample(start: Times, end: Times, edges: NDArray[np.float64]) -> Pixels:
     first, last = begun[:-1] - (unspent[:-1] > 0), begun[1:] - 1
     middle = np.searchsorted(ran, ((before[:-1] + before[1:]) / 2).astype(np.int64), side="right") - 1
     event = np.where(first <= last, np.clip(middle, first, last), -1)
-    return Pixels(np.clip(np.diff(before) / np.diff(edges), 0, 1), event)
+    return _Pixels(np.clip(np.diff(before) / np.diff(edges), 0, 1), event)
 
 
 def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.int64]]:

@@ -27,7 +27,7 @@ from .sampling import counter_label, overview
 _CHUNK = 400_000
 _BLOCKING = 0x80  # set in an event's kind
 
-Arrays = Mapping[str, NDArray[Any]]
+_Arrays = Mapping[str, NDArray[Any]]
 
 
 class Message(NamedTuple):
@@ -96,7 +96,7 @@ def _timeline_messages(layout: Layout, more: Mapping[str, Any]) -> Iterator[Mess
         step[row_starts[(row_starts >= at) & (row_starts < at + len(part))] - at] = 0
         chunk = {name: column[part] for name, column in columns.items()}
         chunk |= {"step": step, "duration": events.end[part] - start}
-        yield _packet("events", {"at": at, "count": len(part)}, chunk)
+        yield _packet("events", None, chunk)
 
 
 def _bands(layout: Layout) -> list[dict[str, Any]]:
@@ -177,7 +177,7 @@ def _narrowest(values: NDArray[Any]) -> np.dtype[Any]:
     return np.dtype(np.float64)
 
 
-def _packet(message_type: str, body: Any, arrays: Arrays | None = None) -> Message:
+def _packet(message_type: str, body: Any, arrays: _Arrays | None = None) -> Message:
     narrow = {name: values.astype(_narrowest(values)) for name, values in (arrays or {}).items()}
     listed = [(name, values.dtype.name, len(values)) for name, values in narrow.items()]
     header = _json({"body": body, "arrays": listed})

@@ -84,11 +84,12 @@ def test_closing_frees_the_events_in_browser_and_kernel(notebook, ending):
 
 def test_a_large_trace_is_sketched_first(notebook, tmp_path):
     hold_back = (
-        "import os, unittest.mock, gpuprof_ext.view.prepared as prepared\n"
+        "import os, gpuprof_ext.view.prepared as prepared\n"
+        "from unittest.mock import patch\n"
         "def late(events, lay_out=prepared.lay_out):\n"
         f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"
         "    return lay_out(events)\n"
-        "with unittest.mock.patch.multiple(prepared, lay_out=late, SKETCHED_FROM=1000, MOST_EVENTS=3000):\n"
+        "with patch.multiple(prepared, lay_out=late, _SKETCHED_FROM=1000, _MOST_EVENTS=3000):\n"
         "    Trace(crowd(4000)).show()"
     )
     cell = notebook.run(hold_back)
