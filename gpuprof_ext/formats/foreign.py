@@ -201,4 +201,9 @@ def _doubts(events: Events, slices: Slices) -> list[str]:
         doubts.append("The file holds no timed events.")
     elif any(form.category == kineto.COUNTER_MODE for form in slices.forms):
         doubts.append("This trace was recorded in CUPTI's counter mode, which records no kernels or copies.")
+    if xla.has_stray_kernels(slices):
+        doubts.append(
+            "Some of JAX's kernels are not counted, since their track is not named like Stream #7 of "
+            "/device:GPU:0. Open the file as JAX wrote it."
+        )
     return doubts

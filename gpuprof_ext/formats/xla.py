@@ -20,6 +20,12 @@ def wrote(slices: Slices) -> bool:
     return any("/host:CPU" in name or _GPU.search(name) for name in slices.process_names.values())
 
 
+def has_stray_kernels(slices: Slices) -> bool:
+    """Only the names of their tracks tell where kernels ran, and scripts that join traces rename those."""
+    kernels = (form for form in slices.forms if "kernel_details" in form.args)
+    return any(meaning(form, slices).kind != Kind.KERNEL for form in kernels)
+
+
 def meaning(form: Form, slices: Slices) -> Meaning:
     thread = slices.thread_names.get((form.pid, form.tid), "")
     gpu = _GPU.search(slices.process_names.get(form.pid, ""))

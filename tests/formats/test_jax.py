@@ -1,6 +1,9 @@
 """A trace that JAX recorded on an H100, running the program in tests/gpu/test_formats.py."""
 
+import gzip
 from pathlib import Path
+
+import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.model.calls import blocking_calls
@@ -41,6 +44,12 @@ def test_it_converts_for_perfetto(tmp_path):
     seen = imported(path)
     assert (seen["kernels"], seen["flows"], seen["errors"]) == (9, 15, {})
     assert resolved(gp.load(path)._events) == resolved(trace._events)
+
+
+@pytest.mark.parametrize("name", [b"/device:GPU:0", b"Stream #14"])
+def test_a_renamed_track_does_not_pass_for_an_idle_gpu(read, name):
+    events = read(gzip.decompress(RECORDING.read_bytes()).replace(name, b"rank 0"))
+    assert "kernels are not counted" in events.warnings[-1]
 
 
 def test_derived_lines_are_not_counted_as_work(read):
