@@ -49,8 +49,9 @@ class Arguments:
         ``$name`` and ``{name}`` are expanded in the flags' values, and never in the statement.
         """
         words, statement = self._split(line)
-        namespace = self._parser.parse_args([shell.var_expand(word) for word in words])
-        given = vars(namespace)
+        # Each expansion copies the whole namespace.
+        expanded = [shell.var_expand(word) if "$" in word or "{" in word else word for word in words]
+        given = vars(self._parser.parse_args(expanded))
         with usage_errors():
             for option in self._options:
                 option.value(given.get(option.name))

@@ -96,7 +96,7 @@ class _WrapInWith(ast.NodeTransformer):
             after = [ast.copy_location(ast.Expr(_call("take", [], at=last)), last)]
         wrapped = ast.With([ast.withitem(opening) for opening in openings], body or [ast.Pass()])
         module.body = [*futures, ast.copy_location(wrapped, openings[0]), *after]
-        return ast.fix_missing_locations(module)
+        return module
 
 
 def _marker_call(node: ast.stmt) -> ast.Call | None:
@@ -107,9 +107,9 @@ def _marker_call(node: ast.stmt) -> ast.Call | None:
 
 
 def _call(method: str, arguments: list[ast.expr], at: ast.AST) -> ast.Call:
-    function = ast.parse(f"{_MARKER}.{method}", mode="eval").body
-    for node in ast.walk(function):
-        ast.copy_location(node, at)
+    """IPython gives the inner nodes the place of the call."""
+    shell = ast.Call(ast.Name("get_ipython", ast.Load()), [], [])
+    function = ast.Attribute(ast.Attribute(shell, "gpuprof", ast.Load()), method, ast.Load())
     return ast.copy_location(ast.Call(function, arguments, []), at)
 
 

@@ -4,6 +4,8 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from .places import is_users
+
 # The ids that sys.monitoring sets aside for no kind of tool.
 _TOOL_IDS = (4, 3)
 
@@ -71,7 +73,7 @@ class _Monitoring:
         self._api.set_local_events(self._tool, code, self._local_events)
 
     def _on_start(self, code: CodeType, offset: int) -> Any:
-        if self._listener.follows(sys._getframe(1)):
+        if is_users(code) and self._listener.follows(sys._getframe(1)):
             self._follow(code)
         return self._api.DISABLE
 

@@ -1,6 +1,6 @@
 """Looking at the allocator between the lines of the user's code, so that a peak has its exact line.
 
-A look takes about 0.1 ms, so loops are spared: a line that has run since the peak last rose is passed over,
+A look takes about 50 µs, so loops are spared: a line that has run since the peak last rose is passed over,
 unless it is the one that raised it. The watch also has a budget. Once over it, it leaves the function that
 cost most, whose lines then count as the line that called it. When that is the outermost, the watch ends.
 """
@@ -25,7 +25,7 @@ _CALLS_PER_CHARGE = 1000
 def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
     """From the innermost outwards."""
     while frame:
-        if is_users(frame.f_code.co_filename):
+        if is_users(frame.f_code):
             yield frame
         frame = frame.f_back
 
@@ -76,7 +76,7 @@ class LineWatch:
         if self._calls % _CALLS_PER_CHARGE == 0:
             self._charge(0, _CALLS_PER_CHARGE * _COST_OF_A_CALL_S)
         code = frame.f_code
-        if not is_users(code.co_filename) or id(code) in self._left:
+        if not is_users(code) or id(code) in self._left:
             return False
         if id(code) not in self._followed:
             (self._left if _is_compiled(frame) else self._followed)[id(code)] = code

@@ -51,6 +51,12 @@ class Series:
     def points(self) -> tuple[Column, Column]:
         return np.array(self._times, np.int64), np.array(self._values, np.int64)
 
+    def outline(self, spans: int) -> tuple[list[int], list[int]]:
+        """Few enough points to draw."""
+        is_short = len(self._times) <= 3 * spans
+        times, values = (self._times, self._values) if is_short else thinned(*self.points(), spans)
+        return times.tolist(), values.tolist()
+
     @property
     def start(self) -> int | None:
         return _known(self._values[0]) if self._values else None

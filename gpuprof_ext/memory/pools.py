@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from . import cuda
@@ -22,6 +23,13 @@ class Pool(NamedTuple):
 def torch_devices() -> range:
     torch = sys.modules.get("torch")
     return range(torch.cuda.device_count() if torch and torch.cuda.is_initialized() else 0)
+
+
+@cache
+def torch_gpu(device: int) -> tuple[str, str, int]:
+    """Its name, UUID and size."""
+    properties = sys.modules["torch"].cuda.get_device_properties(device)
+    return properties.name, str(getattr(properties, "uuid", "")), properties.total_memory
 
 
 def torch_pool(device: int) -> Pool:

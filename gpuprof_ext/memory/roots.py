@@ -47,7 +47,7 @@ def failed_frames(error: BaseException) -> list[Root]:
     named = (
         (f"{name} in {frame.f_code.co_name}()", value)
         for frame in frames
-        if is_users(frame.f_code.co_filename) and frame.f_locals is not frame.f_globals
+        if is_users(frame.f_code) and frame.f_locals is not frame.f_globals
         for name, value in list(frame.f_locals.items())
     )
     return [*_grouped(named), Root(error, [FAILED_CALLS], hidden=True)]

@@ -1,5 +1,6 @@
 """The protocol of backends, and the thread that samples one."""
 
+import _thread
 import sys
 import threading
 import time
@@ -48,9 +49,9 @@ class Sampler:
         self.start_ns = self.end_ns = 0
         self._interval_s = min((interval_ns or backend.interval_ns) / 1e9, threading.TIMEOUT_MAX)
         self._closing = ExitStack()
-        self._ended = threading.Event()
         self._failed = False
-        self._thread = threading.Thread(target=self._run, name="gpuprof memory sampler", daemon=True)
+        # Plain locks and a bare thread: a Thread's start and join wait for it, a millisecond in all.
+        self._running, self._sampling = threading.Lock(), threading.Lock()
 
     def start(self) -> None:
         try:
@@ -58,17 +59,15 @@ class Sampler:
             self.start_ns = time.time_ns()
             self._sample()
             if not self._failed:
-                self._attempt(self._thread.start)
+                self._running.acquire()
+                self._attempt(lambda: _thread.start_new_thread(self._run, ()))
         except BaseException:
             self._close()
             raise
 
     def stop(self) -> None:
         try:
-            self._ended.set()
-            if self._thread.is_alive():
-                self._thread.join(_PATIENCE_S)
-            if self._thread.is_alive():
+            if not self._sampling.acquire(timeout=_PATIENCE_S):
                 self._fail(f"The {self.backend.name} backend stopped answering: check that nvidia-smi works.")
             self._sample(last=True)
         finally:
@@ -76,18 +75,22 @@ class Sampler:
             self._close()
 
     def _close(self) -> None:
-        self._ended.set()
+        if self._running.locked():
+            self._running.release()
         self._attempt(self._closing.close)
 
     def _run(self) -> None:
-        while not self._failed and not self._ended.wait(self._interval_s):
+        while not self._failed and not self._running.acquire(timeout=self._interval_s):
+            if not self._sampling.acquire(blocking=False):  # `stop` keeps it for good
+                return
             self._sample()
+            self._sampling.release()
 
     def _sample(self, last: bool = False) -> None:
         if not self._failed:
             self._attempt(lambda: self.backend.sample(self.log, last))
 
-    def _attempt(self, action: Callable[[], None]) -> None:
+    def _attempt(self, action: Callable[[], object]) -> None:
         try:
             action()
         except Unavailable as error:

@@ -2,19 +2,21 @@
 
 import sys
 import threading
+import time
 from contextlib import ExitStack
-from functools import partial
-from typing import Any
 
-from . import torch_peaks
 from .errors import Unavailable
 from .line_watch import LineWatch, place_of, this_threads_watch, users_frames
 from .log import GpuLog, Log
+from .places import Place
+from .pools import torch_devices, torch_gpu
+from .torch_peaks import Reading, Window
 
 # A device that torch has not touched is looked at less often. Its peak is exact all the same.
 _IDLE_DEVICE_PERIOD = 10
 # Rounding moves the peak of a loop by this much, which is no reason to look for its line anew.
 _NEGLIGIBLE_RISE = 0.01
+_MOST_READINGS = 1000
 
 
 class TorchBackend:
@@ -27,9 +29,10 @@ class TorchBackend:
     series: tuple[str, ...] = ("allocated", "active", "reserved")
 
     def __init__(self, lines: bool) -> None:
-        self._window = torch_peaks.Window()
+        self._window = Window()
         self._watch: LineWatch | None = this_threads_watch() if lines else None
-        self._devices: dict[int, _Device] = {}
+        self._devices: list[_Device] = []
+        self._in_use: list[_Device] = []
         self._samples = 0
         # The sampler and the user's thread both look.
         self._lock = threading.RLock()
@@ -41,107 +44,121 @@ class TorchBackend:
             import torch
         except ImportError:
             raise Unavailable("torch is not installed: install it, or use --backend nvml.") from None
-        self._cuda = torch.cuda
         if not torch.backends.cuda.is_built():
             raise Unavailable(
                 "This torch was built without CUDA: install a CUDA build, or use --backend nvml."
             )
         closing.callback(self._window.close)
         try:
-            self._window.open(self._started_devices())
+            self._window.open(torch_devices())
         except RuntimeError as error:
             raise Unavailable(
                 f"torch's allocator keeps no statistics ({error}): use --backend nvml."
             ) from None
         if self._watch:
-            look = partial(self._look_between_lines, log)
-            closing.callback(self._watch.leave, look)
-            self._watch.join(look)
+            closing.callback(self._watch.leave, self._look_between_lines)
+            self._watch.join(self._look_between_lines)
 
     def sample(self, log: Log, last: bool) -> None:
-        everywhere = last or self._samples % _IDLE_DEVICE_PERIOD == 0
-        if everywhere or not self._seen_by_watch:
-            self._look(log, everywhere)
-        self._seen_by_watch = False
-        self._samples += 1
-        if last and not self._devices:
+        with self._lock:
+            if last or not self._in_use or self._samples % _IDLE_DEVICE_PERIOD == 0:
+                self._look_everywhere()
+            elif not self._seen_by_watch:
+                self._look(self._in_use)
+            self._seen_by_watch = False
+            self._samples += 1
+            shown = self._in_use or self._devices[:1]
+            for device in self._devices:
+                device.log_readings(last)
+            log.gpus = [device.log for device in shown]
+        if last and not shown:
             log.warn("torch has not used CUDA. For other libraries and for children, use --backend nvml.")
 
-    def _look_between_lines(self, log: Log) -> None:
-        self._seen_by_watch = True
-        self._look(log, everywhere=False)
-
-    def _look(self, log: Log, everywhere: bool) -> None:
+    def _look_between_lines(self) -> None:
         with self._lock:
-            skips, self._skips_seen = self._skips_seen, self._watch.skips if self._watch else 0
-            none_in_use = not any(device.in_use for device in self._devices.values())
-            for index in self._started_devices():
-                if index not in self._devices:
-                    properties = self._cuda.get_device_properties(index)
-                    self._devices[index] = _Device(index, properties, started_late=self._samples > 0)
-                device = self._devices[index]
-                watched = device.in_use or none_in_use
-                if (everywhere or watched) and device.add(self._window.read(index)) and self._watch:
-                    _note_line(device, self._watch, exact=watched and skips == self._watch.skips)
-            devices = list(self._devices.values())
-            log.gpus = [
-                device.log for device in [device for device in devices if device.in_use] or devices[:1]
-            ]
+            self._seen_by_watch = True
+            if self._in_use:
+                self._look(self._in_use)
+            else:
+                self._look_everywhere()
 
-    def _started_devices(self) -> range:
-        return range(self._cuda.device_count() if self._cuda.is_initialized() else 0)
+    def _look_everywhere(self) -> None:
+        for index in torch_devices()[len(self._devices) :]:
+            self._devices.append(_Device(index, started_late=self._samples > 0))
+        self._look(self._devices)
+        self._in_use = [device for device in self._devices if any(device.peaks)]
+
+    def _look(self, devices: list["_Device"]) -> None:
+        watch = self._watch
+        for device in devices:
+            if device.add(self._window.read(device.index)) and watch:
+                watched = device in self._in_use or not self._in_use
+                device.note_line(watch, exact=watched and watch.active and watch.skips == self._skips_seen)
+        if watch:
+            self._skips_seen = watch.skips
 
 
 class _Device:
-    def __init__(self, index: int, properties: Any, started_late: bool) -> None:
-        uuid = str(getattr(properties, "uuid", ""))
-        self.log = GpuLog(properties.name, uuid, index, properties.total_memory, retries=0)
-        self.peaks: list[int] = []
-        self.noted_peak = 0
-        self._retries_seen: int | None = None
+    """Readings are only kept between the user's lines, where the caches are cold, and are logged later."""
+
+    def __init__(self, index: int, started_late: bool) -> None:
+        self.index = index
+        name, uuid, total = torch_gpu(index)
+        self.log = GpuLog(name, uuid, index, total, retries=0)
+        self.peaks: tuple[int, ...] = ()
+        self._readings: list[tuple[int, Reading]] = []
+        self._latest: Reading | None = None
+        self._logged: Reading | None = None
+        self._noted_peak = 0
+        self._peak_place: Place | None = None
         if started_late:
-            self.peaks, self._retries_seen = [0] * len(TorchBackend.series), 0
-            for name in TorchBackend.series:
-                self.log.series[name].add(0)
+            nothing = (0,) * len(TorchBackend.series)
+            self.add((nothing, nothing, 0))
 
-    @property
-    def in_use(self) -> bool:
-        return any(self.peaks)
-
-    def add(self, stats: torch_peaks.Stats) -> bool:
-        """Log a sample, and before it any peak that came and went. Returns whether the main peak rose."""
-        totals = [stats[name]["all"] for name in torch_peaks.WATCHED]
-        before = self.peaks or [total["current"] for total in totals]
-        for name, total, old_peak in zip(TorchBackend.series, totals, before, strict=True):
-            if not self.peaks:
-                self.log.series[name].add(total["current"])
-            if total["peak"] > old_peak:
-                self.log.series[name].add(total["peak"])
-            self.log.series[name].add(total["current"])
-        self.peaks = [total["peak"] for total in totals]
-        self._count_retries(stats["num_alloc_retries"])
+    def add(self, reading: Reading) -> bool:
+        """Returns whether the main peak rose."""
+        if reading == self._latest:
+            return False
+        self._latest = reading
+        self._readings.append((time.time_ns(), reading))
+        if len(self._readings) > _MOST_READINGS:
+            self.log_readings(last=False)
+        before, self.peaks = self.peaks or reading[0], reading[1]
         return self.peaks[0] > before[0]
 
-    def _count_retries(self, retries: int) -> None:
-        if self._retries_seen is not None:
+    def note_line(self, watch: LineWatch, exact: bool) -> None:
+        if self.peaks[0] > self._noted_peak * (1 + _NEGLIGIBLE_RISE):
+            self._noted_peak = self.peaks[0]
+            watch.peak_rose()
+        elif not exact:
+            return
+        if watch.active:
+            self._peak_place = watch.place
+        elif threading.get_ident() == watch.thread:  # the code has already ended
+            self._peak_place = None
+        else:
+            self._peak_place = place_of(next(users_frames(sys._current_frames().get(watch.thread)), None))
+        self.log.peak_line_is_exact = exact
+
+    def log_readings(self, last: bool) -> None:
+        """Each reading, and before it any peak that came and went."""
+        columns = [self.log.series[name] for name in TorchBackend.series]
+        for at, reading in self._readings:
+            currents, peaks, retries = reading
+            old_currents, old_peaks, old_retries = self._logged or (currents, currents, retries)
+            for column, series in enumerate(columns):
+                if not self._logged:
+                    series.add(currents[column], at)
+                if rose := peaks[column] > old_peaks[column]:
+                    series.add(peaks[column], at)
+                if rose or currents[column] != old_currents[column]:
+                    series.add(currents[column], at)
             # The count falls only when the user resets it.
-            new = retries - self._retries_seen if retries >= self._retries_seen else retries
-            self.log.retries = (self.log.retries or 0) + new
-        self._retries_seen = retries
-
-
-def _note_line(device: _Device, watch: LineWatch, exact: bool) -> None:
-    exact = exact and watch.active
-    if device.peaks[0] > device.noted_peak * (1 + _NEGLIGIBLE_RISE):
-        device.noted_peak = device.peaks[0]
-        watch.peak_rose()
-    elif not exact:
-        return
-    if watch.active:
-        place = watch.place
-    elif threading.get_ident() == watch.thread:  # the code has already ended
-        place = None
-    else:
-        place = place_of(next(users_frames(sys._current_frames().get(watch.thread)), None))
-    device.log.peak_line = place.for_report() if place else None
-    device.log.peak_line_is_exact = exact
+            new_retries = retries - old_retries if retries >= old_retries else retries
+            self.log.retries = (self.log.retries or 0) + new_retries
+            self._logged = reading
+        self._readings.clear()
+        if last and self._logged:
+            for series, current in zip(columns, self._logged[0], strict=True):
+                series.add(current)
+            self.log.peak_line = self._peak_place.for_report() if self._peak_place else None

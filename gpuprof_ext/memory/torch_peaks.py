@@ -8,21 +8,23 @@ higher of the two, and a reset by the user does not reach the open windows. Then
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from operator import getitem
 from typing import Any
 
 Stats = dict[str, Any]
-Path = tuple[str, ...]
+# The bytes that are allocated, active and reserved; their peaks; and the count of retries.
+Reading = tuple[tuple[int, ...], tuple[int, ...], int]
+_Peaks = dict[tuple[str, ...], int]  # by their keys in the nested statistics
 
 # The second of each pair serves torch.accelerator, in the versions that have it.
 _READERS = ("_cuda_memoryStats", "_accelerator_getDeviceStats")
 _RESETTERS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
-WATCHED = ("allocated_bytes", "active_bytes", "reserved_bytes")
 
 _lock = threading.RLock()
 _originals: dict[str, Callable[[int], Any]] = {}
 # By device: the peaks that the user would see, had no window reset them.
-_earlier: dict[int, dict[Path, int]] = {}
+_earlier: dict[int, _Peaks] = {}
 _windows: list["Window"] = []
 
 
@@ -30,41 +32,42 @@ class Window:
     """The peaks since `open`, whoever resets torch's meanwhile."""
 
     def __init__(self) -> None:
-        self._before_reset: dict[tuple[int, str], int] = {}
+        self._before_reset: dict[int, tuple[int, ...]] = {}
 
     def open(self, devices: range) -> None:
         with _lock:
             _wrap()
+            self._stats = _originals[_READERS[0]]
             for device in devices:
-                stats = _original(_READERS[0])(device)
-                if any(stat["peak"] > stat["current"] for _, stat in _each_stat(stats)):
-                    _note_reset(device, stats)
-                    _add_earlier(device, stats)
-                    _earlier[device] = {path: stat["peak"] for path, stat in _each_stat(stats)}
-                    _original(_RESETTERS[0])(device)
+                if past := _past_peaks(self._stats(device)):
+                    _note_reset(device)
+                    earlier = _earlier.setdefault(device, {})
+                    earlier |= {keys: peak for keys, peak in past.items() if peak > earlier.get(keys, 0)}
+                    _originals[_RESETTERS[0]](device)
             _windows.append(self)
 
-    def read(self, device: int) -> Stats:
-        """torch's statistics, with this window's peak in each of the `WATCHED` totals."""
+    def read(self, device: int) -> Reading:
+        """This runs between the user's lines, so it is spelled out."""
         with _lock:
-            stats: Stats = _original(_READERS[0])(device)
-            self._take_in(device, stats)
-            for name in WATCHED:
-                stats[name]["all"]["peak"] = self._before_reset[device, name]
-        return stats
+            stats = self._stats(device)
+            before_reset = self._before_reset.get(device)
+        allocated = stats["allocated_bytes"]["all"]
+        active = stats["active_bytes"]["all"]
+        reserved = stats["reserved_bytes"]["all"]
+        peaks = allocated["peak"], active["peak"], reserved["peak"]
+        return (
+            (allocated["current"], active["current"], reserved["current"]),
+            tuple(map(max, peaks, before_reset)) if before_reset else peaks,
+            stats["num_alloc_retries"],
+        )
 
     def close(self) -> None:
         with _lock:
             if self in _windows:
                 _windows.remove(self)
             for device in list(_earlier):
-                _add_earlier(device, _original(_READERS[0])(device))
+                _add_earlier(device, _originals[_READERS[0]](device))
             _unwrap_if_idle()
-
-    def _take_in(self, device: int, stats: Stats) -> None:
-        for name in WATCHED:
-            peak = stats[name]["all"]["peak"]
-            self._before_reset[device, name] = max(peak, self._before_reset.get((device, name), 0))
 
 
 def forget_earlier_peaks() -> None:
@@ -74,29 +77,40 @@ def forget_earlier_peaks() -> None:
         _unwrap_if_idle()
 
 
-def _each_stat(stats: Stats, path: Path = ()) -> Iterator[tuple[Path, Stats]]:
-    if "peak" in stats:
-        yield path, stats
-        return
-    for name, value in stats.items():
-        if isinstance(value, dict):
-            yield from _each_stat(value, (*path, name))
+def _past_peaks(stats: Stats) -> _Peaks:
+    """Those that a reset would lose."""
+    found = {}
+    groups: list[tuple[tuple[str, ...], Stats]] = [((), stats)]
+    for keys, group in groups:
+        for key, stat in group.items():
+            if type(stat) is not dict:
+                continue
+            if "peak" not in stat:
+                groups.append(((*keys, key), stat))
+            elif stat["peak"] > stat["current"]:
+                found[(*keys, key)] = stat["peak"]
+    return found
 
 
 def _add_earlier(device: int, stats: Stats) -> None:
+    """Raise the peaks in the statistics, and forget those that have been passed."""
     earlier = _earlier.get(device, {})
-    for path, stat in _each_stat(stats):
-        if earlier.get(path, 0) > stat["peak"]:
-            stat["peak"] = earlier[path]
+    for keys, peak in list(earlier.items()):
+        try:
+            stat = functools.reduce(getitem, keys, stats)
+        except KeyError:  # torch.accelerator has fewer statistics
+            continue
+        if peak > stat["peak"]:
+            stat["peak"] = peak
         else:
-            earlier.pop(path, None)
+            del earlier[keys]
     if not earlier:
         _earlier.pop(device, None)
 
 
-def _note_reset(device: int, stats: Stats) -> None:
+def _note_reset(device: int) -> None:
     for window in _windows:
-        window._take_in(device, stats)
+        _, window._before_reset[device], _ = window.read(device)
 
 
 def _read_for_user(original: Callable[[int], Stats], device: int) -> Stats:
@@ -109,15 +123,11 @@ def _read_for_user(original: Callable[[int], Stats], device: int) -> Stats:
 
 def _reset_for_user(original: Callable[[int], None], device: int) -> None:
     with _lock:
-        if _windows and sys.modules["torch"].cuda.is_initialized():
-            _note_reset(device, _original(_READERS[0])(device))
+        if sys.modules["torch"].cuda.is_initialized():
+            _note_reset(device)
         original(device)
         _earlier.pop(device, None)
         _unwrap_if_idle()
-
-
-def _original(name: str) -> Any:
-    return _originals.get(name) or getattr(sys.modules["torch"]._C, name)
 
 
 def _wrap() -> None:

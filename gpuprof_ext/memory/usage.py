@@ -1,11 +1,10 @@
 """Each GPU's memory at this moment, split by who has it."""
 
-import sys
 from dataclasses import dataclass, field
 
 from . import nvml
 from .errors import Unavailable
-from .pools import Pool, other_pools, torch_devices, torch_pool
+from .pools import Pool, other_pools, torch_devices, torch_gpu, torch_pool
 from .shares import Family, Shares, process_name
 
 # NVML's total exceeds the sum of its processes by a few MiB for each. That is the driver's.
@@ -44,9 +43,9 @@ def current_usage(warnings: list[str]) -> list[Usage]:
     except Unavailable as error:
         warnings.append(str(error))
     for number in set(torch_devices()) - found.keys():
-        properties = sys.modules["torch"].cuda.get_device_properties(number)
+        name, _, total = torch_gpu(number)
         tensors, cache, pools = _own_pools(number, warnings)
-        found[number] = Usage(number, properties.name, properties.total_memory, tensors, cache, pools=pools)
+        found[number] = Usage(number, name, total, tensors, cache, pools=pools)
     return [found[number] for number in sorted(found)]
 
 

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..memory.log import UNKNOWN, thinned
+from ..memory.log import UNKNOWN
 from ..memory.sampler import Sampler
 from ..model.units import format_memory
 from . import html
@@ -33,8 +31,8 @@ class Line(NamedTuple):
     label: str
     color: str
     is_main: bool
-    seconds: NDArray[np.float64]
-    size: NDArray[np.float64]  # NaN where unknown
+    seconds: list[float]
+    sizes: list[int]  # or UNKNOWN
 
 
 def bar_svg(parts: Sequence[Part], total: int) -> str:
@@ -53,8 +51,8 @@ def bar_svg(parts: Sequence[Part], total: int) -> str:
 
 
 def bar_text(parts: Sequence[Part], total: int) -> str:
-    ends = np.cumsum([part.size or 0 for part in parts]) / total
-    widths = np.diff(np.rint(ends * _TEXT_BAR_WIDTH).astype(int), prepend=0)
+    ends = accumulate((part.size or 0 for part in parts), initial=0)
+    widths = [right - left for left, right in pairwise(round(end / total * _TEXT_BAR_WIDTH) for end in ends)]
     legend = "  ".join(f"{part.letter} {part.label.lower()}" for part in parts if part.size)
     return f"[{''.join(part.letter * width for part, width in zip(parts, widths, strict=True))}]\n{legend}"
 
@@ -65,18 +63,17 @@ def lines_of(sampler: Sampler) -> list[Line]:
     for position, gpu in enumerate(sampler.log.gpus):
         prefix = f"GPU {'?' if gpu.index is None else gpu.index}: " if len(sampler.log.gpus) > 1 else ""
         for name in names:
-            times, values = thinned(*gpu.series[name].points(), _SPANS)
-            if (values != UNKNOWN).any():
-                seconds = (times - sampler.start_ns).clip(0) / 1e9
-                size = np.where(values == UNKNOWN, np.nan, values)
+            times, sizes = gpu.series[name].outline(_SPANS)
+            if max(sizes, default=UNKNOWN) != UNKNOWN:
+                seconds = [max(time - sampler.start_ns, 0) / 1e9 for time in times]
                 color = _GPU_COLORS[position % len(_GPU_COLORS)]
-                lines.append(Line(prefix + name, color, name == names[0], seconds, size))
+                lines.append(Line(prefix + name, color, name == names[0], seconds, sizes))
     return lines
 
 
 def _units(lines: Sequence[Line]) -> tuple[tuple[float, str], tuple[int, str]]:
     longest = max((line.seconds[-1] for line in lines), default=0)
-    highest = max((np.nanmax(line.size) for line in lines), default=0)
+    highest = max((max(line.sizes) for line in lines), default=0)
     return (1, "s") if longest >= 1 else (1e-3, "ms"), (2**30, "GiB") if highest >= 2**30 else (2**20, "MiB")
 
 
@@ -88,8 +85,8 @@ def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
             "type": "scatter",
             "mode": "lines",
             "name": line.label,
-            "x": (line.seconds / tick).round(4).tolist(),
-            "y": [None if math.isnan(size) else size for size in (line.size / step).round(4).tolist()],
+            "x": [round(second / tick * 1e4) / 1e4 for second in line.seconds],
+            "y": [None if size == UNKNOWN else round(size / step * 1e4) / 1e4 for size in line.sizes],
             "line": {
                 "shape": "hv",
                 "color": line.color,
@@ -120,7 +117,7 @@ def curve_svg(lines: Sequence[Line]) -> str:
     (tick, time_unit), (step, _) = _units(lines)
     left, right, top, bottom = 64, _WIDTH - 30, 28, 190
     longest = max(max(line.seconds[-1] for line in lines), 1e-6)
-    highest = max(max(np.nanmax(line.size) for line in lines), 2**20)
+    highest = max(max(max(line.sizes) for line in lines), 2**20)
     shapes = []
     for size in _ticks(highest / step):
         y = bottom - (bottom - top) * size * step / highest
@@ -134,23 +131,18 @@ def curve_svg(lines: Sequence[Line]) -> str:
         )
     legend_left = left
     for line in lines:
-        xs = left + (right - left) * line.seconds / longest
-        ys = bottom - (bottom - top) * line.size / highest
+        path, drawing = f"M{legend_left} 10h18", False
+        for second, size in zip(line.seconds, line.sizes, strict=True):
+            x, y = left + (right - left) * second / longest, bottom - (bottom - top) * size / highest
+            if size != UNKNOWN:
+                path += f"H{x:.1f}V{y:.0f}" if drawing else f"M{x:.1f} {y:.0f}"
+            drawing = size != UNKNOWN
         stroke = f'fill="none" stroke="{line.color}" stroke-width="1.5"'
         stroke += "" if line.is_main else ' stroke-dasharray="2 3"'
-        shapes.append(f'<path d="M{legend_left} 10h18{_steps(xs.tolist(), ys.tolist())}" {stroke}/>')
+        shapes.append(f'<path d="{path}" {stroke}/>')
         shapes.append(_label(legend_left + 22, 14, line.label))
         legend_left += 36 + 6 * len(line.label)
     return _svg(bottom + 22, shapes)
-
-
-def _steps(xs: list[float], ys: list[float]) -> str:
-    path, drawing = [], False
-    for x, y in zip(xs, ys, strict=True):
-        if not math.isnan(y):
-            path.append(f"H{x:.1f}V{y:.0f}" if drawing else f"M{x:.1f} {y:.0f}")
-        drawing = not math.isnan(y)
-    return "".join(path)
 
 
 def _ticks(top: float) -> list[float]:

@@ -10,7 +10,8 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.memory import sampler
-from tests.support.memory_shell import GIB, MIB, run
+from tests.support.jobs import wait_for
+from tests.support.memory_shell import GIB, MIB, await_sampler_end, run
 from tests.support.memory_standins import OVERHEAD, RESERVE, Board
 
 NO_SUCH_PID = 2**22 + 1
@@ -151,11 +152,10 @@ def test_a_failing_call_is_named_and_the_cell_runs(shell, nvml, function, capsys
 
 
 def test_a_failure_midway_stops_the_sampler(nvml):
-    before = threading.enumerate()
     with gp.measure_memory(interval="1ms") as memory:
         nvml.failing = dict.fromkeys(("nvmlDeviceGetMemoryInfo", "nvmlDeviceGetComputeRunningProcesses"), 999)
-        while threading.enumerate() != before:
-            time.sleep(0.002)
+        wait_for(lambda: memory._sampler.log.warnings)
+        await_sampler_end()
     assert (memory.start_bytes, memory.peak_bytes) == (0, None)
     assert "sampling has stopped" in memory.warnings[-1]
 
@@ -173,6 +173,4 @@ def test_a_call_that_hangs_does_not_hold_the_cell(nvml, monkeypatch):
     assert memory.end_bytes is None
     assert "stopped answering" in memory.warnings[0]
     let_go.set()
-    for thread in threading.enumerate():
-        if thread.name == "gpuprof memory sampler":
-            thread.join()
+    await_sampler_end()

@@ -1,12 +1,12 @@
 import random
 import sys
-import threading
+from dataclasses import field, make_dataclass
 
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.memory import line_watch
-from tests.support.memory_shell import GIB, MIB, fail, run
+from gpuprof_ext.memory import line_watch, places
+from tests.support.memory_shell import GIB, MIB, await_sampler_end, fail, run
 
 torch = pytest.importorskip("torch")
 
@@ -16,7 +16,9 @@ def notebook(shell, allocator, monkeypatch):
     # A loaded machine would use up the watch's budget.
     monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 60)
     shell.user_ns["gpu"] = allocator
-    monkeypatch.setattr(line_watch, "is_users", lambda file: file.startswith("<ipython-input"))
+    monkeypatch.setattr(
+        places, "_is_users_file", lambda file: file.startswith(("<ipython-input", "<string>"))
+    )
     return shell
 
 
@@ -26,7 +28,8 @@ exact_lines = pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10
 def hooks():
     monitoring = getattr(sys, "monitoring", None)
     tools = monitoring and [monitoring.get_tool(tool) for tool in range(6)]
-    return sys.gettrace(), tools, threading.enumerate(), torch._C._cuda_memoryStats
+    await_sampler_end()
+    return sys.gettrace(), tools, torch._C._cuda_memoryStats
 
 
 @exact_lines
@@ -65,6 +68,14 @@ def test_the_line_in_and_around_a_function(notebook, statement, source):
     for _ in range(2):
         (row,) = run(notebook, f"%%gpumem -o result\n{statement}\nx = 1").gpus
         assert (row.peak_line.source, row.peak_line_is_exact) == (source, True)
+
+
+@exact_lines
+def test_a_generated_method_is_no_line_of_the_users(notebook, allocator):
+    batch = make_dataclass("Batch", [("x", int, field(default_factory=lambda: allocator.spike(9)))])
+    notebook.user_ns["Batch"] = batch
+    memory = run(notebook, "%%gpumem -o result\nx = 1\nBatch()\nx = 2")
+    assert [row.peak_line.source for row in memory.gpus] == ["Batch()"]
 
 
 @exact_lines

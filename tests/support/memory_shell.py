@@ -1,5 +1,11 @@
 """Driving %gpumem in a shell."""
 
+import sys
+import traceback
+
+from gpuprof_ext.memory.sampler import Sampler
+from tests.support.jobs import wait_for
+
 MIB, GIB = 2**20, 2**30
 
 
@@ -20,3 +26,13 @@ def holders(shell):
     """The holders, each under its first name."""
     state = run(shell, "%gpumem -q -o result")
     return {holder.name.split(" = ")[0]: holder for holder in state.holders}
+
+
+def await_sampler_end():
+    """Its thread is unknown to `threading`, and nothing waits for it."""
+
+    def codes():
+        tops = list(sys._current_frames().values())
+        return [frame.f_code for top in tops for frame, _ in traceback.walk_stack(top)]
+
+    wait_for(lambda: Sampler._run.__code__ not in codes(), seconds=30)

@@ -97,8 +97,9 @@ class Allocator:
     def __init__(self, monkeypatch, nvml):
         torch = pytest.importorskip("torch")
 
-        from gpuprof_ext.memory import torch_peaks
+        from gpuprof_ext.memory import pools, torch_peaks
 
+        pools.torch_gpu.cache_clear()
         self.current = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]
         self.peak = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]
         self.retries = self.reads = 0
