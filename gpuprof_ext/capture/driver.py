@@ -111,6 +111,15 @@ class Driver:
         )
 
 
+def has_started_cuda() -> bool:
+    """Asks without loading the driver into a launcher or a helper."""
+    try:
+        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return Driver().device_count() is not None
+
+
 def runtime_version() -> str:
     """That of the CUDA runtime library, if the process has loaded one."""
     version = c_int()

@@ -25,6 +25,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_start": (c_char_p, POINTER(Config)),
     "gp_arm": (None,),
     "gp_close": (None,),
+    "gp_step_aside": (None,),
+    "gp_come_back": (None,),
     "gp_give_up": (None,),
     "gp_wait": (c_int, c_int, c_uint64),
     "gp_note": (None, c_char_p),

@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..model.events import Events
-from . import guard, identity, nvtx, sources, torch_hooks
+from . import forks, guard, identity, nvtx, sources, torch_hooks
 from .attachment import Attachment
+from .cupti import FORKED_WITH_CUPTI
 from .decode import decode
 from .driver import Driver, runtime_version
 from .native_collector import Collector, NativeCollector
@@ -34,6 +35,7 @@ _GAVE_WAY = (
 _turn = threading.Lock()
 _active: "Session | None" = None
 _previous: Collector | None = None
+_forked_in_portable_trace = False
 
 
 def active_session() -> "Session | None":
@@ -42,8 +44,9 @@ def active_session() -> "Session | None":
 
 def _forget_in_child() -> None:
     """A forked child has no collector thread, and must not end its parent's recording."""
-    global _turn, _active, _previous
+    global _turn, _active, _previous, _forked_in_portable_trace
     if _active:
+        _forked_in_portable_trace = not _active.native
         atexit.unregister(_active.stop)
         _active.forked = True
     _turn, _active, _previous = threading.Lock(), None, None
@@ -99,6 +102,9 @@ class Session:
         settings = self._settings
         guard.give_way_to_other_tools()
         self._driver: Driver = guard.require_gpu()
+        if _forked_in_portable_trace:
+            raise Refusal(FORKED_WITH_CUPTI)
+        forks.watch()
         if settings.ops and find_spec("torch"):
             import_module("torch")
         self._cupti = guard.require_cupti(self._driver.major)

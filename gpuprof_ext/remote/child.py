@@ -9,14 +9,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ..jobs.cuda_state import has_started_cuda
+from ..capture import forks
+from ..capture.driver import has_started_cuda
 from .handover import Guest, own_file
 from .inbox import OPTIONS_FILE
-
-_FORKED = (
-    "Not traced: it was forked from a traced process, and then started CUDA. "
-    'Use multiprocessing\'s start method "spawn".'
-)
 
 
 def record(folder: str) -> None:
@@ -30,11 +26,26 @@ def record(folder: str) -> None:
             own_file(Path(folder), ".refused").write_text(f"Not traced: {error}")
 
 
+class ForkedWorkers:
+    """While this exists, each worker that multiprocessing forks records itself, if it can use CUDA at all.
+
+    Other forks are left to the injected collector: most of them only run a command.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        forks.watch()
+        multiprocessing.util.register_after_fork(self, ForkedWorkers._record)
+
+    def _record(self) -> None:
+        if not forks.inherited_cuda():
+            record(str(self._folder))
+
+
 class _Child:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._pid = os.getpid()
-        self._had_cuda = False
         self._parents_lock = open(folder / OPTIONS_FILE)  # noqa: SIM115
         self._guest = Guest(json.load(self._parents_lock), folder, self._finish_soon)
         self._own_lock = open(own_file(folder, ".busy"), "w")  # noqa: SIM115
@@ -49,23 +60,13 @@ class _Child:
             own_file(self._folder, ".refused").write_text(refusal)
             self._own_lock.close()
             return
+        if os.environ.get("GPUPROF_INJECT_FOLDER") == str(self._folder) and not has_started_cuda():
+            own_file(self._folder, ".idle").touch()
         atexit.register(self._finish)
-        os.register_at_fork(before=self._before_fork)
-        multiprocessing.util.register_after_fork(self, _Child._after_fork)
+        # A forked worker runs no exit functions but these.
+        multiprocessing.util.Finalize(None, self._finish, exitpriority=0)
+        self._workers = ForkedWorkers(self._folder)
         threading.Thread(target=self._follow_parent, name="gpuprof-parent", daemon=True).start()
-
-    def _before_fork(self) -> None:
-        self._had_cuda = self._had_cuda or has_started_cuda()
-
-    def _after_fork(self) -> None:
-        """CUPTI does not survive a fork, so all that can be done for such a process is to name it."""
-        if not self._had_cuda:
-            multiprocessing.util.Finalize(None, self._own_up, exitpriority=0)
-
-    def _own_up(self) -> None:
-        if has_started_cuda() and not own_file(self._folder, ".raw").exists():
-            with suppress(OSError):
-                own_file(self._folder, ".refused").write_text(_FORKED)
 
     def _follow_parent(self) -> None:
         fcntl.lockf(self._parents_lock, fcntl.LOCK_SH)

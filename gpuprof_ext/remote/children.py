@@ -39,12 +39,14 @@ class Children:
 
     def start(self) -> None:
         from ..capture import injection
+        from .child import ForkedWorkers
 
         try:
             self._inbox = Inbox(self._options)
         except OSError:
             # With nowhere to write, this process can still be traced.
             return
+        self._workers: ForkedWorkers | None = ForkedWorkers(self._inbox.folder)
         variables = {"PYTHONPATH": _python_path(), "GPUPROF_PARENT": str(self._inbox.folder)}
         for name, value in (variables | injection.environment(self._settings, self._inbox.folder)).items():
             self._undo.callback(_restore, name, os.environ.get(name), value)
@@ -58,6 +60,7 @@ class Children:
         from .handover import notice
 
         self._undo.close()
+        self._workers = None
         if not self._inbox:
             yield notice("Child processes were not traced: no temporary file can be made. Set TMPDIR.")
         # A process that the traced code forked may come here too.

@@ -118,6 +118,8 @@ def collect(folder: Path, pid: int | None = None) -> Iterator[Events]:
         if events.is_kind(*GPU_KINDS).any():
             worked = True
             yield signed(events)
+        elif path.with_suffix(".idle").exists():
+            continue
         elif events.warnings and (len(events) or events.processes[0].rank is not None):
             yield notice(*signed(events).warnings)
         else:

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ..capture import identity
+from ..capture.driver import has_started_cuda
 from ..capture.settings import Refusal
 from ..jobs import sockets
-from ..jobs.cuda_state import has_started_cuda
 from ..jobs.sockets import RESULTS_PREFIX, Channel, Message, ProtocolError
 
 # CUPTI is attached this long before the window may open, so that all processes open theirs together.

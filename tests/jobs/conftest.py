@@ -23,7 +23,12 @@ def pretend_gpu(monkeypatch, tmp_path):
     jobs.write(
         framework / "cupy.py",
         """
+        import ctypes, glob, os
         from tests.standin import Gpu
+
+        if os.environ.get("CUDA_STARTS_LATE"):
+            ctypes.CDLL("libcuda.so.1").standin_set(b"starts_late", ctypes.c_long(1))
+            glob.glob = lambda pattern: [pattern]  # until then, only its device file shows the GPU
 
         def __getattr__(name):  # As in a real framework, CUDA starts only after the import.
             if name != "gpu":

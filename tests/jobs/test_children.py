@@ -124,6 +124,59 @@ def test_forked_and_spawned_processes():
     assert trace.summary().warnings == []
 
 
+FORKS_BEFORE_CUDA = """
+import multiprocessing, os, sys
+
+def work(count):
+    from cupy import gpu
+    for _ in range(count):
+        gpu.launch()
+
+def train():
+    context = multiprocessing.get_context("fork")
+    with context.Pool(2) as pool:  # which kills its workers
+        pool.map(abs, range(4))
+    workers = [context.Process(target=work, args=[count]) for count in (5, 6)]
+    [worker.start() for worker in workers], [worker.join() for worker in workers]
+    if os.fork() == 0:
+        work(7)
+        ctypes.CDLL(None).exit(0)
+    os.wait()
+    work(8)
+"""
+
+
+def check_forked_workers(trace):
+    assert sorted(kernels_by_process(trace, "pid").values()) == [5, 6, 7, 8]
+    assert sum(row.kernels for row in trace.lines() if row.source.strip() == "gpu.launch()") == 5 + 6 + 8
+    assert trace.summary().warnings == []
+
+
+def test_workers_that_a_script_forks_before_cuda_starts():
+    command = script(f"import ctypes, cupy\n{FORKS_BEFORE_CUDA}\ntrain()")
+    run(*RUN, "--", *command, env=environment(CUDA_STARTS_LATE="1"))
+    check_forked_workers(gp.load("out.json.gz"))
+
+
+def notebook(*cells):
+    shell = "from IPython import InteractiveShell\nshell = InteractiveShell.instance()\n"
+    cells = "import ctypes, cupy\n%load_ext gpuprof_ext", *cells
+    source = shell + f"for cell in {cells!r}:\n    shell.run_cell(cell, store_history=True).raise_error()"
+    return run(*script(source), env=environment(CUDA_STARTS_LATE="1", IPYTHONDIR="ipython"))
+
+
+def test_workers_that_a_cell_forks_before_cuda_starts():
+    notebook(FORKS_BEFORE_CUDA, "%%gputrace --export out.json.gz\ntrain()")
+    check_forked_workers(gp.load("out.json.gz"))
+
+
+def test_a_worker_that_inherits_cupti_is_named():
+    fork = "worker = multiprocessing.get_context('fork').Process(target=work, args=[5])"
+    cell = f"%%gputrace --iterations 1 --quiet\nimport gpuprof_ext as gp\ngp.step()\n{fork}"
+    said = notebook(FORKS_BEFORE_CUDA, f"{cell}\nworker.start(), worker.join()\nassert not worker.exitcode")
+    assert "forked while CUPTI was attached, which does not survive that; use the start" in said.stderr
+
+
 def test_options_reach_the_child():
     source = "import gpuprof_ext as gp\n" + LAUNCHES.format(40) + "    gp.step()"
     run(*RUN, "--warmup", "3", "--iterations", "4", "--", *script(source))
@@ -173,6 +226,30 @@ def test_a_child_that_outlives_the_cell_hands_over_and_detaches(gpu, shell):
         "child = Popen(command, stdin=PIPE, stdout=PIPE, text=True)\nchild.stdout.readline()"
     ).raise_error()
     assert shell.user_ns["child"].communicate("\n")[0] == "0\n"
+    summary = shell.user_ns["trace"].summary()
+    assert (summary.kernels, summary.warnings) == (6, [])
+
+
+def test_a_compiled_program_that_outlives_the_cell_hands_over_and_stops_recording(gpu, shell):
+    source = """
+        #include <stdio.h>
+        int cuInit(unsigned);
+        long standin_get(const char *);
+        void standin_launch(const char *, unsigned long, unsigned);
+        int main(void) {
+            cuInit(0);
+            for (int i = 0; i < 6; i++) standin_launch("compiled", 1000, 7);
+            puts("launched"), fflush(stdout), getchar();
+            return standin_get("subscribed");
+        }
+    """
+    run("cc", write(Path("main.c"), source), *standin.link_flags())
+    shell.run_cell(
+        "%%gputrace -o trace\nfrom subprocess import Popen, PIPE\n"
+        "child = Popen('./a.out', stdin=PIPE, stdout=PIPE)\nchild.stdout.readline()"
+    ).raise_error()
+    shell.user_ns["child"].communicate(b"\n")
+    assert shell.user_ns["child"].returncode == 0
     summary = shell.user_ns["trace"].summary()
     assert (summary.kernels, summary.warnings) == (6, [])
 

@@ -85,7 +85,7 @@ class Gpu:
             self._library.standin_set(name.encode(), c_long(value))
 
     def get(self, name):
-        """Also `attached`, and how often it was `finalized`."""
+        """Also `attached`, `subscribed`, and how often it was `finalized`."""
         return self._library.standin_get(name.encode())
 
     def fail(self, function):

@@ -41,6 +41,8 @@ static uint32_t correlation;
 static uint64_t busy_until[64], dropped;
 static char failing[64];
 static _Atomic long version = 130001, devices = 1, hang_flush, hang_allocation, fault, lose_records, foreign_subscriber, finalized, attached;
+/* With starts_late, CUDA counts as started only after cuInit. */
+static _Atomic long starts_late, started;
 
 static uint64_t clock_now(clockid_t clock) {
     struct timespec time;
@@ -57,11 +59,11 @@ static uint64_t stamp(uint64_t time) {
 static _Atomic long *setting(const char *name) {
 #define SETTING(variable) if (!strcmp(name, #variable)) return &variable;
     SETTING(version) SETTING(devices) SETTING(hang_flush) SETTING(fault) SETTING(lose_records)
-    SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation)
+    SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation) SETTING(starts_late)
     abort();
 }
 void standin_set(const char *name, long value) { *setting(name) = value; }
-long standin_get(const char *name) { return *setting(name); }
+long standin_get(const char *name) { return strcmp(name, "subscribed") ? *setting(name) : callback != NULL; }
 void standin_fail(const char *function) { snprintf(failing, sizeof failing, "%s", function); }
 
 #define MAY_FAIL if (!strcmp(failing, __func__)) return 999
@@ -255,10 +257,15 @@ void standin_reset(void) {
     version = 130001, devices = 1, hang_flush = fault = lose_records = foreign_subscriber = 0;
 }
 
+/* CUPTI's worker thread is gone in a forked child, and a flush waits for it for ever. */
+static void before_fork(void) { pthread_mutex_lock(&lock); }
+static void after_fork(void) { pthread_mutex_unlock(&lock); }
+static void after_fork_in_child(void) { after_fork(), hang_flush = attached; }
+__attribute__((constructor)) static void set_up(void) { pthread_atfork(before_fork, after_fork, after_fork_in_child); }
+
 /* ---- libcuda ---- */
 
 int cuInit(unsigned flags) {
-    static _Atomic bool started;
     const char *tool = getenv("CUDA_INJECTION64_PATH");
     void *library = !started && tool ? dlopen(tool, RTLD_NOW) : NULL;
     started = true;
@@ -283,7 +290,7 @@ int cuEventQuery(void *event) {
     return !event ? 1 : busy ? 600 : 0;
 }
 int cuDriverGetVersion(int *number) { return *number = 13000, 0; }
-int cuDeviceGetCount(int *count) { return *count = (int)devices, 0; }
+int cuDeviceGetCount(int *count) { return *count = (int)devices, starts_late && !started ? 3 : 0; }
 int cuDeviceGetName(char *name, int size, int gpu) { return snprintf(name, size, "Stand-in GPU"), gpu >= devices; }
 int cuDeviceGetUuid_v2(char *uuid, int gpu) { return memset(uuid, gpu + 1, 16), 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int gpu) { return *bytes = 1ull << 33, gpu >= devices; }

@@ -80,10 +80,11 @@ typedef enum { STAY_ATTACHED, DETACH, UNDECIDED } Parting;
 
 extern _Atomic Phase phase;
 extern _Atomic uint32_t generation;
-extern _Atomic bool ranges_wanted;
+extern _Atomic bool ranges_wanted, has_recorded;
 extern Config config;
 
 uint64_t now(void);
+bool start_thread(pthread_t *started, void *(*run)(void *));
 /* These four need host_lock. */
 bool window_has_room(void);
 bool window_admits(uint64_t time, bool launches_work);
@@ -111,6 +112,7 @@ void cupti_finalize_if_asked(void);
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread);
 uint32_t cupti_version(void);
 void *driver_function(const char *name);
+EXPORT int gp_is_subscribed(void);
 
 /* ---- buffers.c ---- */
 
@@ -135,8 +137,9 @@ void calls_forget_threads(void);
 void calls_reset(void);
 void on_call(void *unused, uint32_t domain, uint32_t id, const void *data);
 
-/* ---- stacks.c and ranges.c. All need host_lock. ---- */
+/* ---- stacks.c and ranges.c. All but the first need host_lock. ---- */
 
+EXPORT void gp_read_frames(const void *interpreter);
 /* One more than the innermost frame's index, or 0. */
 uint32_t python_stack(void);
 void stacks_reset(void);

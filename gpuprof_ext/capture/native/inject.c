@@ -1,9 +1,11 @@
-/* Recording a program that has no Python. The driver calls in here, if CUDA_INJECTION64_PATH names this
-   library, and injection.py says through the environment what to record. */
+/* Recording a process that Python does not. The driver calls in here, if CUDA_INJECTION64_PATH names this
+   library, and injection.py says through the environment what to record. remote/inbox.py explains the files. */
 #include "collector.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <link.h>
 #include <stdio.h>
 #include <time.h>
@@ -66,13 +68,49 @@ static void *note_gpus(void *unused) {
 
 static pthread_t gpu_noter;
 static bool noting_gpus;
+static int parents_lock, own_lock;
 
-static void finish(void) {
-    if (getpid() != recording_process) return;
+static void hand_over(void) {
     if (noting_gpus) pthread_join(gpu_noter, NULL);
     gp_close();
     if (gp_wait(DRAINED, timeout_ns) != DRAINED) gp_give_up();
     gp_release(STAY_ATTACHED, 1000 * MILLISECOND);
+    close(own_lock);
+}
+
+/* At exit, or when the parent's trace ends, whichever is first. */
+static void finish(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (getpid() == recording_process) pthread_once(&once, hand_over);
+}
+
+static bool lock(int file, int command, short kind) { return !fcntl(file, command, &(struct flock){.l_type = kind}); }
+
+static void *follow_parent(void *unused) {
+    if (lock(parents_lock, F_SETLKW, F_RDLCK)) finish();
+    close(parents_lock);
+    return unused;
+}
+
+static const char *own_file(char path[static PATH_MAX], const char *folder, const char *suffix) {
+    char host[128] = "";
+    gethostname(host, sizeof host - 1);
+    snprintf(path, PATH_MAX, "%s/%s-%d%s", folder, host, (int)getpid(), suffix);
+    return path;
+}
+
+/* False if the parent's trace has already ended. */
+static bool enter_inbox(const char *folder) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/options", folder);
+    if ((parents_lock = open(path, O_RDONLY | O_CLOEXEC)) < 0) return false;
+    bool is_open = !lock(parents_lock, F_SETLK, F_RDLCK);
+    if (is_open && (own_lock = open(own_file(path, folder, ".busy"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)) >= 0) {
+        lock(own_lock, F_SETLKW, F_WRLCK);
+        return true;
+    }
+    close(parents_lock);
+    return false;
 }
 
 static int find_loaded_cupti(struct dl_phdr_info *library, size_t size, void *path) {
@@ -84,27 +122,33 @@ static int find_loaded_cupti(struct dl_phdr_info *library, size_t size, void *pa
 
 EXPORT int InitializeInjection(void) {
     const char *folder = getenv("GPUPROF_INJECT_FOLDER"), *numbers = getenv("GPUPROF_INJECT_SETTINGS");
-    char path[4096], host[128] = "";
+    char path[PATH_MAX];
     Config wanted = {.cupti = getenv("GPUPROF_INJECT_CUPTI"), .file = path};
     dl_iterate_phdr(find_loaded_cupti, &wanted.cupti);
-    /* A process that records through Python has started before now. The folder goes when the trace ends. */
-    if (generation || !folder || access(folder, W_OK) || !numbers || !wanted.cupti) return 1;
+    if (!folder || !numbers || !wanted.cupti) return 1;
+    unlink(own_file(path, folder, ".idle"));
+    /* A process that records through Python has started before now. */
+    if (has_recorded) return 1;
     if (sscanf(numbers, "%" SCNu64 " %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u %u %u", &timeout_ns,
                &wanted.warmup_ns, &wanted.duration_ns, &wanted.max_bytes, &wanted.kernels, &wanted.copies,
                &wanted.memsets, &wanted.runtime_calls, &wanted.ranges) != 9)
         return 1;
-    gethostname(host, sizeof host - 1);
-    snprintf(path, sizeof path, "%s/%s-%d.raw", folder, host, (int)getpid());
+    if (!enter_inbox(folder)) return 1;
 
+    own_file(path, folder, ".raw");
     const char *failure = gp_start(&wanted);
     if (failure) {
         fprintf(stderr, "gpuprof: %s runs untraced: %s.\n", program_invocation_short_name, failure);
+        close(own_lock);
+        close(parents_lock);
         return 1;
     }
     recording_process = getpid();
     note_process();
     note_rank();
-    noting_gpus = !pthread_create(&gpu_noter, NULL, note_gpus, NULL);
+    noting_gpus = start_thread(&gpu_noter, note_gpus);
+    pthread_t follower;
+    if (start_thread(&follower, follow_parent)) pthread_detach(follower);
     atexit(finish);
     return 1;
 }

@@ -186,8 +186,8 @@ void stacks_reset(void) {
 }
 
 /* NULL stops the reading of frames. The strings must live until then. */
-EXPORT void gp_read_frames(const Interpreter *interpreter) {
+EXPORT void gp_read_frames(const void *interpreter) {
     pthread_mutex_lock(&host_lock);
-    python = interpreter ? *interpreter : (Interpreter){0};
+    python = interpreter ? *(const Interpreter *)interpreter : (Interpreter){0};
     pthread_mutex_unlock(&host_lock);
 }

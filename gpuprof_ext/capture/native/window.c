@@ -18,7 +18,7 @@
 
 _Atomic Phase phase;
 _Atomic uint32_t generation;
-_Atomic bool ranges_wanted;
+_Atomic bool ranges_wanted, has_recorded;
 Config config;
 
 static const char FILE_MAGIC[16] = "gpuprof raw v1\n";
@@ -31,6 +31,10 @@ static Parting parting;
 
 /* Keeps enabling apart from disabling. */
 static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Keeps the watcher's flushes away while CUPTI is left for a fork. Taken before switch_lock. */
+static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local bool stands_aside;
+static bool inherited_cupti;
 static _Atomic bool giving_up;
 static int file = -1;
 static _Thread_local struct { uint32_t id, generation; } thread;
@@ -104,11 +108,16 @@ static bool note_failure(const char *message) {
     return true;
 }
 
+static const char *enable(void) {
+    const char *message = cupti_enable_records(true);
+    return message ? message : cupti_enable_calls();
+}
+
 static const char *arm(void) {
     const char *message = NULL;
     pthread_mutex_lock(&switch_lock);
     if (phase == WARMING) {
-        if (!(message = cupti_enable_records(true))) message = cupti_enable_calls();
+        message = enable();
         pthread_mutex_lock(&host_lock);
         if (message) window_close(BY_FAILURE);
         /* A timed window waits for the first launch, so that loading data does not use it up. */
@@ -122,11 +131,13 @@ static const char *arm(void) {
 
 EXPORT void gp_arm(void) { note_failure(arm()); }
 
+static void close_file(void) {
+    if (file >= 0) close(file);
+    file = -1;
+}
+
 static void spill(void) {
-    if (file >= 0 && !store_spill(file)) {
-        close(file);
-        file = -1;
-    }
+    if (file >= 0 && !store_spill(file)) close_file();
 }
 
 typedef struct { uint64_t flushed_at, stored_at_tick, stored_at_flush; } Flushing;
@@ -137,7 +148,9 @@ static void flush_if_due(Flushing *last) {
     uint64_t stored = bytes_stored;
     bool paused = stored == last->stored_at_tick && (stored != last->stored_at_flush || buffers_out);
     if (paused || now() - last->flushed_at > LONGEST_UNFLUSHED) {
+        pthread_mutex_lock(&flush_lock);
         cupti_flush(false);
+        pthread_mutex_unlock(&flush_lock);
         spill();
         last->flushed_at = now();
         last->stored_at_flush = stored = bytes_stored;
@@ -205,8 +218,7 @@ static void *watch(void *unused) {
     Parting how = finished ? parting : STAY_ATTACHED;
     pthread_mutex_unlock(&host_lock);
     spill();
-    if (file >= 0) close(file);
-    file = -1;
+    close_file();
     store_discard();
     cupti_detach(how);
 
@@ -216,16 +228,14 @@ static void *watch(void *unused) {
     return unused;
 }
 
-static bool start_watcher(void) {
-    pthread_t watcher;
+bool start_thread(pthread_t *started, void *(*run)(void *)) {
     sigset_t all, before;
     /* Signals are for the program's own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = !pthread_create(&watcher, NULL, watch, NULL);
+    bool running = !pthread_create(started, NULL, run, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) pthread_detach(watcher);
-    return started;
+    return running;
 }
 
 static const char *open_file(const char *path) {
@@ -237,11 +247,14 @@ static const char *open_file(const char *path) {
 /* Returns NULL, or what failed; nothing is then left running. */
 const char *gp_start(const Config *wanted) {
     Phase idle = IDLE;
+    pthread_t watcher;
+    if (inherited_cupti) return "it was forked while CUPTI was attached";
     if (!atomic_compare_exchange_strong(&phase, &idle, DRAINED)) return "the last recording has not ended";
     store_open();
     pthread_mutex_lock(&host_lock);
     config = *wanted;
     ranges_wanted = config.ranges;
+    has_recorded = true;
     generation++;
     calls_reset();
     status = (StatusRecord){0};
@@ -255,11 +268,11 @@ const char *gp_start(const Config *wanted) {
     const char *message = config.file ? open_file(config.file) : NULL;
     if (!message) message = cupti_attach();
     if (!message && !config.warmup_ns) message = arm();
-    if (!message && !start_watcher()) message = "pthread_create could not start a thread";
+    if (!message && !start_thread(&watcher, watch)) message = "pthread_create could not start a thread";
+    if (!message) pthread_detach(watcher);
     if (message) {
         cupti_abandon();
-        if (file >= 0) close(file);
-        file = -1;
+        close_file();
         phase = IDLE;
         store_discard();
     }
@@ -293,6 +306,38 @@ void gp_release(Parting wanted, uint64_t timeout_ns) {
     gp_wait(IDLE, timeout_ns);
 }
 
+/* Before a fork, and only while CUDA has not started: there are no records yet, and no context to disturb.
+   The forking thread must then call gp_come_back. */
+EXPORT void gp_step_aside(void) {
+    if (phase == IDLE) return;
+    for (uint64_t deadline = now() + 1000 * MILLISECOND; pthread_mutex_trylock(&flush_lock); usleep(100)) {
+        if (now() > deadline) return;
+    }
+    pthread_mutex_lock(&switch_lock);
+    stands_aside = WARMING <= phase && phase < CLOSED;
+    if (stands_aside) {
+        cupti_enable_records(false);
+        cupti_detach(DETACH);
+    } else {
+        pthread_mutex_unlock(&switch_lock);
+        pthread_mutex_unlock(&flush_lock);
+    }
+}
+
+EXPORT void gp_come_back(void) {
+    if (!stands_aside) return;
+    stands_aside = false;
+    const char *message = cupti_attach();
+    if (!message && phase != WARMING) message = enable();
+    if (note_failure(message)) {
+        pthread_mutex_lock(&host_lock);
+        window_close(BY_FAILURE);
+        pthread_mutex_unlock(&host_lock);
+    }
+    pthread_mutex_unlock(&switch_lock);
+    pthread_mutex_unlock(&flush_lock);
+}
+
 static void make_condition(void) {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
@@ -315,10 +360,13 @@ static void after_fork(void) {
 static void after_fork_in_child(void) {
     after_fork();
     pthread_mutex_init(&switch_lock, NULL);
+    pthread_mutex_init(&flush_lock, NULL);
     make_condition();
-    if (file >= 0) close(file);
-    file = -1;
+    close_file();
+    gp_read_frames(NULL);
     phase = IDLE;
+    stands_aside = has_recorded = false;
+    inherited_cupti = gp_is_subscribed();
 }
 
 __attribute__((constructor)) static void set_up(void) {

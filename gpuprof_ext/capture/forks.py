@@ -1,0 +1,39 @@
+"""Whether a forked process can be traced.
+
+CUDA does not survive a fork, and neither does CUPTI. But a process that has not started CUDA may fork workers
+that do, as notebook launchers do. So the native collector leaves CUPTI for the length of such a fork.
+"""
+
+import os
+from functools import cache
+
+from . import library
+from .driver import has_started_cuda
+
+_parent_had_cuda = _has_cuda = False
+
+
+def inherited_cuda() -> bool:
+    """Whether this process was forked from one that had started CUDA, and so can never use it."""
+    return _parent_had_cuda
+
+
+@cache
+def watch() -> None:
+    """Python cannot take such hooks back. They do nothing between recordings."""
+    os.register_at_fork(before=_before, after_in_child=_in_child)
+    if library.is_built():
+        # Not through Python, where an interrupt could skip it.
+        os.register_at_fork(after_in_parent=library.load().gp_come_back)
+
+
+def _before() -> None:
+    global _has_cuda
+    _has_cuda = _parent_had_cuda or has_started_cuda()
+    if not _has_cuda and library.is_built():
+        library.load().gp_step_aside()
+
+
+def _in_child() -> None:
+    global _parent_had_cuda
+    _parent_had_cuda = _has_cuda
