@@ -75,6 +75,7 @@ def _timeline_messages(layout: Layout, more: Mapping[str, Any]) -> Iterator[Mess
     header = {
         "count": len(events),
         "extent": extent(events),
+        "activities": events.provenance.activities,
         "bands": _bands(layout),
         "types": {name: _narrowest(column).name for name, column in columns.items()},
         "counters": [counter_label(events, counter) for counter in events.counters],

@@ -173,14 +173,8 @@ export class Painter {
       let event = first;
       if (stop - first > 1) {
         const spent = Math.max(range[0] + x * perPixel - track.start[first], 0);
-        event =
-          firstAtLeastNear(
-            ran,
-            ran[first] + spent + (busy * perPixel) / 2,
-            first + 1,
-            stop,
-            (first + stop) >>> 1,
-          ) - 1;
+        const middle = ran[first] + spent + (busy * perPixel) / 2;
+        event = firstAtLeastNear(ran, middle, first + 1, stop, (first + stop) >>> 1) - 1;
       } else if (
         wide.at(-1) !== event &&
         timeline.duration(event) > PARTED_FROM * devicePixelRatio * perPixel
@@ -218,11 +212,11 @@ export class Painter {
       const left = Math.max(this.x(timeline.start[event]), 0) + 3;
       const room = Math.min(this.x(timeline.end(event)), view.width) - left - 3;
       context.fillStyle = timeline.header.palette[timeline.columns.color?.[event] ?? 0][1];
-      context.fillText(
-        this.fitted(this.caption(event), room),
-        left,
-        row.top - view.scroll + row.height / 2 + 0.5,
-      );
+      const caption = this.caption(event);
+      let text = this.fitted(caption, room);
+      // Of a step, the number says more than the first letters.
+      if (text !== caption && /^Step \d+$/.test(caption)) text = this.fitted(caption.slice(5), room);
+      context.fillText(text, left, row.top - view.scroll + row.height / 2 + 0.5);
     }
   }
 

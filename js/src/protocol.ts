@@ -48,6 +48,8 @@ export interface Frame {
 export interface TimelineHeader {
   count: number;
   extent: Span;
+  /** What was asked to be recorded; empty if that is not known. */
+  activities: string[];
   sketch?: boolean;
   notice?: string;
   bands: {
@@ -70,7 +72,8 @@ export interface TimelineHeader {
   args: Record<number, Record<string, unknown>>;
 }
 
-export const Kind = { kernel: 0, copy: 1, memset: 2, runtime: 3, driver: 4 } as const;
+/** The GPU's own work. All other kinds are greater. */
+export const Kind = { kernel: 0, copy: 1, memset: 2 } as const;
 export const KIND_NAMES = [
   "Kernel",
   "Copy",
@@ -96,7 +99,7 @@ const ARRAYS = {
   int32: Int32Array,
   float64: Float64Array,
 };
-export type ArrayType = keyof typeof ARRAYS;
+type ArrayType = keyof typeof ARRAYS;
 export type Numbers = InstanceType<(typeof ARRAYS)[ArrayType]>;
 export type Arrays = Partial<Record<string, Numbers>>;
 

@@ -6,7 +6,7 @@ import type { Store } from "./store";
 import type { Timeline } from "./timeline";
 
 /** Events that stand out, in the order of their indices. `source` is the search, or a table's row. */
-export interface Highlight {
+interface Highlight {
   source: string;
   events: Uint32Array;
 }

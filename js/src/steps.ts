@@ -27,15 +27,16 @@ export class StepsChart {
   draw(rows: TableRow[]): void {
     const [theme, isFirst] = [this.theme(), !this.steps];
     const steps = (this.steps = slowestOfEach(rows, Math.ceil(rows.length / MOST_POINTS)));
+    const numbers = steps.map((row) => row.step as number);
     const times = steps.map((row) => row.time_ns as number);
     const slowest = Math.max(...times, 1);
     const tickvals = [0, 1, 2].map((count) => count * roundStep(slowest / 2.5));
     const points = {
-      x: steps.map((row) => row.step as number),
+      x: numbers,
       y: times,
       mode: "markers",
       marker: { color: times.map((time) => (time === slowest ? "#d55e00" : theme.accent)), size: 6 },
-      hovertext: steps.map((row, at) => `Step ${row.step as number}: ${formatDuration(times[at])}`),
+      hovertext: numbers.map((number, at) => `Step ${number}: ${formatDuration(times[at])}`),
       hoverinfo: "text",
     } as const;
     const axis = { fixedrange: true, gridcolor: theme.grid, zerolinecolor: theme.grid };
@@ -49,7 +50,7 @@ export class StepsChart {
         showgrid: false,
         zeroline: false,
         tickformat: "d",
-        dtick: roundStep(rows.length / 10),
+        dtick: roundStep((Math.max(...numbers) - Math.min(...numbers)) / 10),
       },
       yaxis: { ...axis, range: [0, slowest * 1.15], tickvals, ticktext: tickvals.map(formatDuration) },
     };

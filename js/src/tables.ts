@@ -118,7 +118,7 @@ export class Pane {
     const cells = this.table.columns.map(([field, , unit, bar], column) => {
       const text = formatValue(row[field] as Value, unit);
       if (unit === "text" || unit === "code")
-        return make("td", unit, make("div", "", make("span", "", text)));
+        return Object.assign(make("td", unit, make("div", "", make("span", "", text))), { title: text });
       const cell = make("td", bar ? "barred" : "", text);
       if (bar) cell.style.setProperty("--share", String(Number(row[field] ?? 0) / (largest[column] || 1)));
       return cell;
@@ -126,7 +126,7 @@ export class Pane {
     const line = make("tr", "", ...cells);
     const fullName =
       this.table.id === "kernels" ? this.state.detail?.header.names[row.key as number] : row.tooltip;
-    cells[0].title = fullName ?? cells[0].textContent;
+    if (fullName) cells[0].title = fullName;
     if (row.key !== undefined || row.span) {
       line.tabIndex = 0;
       line.dataset.source = `${this.table.id} ${row.key}`;

@@ -1,7 +1,7 @@
 import { formatTime } from "./format";
 import type { Span } from "./protocol";
 
-export interface Ticks {
+interface Ticks {
   times: number[];
   labels: string[];
   /** What the labels count from, such as "60 s +"; empty if they count from zero. */
@@ -25,7 +25,7 @@ export function ticksFor([start, end]: Span, pixels: number, screens: number): T
   const times = [];
   const last = end + screens * width;
   for (let time = Math.ceil((start - screens * width) / step) * step; time <= last; time += step) {
-    times.push(time + 0);
+    times.push(time + 0); // turns -0 into 0
   }
   const largest = Math.max(Math.abs(start - base), Math.abs(end - base));
   return {

@@ -6,9 +6,21 @@ import { Kind, type Key, type Span, type Table, type TableRow, type Value } from
 import { covered, overlapping } from "./spans";
 import type { Timeline } from "./timeline";
 
+const SUMS = [
+  "kernels",
+  "copies",
+  "memsets",
+  "withoutBytes",
+  "bytes",
+  "copyingNs",
+  "gpuNs",
+  "blockedNs",
+] as const;
+
 class Totals {
   kernels = 0;
   copies = 0;
+  memsets = 0;
   withoutBytes = 0;
   bytes = 0;
   /** The whole time of the copies whose size is known, for their bandwidth. */
@@ -27,6 +39,7 @@ class Totals {
     this.gpuNs += ns;
     this.longestNs = Math.max(this.longestNs, ns);
     if (kind === Kind.kernel) this.kernels++;
+    if (kind === Kind.memset) this.memsets++;
     if (kind !== Kind.copy) return;
     const bytes = timeline.detail("bytes", event);
     this.copies++;
@@ -36,17 +49,7 @@ class Totals {
   }
 
   add(other: Totals): this {
-    for (const sum of [
-      "kernels",
-      "copies",
-      "withoutBytes",
-      "bytes",
-      "copyingNs",
-      "gpuNs",
-      "blockedNs",
-    ] as const) {
-      this[sum] += other[sum];
-    }
+    for (const sum of SUMS) this[sum] += other[sum];
     this.longestNs = Math.max(this.longestNs, other.longestNs);
     return this;
   }
@@ -95,11 +98,8 @@ function totalsByKey(charges: Charges, timeline: Timeline, span: Span) {
     for (let event = first; event < stop; event++) {
       const kind = charges.classify(event);
       if (kind < 0) continue;
-      (classes[kind] ??= { keys: charges.keys(event), totals: new Totals() }).totals.count(
-        timeline,
-        event,
-        span,
-      );
+      const { totals } = (classes[kind] ??= { keys: charges.keys(event), totals: new Totals() });
+      totals.count(timeline, event, span);
     }
   }
   const [byKey, all] = [new Map<Key | undefined, { own: Totals; inclusive: Totals }>(), new Totals()];
@@ -140,15 +140,28 @@ export function within(table: Table, timeline: Timeline, span: Span): Table {
   return { ...table, columns, rows };
 }
 
+/** In the words of the whole trace's verdict, which gpuprof_ext/view/content.py writes. */
 export function selectionVerdict(timeline: Timeline, span: Span): string {
-  const totals = new Totals();
-  for (const track of timeline.tracks.filter(({ band }) => band.isWork)) {
+  const [totals, tracks] = [new Totals(), timeline.tracks.filter(({ band }) => band.isWork)];
+  for (const track of tracks) {
     const [first, stop] = overlapping(track, span);
     for (let event = first; event < stop; event++) totals.count(timeline, event, span);
   }
+  const gpus = new Set(tracks.map(({ band }) => band.group)).size;
+  const subject = gpus < 2 ? "GPU" : `At least one of ${gpus} GPUs`;
   const length = span[1] - span[0];
-  const size = `${totals.withoutBytes ? "at least " : ""}${formatBytes(totals.bytes)}`;
-  const copies = totals.copies ? `, ${counted(totals.copies, "copy", "copies")} (${size})` : "";
   const busy = formatShare(covered(timeline.busy, span) / length);
-  return `GPU busy ${busy} of the selected ${formatDuration(length)}: ${counted(totals.kernels, "kernel")}${copies}`;
+  const work = workInWords(totals, timeline.header.activities);
+  return `${subject} busy ${busy} of the selected ${formatDuration(length)}: ${work}`;
+}
+
+function workInWords({ kernels, copies, memsets, bytes, withoutBytes }: Totals, asked: string[]): string {
+  const recorded = (activity: string) => asked.length === 0 || asked.includes(activity);
+  const work = [recorded("kernel") ? counted(kernels, "kernel") : "kernels not recorded"];
+  if (copies) {
+    const known = `${withoutBytes ? "at least " : ""}${formatBytes(bytes)}`;
+    work.push(`${counted(copies, "copy", "copies")} (${withoutBytes < copies ? known : "size unknown"})`);
+  } else if (!recorded("memcpy")) work.push("copies not recorded");
+  if (memsets) work.push(counted(memsets, "memset"));
+  return work.join(", ");
 }

@@ -16,7 +16,7 @@ import { statusLine, toolbar } from "./toolbar";
 export { Store } from "./store";
 export { syncTraits } from "./traits";
 
-export interface Options {
+interface Options {
   /** The CSS class of the static report, which is hidden for as long as the viewer stands in for it. */
   staticClass: string;
   /** Asks for the .json.gz, which is to reach the store. Absent if there is none to be had. */

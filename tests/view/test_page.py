@@ -1,5 +1,6 @@
 """The saved page, opened from a file in a browser without a network."""
 
+import re
 import subprocess
 import sys
 
@@ -9,9 +10,10 @@ from playwright.sync_api import expect
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.model.provenance import Provenance
 from gpuprof_ext.model.units import format_bytes, format_duration
 from tests.support.browser import ROOT, new_page
-from tests.support.synthetic import MS, US
+from tests.support.synthetic import MS, US, Builder
 from tests.support.timeline import Timeline
 from tests.support.viewer_traces import MARKUP, kernels, markup, training
 
@@ -131,6 +133,31 @@ def test_a_selection_is_clipped_as_between_clips(open_page):
     assert [(row["Size"], row["Total"]) for row in view.table("Copies")] == [
         (format_bytes(row.bytes), format_duration(row.total_ns)) for row in sliced.copies()
     ]
+
+
+def test_a_selection_of_everything_has_the_verdict_of_the_trace(open_page):
+    trace = Builder()
+    trace.copy("HtoD", MS, MS)
+    trace.copy("HtoD", 3 * MS, MS, device=1)
+    trace.memset(5 * MS, MS)
+    trace.call("cudaMalloc", 0, 7 * MS)
+    view = Timeline(open_page(trace.events(provenance=Provenance(activities=("memcpy", "memset")))))
+    view.select("GPU 0", 0.5 * MS, 6.5 * MS)
+    work = "kernels not recorded, 2 copies (size unknown), 1 memset"
+    expect(view.root.locator(".gp-verdict")).to_have_text(f"At least one of 2 GPUs busy 60% of 5 ms: {work}")
+    assert re.fullmatch(
+        rf"At least one of 2 GPUs busy 50% of the selected [\d.]+ ms: {re.escape(work)}",
+        view.status.locator("b").text_content(),
+    )
+
+
+def test_a_narrow_page_leaves_room_for_the_words(open_page):
+    view = Timeline(open_page(gp.load(ROOT / "notebooks/recordings/h100_tour.json.gz")._events, width=760))
+    cut = "spans => spans.filter(span => span.scrollWidth > span.clientWidth).map(span => span.textContent)"
+    view.pane("Idle")
+    assert min(map(len, view.root.locator("td span").evaluate_all(cut)), default=99) > 30
+    source = "loss = nn.functional.mse_loss(model(tokens), tokens)"
+    expect(view.root.locator("td", has_text=source)).to_have_attribute("title", source)
 
 
 def test_nbconvert_keeps_the_report_and_little_else(browser, tmp_path):
