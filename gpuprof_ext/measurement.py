@@ -1,6 +1,5 @@
 """What users hold after asking about GPU memory: a measurement, the state of the GPUs, or a release."""
 
-import sys
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
@@ -13,6 +12,7 @@ from .memory.shortage import Request, diagnose, failed_request
 from .memory.usage import Usage, current_usage
 from .model.errors import GpuprofError
 from .model.events import Frame
+from .model.source_names import running_shell
 from .options import MEMORY, resolve
 from .view import memory_plot, memory_reports
 from .view.memory_page import Page
@@ -71,8 +71,7 @@ class OutOfMemory(_Report):
     """Why a request for GPU memory failed."""
 
     def __init__(self, request: Request, error: BaseException) -> None:
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        self.state = MemoryState(shell, error)
+        self.state = MemoryState(running_shell(), error)
         named = [gpu for gpu in self.state.gpus if request.device in (gpu.device, None)]
         # Only torch names the device. Otherwise it is taken to be where this process holds most.
         self._gpu = max(named, key=lambda gpu: gpu.rest_bytes or 0, default=None)

@@ -160,10 +160,11 @@ MEMORY = (
     ),
 )
 
+QUIET = Option("quiet", "Show no report. Warnings are still shown.", False, short="-q")
 # For the magics alone.
 REPORTING = (
     Option("output", "Put the result in this variable.", parse=_variable, metavar="NAME", short="-o"),
-    Option("quiet", "Show no report. Warnings are still shown.", False, short="-q"),
+    QUIET,
 )
 COMPARING = (
     Option("compare", "Compare with the trace in this variable or file.", parse=str, metavar="NAME"),
@@ -194,6 +195,11 @@ def add_flags(parser: argparse.ArgumentParser, options: Iterable[Option]) -> Non
 def chosen(options: Iterable[Option], values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the values that belong to these options, still unparsed."""
     return {option.name: values[option.name] for option in options if option.name in values}
+
+
+def without_export(options: Mapping[str, Any]) -> dict[str, Any]:
+    """For another process, whose part is saved by the one that asked."""
+    return {name: value for name, value in options.items() if name != "export"}
 
 
 def resolve(options: Iterable[Option], given: Mapping[str, Any]) -> dict[str, Any]:

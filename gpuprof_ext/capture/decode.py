@@ -41,7 +41,7 @@ def decode(raw: Raw) -> Events:
     builder = Builder(system_names | python_names | autograd)
 
     calls = read_calls(raw, strings, window)
-    ranges = read_ranges(raw, window, int(calls.end.max(initial=window.closed)))
+    ranges = read_ranges(raw, window, calls)
     stacks, stack = read_stacks(raw, strings, notes, calls, ranges, list(autograd))
     tally = add_gpu_work(builder, raw, calls, stack, window)
     add_calls(builder, calls, stack)

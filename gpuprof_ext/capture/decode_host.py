@@ -13,12 +13,6 @@ from ..model.intervals import Times
 from .builder import Builder
 from .raw import NONE, RangeRole, Raw, Records, Stream
 
-# The portable collector's choice of calls; native/calls.c makes the same one.
-LAUNCHES_WORK = re.compile(r"^(?!.*(Node|Occupancy|LaunchHostFunc)).*(Launch|Memcpy|Memset)")
-RECORDED = re.compile(
-    LAUNCHES_WORK.pattern + "|^(?!.*Node).*(Synchronize|Malloc|MemAlloc|Free|HostAlloc|HostRegister|WaitEvent"
-    "|BeginCapture|EndCapture|GraphInstantiate|ModuleLoad|LibraryLoad|cuLink|MemCreate)"
-)
 _DECORATION = re.compile(r"^__|_v\d+|_pt[sd][zs]")
 # torch's other ranges come from record_function.
 _OPERATOR = re.compile(r"^[\w.]+::|Backward\d*$|^(CompiledFunction|detach_?$)|^triton_")
@@ -95,14 +89,17 @@ class Ranges(NamedTuple):
         return Ranges(self.records[chosen], self.start[chosen], self.end[chosen])
 
 
-def read_ranges(raw: Raw, window: Window, horizon: int) -> Ranges:
-    """Those that reach into the window, cut to it. `horizon` is when its last call returned."""
+def read_ranges(raw: Raw, window: Window, calls: Calls) -> Ranges:
+    """Those that reach into the window, cut to it and to the return of its last call."""
+    horizon = int(calls.end.max(initial=window.closed))
     records = raw.records(Stream.RANGES)
     ends, index = _answers(raw.records(Stream.RANGE_ENDS), "range", len(records))
     start, end = records["start"].astype(np.int64), np.full(len(records), horizon, np.int64)
     end[index] = ends["end"]
     ranges = Ranges(records, np.maximum(start, window.opened), np.minimum(end, horizon))
-    return ranges.where((start < window.closed) & (end > window.opened))
+    # The tail of a range from the warm-up would count as one more, so it stays only if it holds a call.
+    is_tail = (start < window.opened) & (end <= calls.start.min(initial=window.closed))
+    return ranges.where((start < window.closed) & ~is_tail)
 
 
 def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from ..model.source_names import library_paths
 from .settings import Settings
 
 ABSENT = 2**64 - 1
@@ -43,9 +44,6 @@ OFFSETS = {
     (3, 14): Offsets(72, ABSENT, 8, 0, 56, 80, 74, 208, 112, 120, 136, 68, 92, 40, 56),
     (3, 15): Offsets(72, ABSENT, 8, 0, 56, 80, 74, 208, 112, 120, 136, 68, 92, 40, 56),
 }
-# Code that torch generates, and frameworks that are installed in place, are libraries too.
-_LIBRARY_PATHS = ("/site-packages/", "/dist-packages/", "<frozen ", "<eval_with_key>", "/torchinductor_")
-_FRAMEWORKS = ("torch", "triton", "jax", "cupy", "numba", "IPython")
 
 
 class Interpreter(ctypes.Structure):
@@ -60,9 +58,6 @@ def interpreter(settings: Settings) -> Interpreter | None:
     """None if this Python's frames cannot be read safely."""
     if not (offsets := verified_offsets()):
         return None
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in _FRAMEWORKS)
-    folders = [sysconfig.get_path("stdlib"), *(os.path.dirname(file) for file in files if file)]
-    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     return Interpreter(
         ctypes.cast(ctypes.pythonapi.PyGILState_GetThisThreadState, c_void_p),
         ctypes.cast(ctypes.pythonapi.PyCode_Addr2Line, c_void_p),
@@ -71,7 +66,7 @@ def interpreter(settings: Settings) -> Interpreter | None:
         settings.stacks,
         settings.ops,
         _run_of(f"{Path(__file__).parents[1]}/"),
-        _run_of(*_LIBRARY_PATHS, *(f"{folder}/" for folder in (*folders, generated) if folder)),
+        _run_of(*library_paths()),
     )
 
 

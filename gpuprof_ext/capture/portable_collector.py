@@ -1,5 +1,6 @@
 """The collector for where the C library could not be built. It makes a Python object of every record."""
 
+import re
 import threading
 import time
 from importlib import import_module
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .cupti import Cupti
-from .decode_host import LAUNCHES_WORK, RECORDED
 from .raw import DTYPES, NONE, CloseReason, Raw, Stream
 from .settings import Refusal, Settings
 
@@ -23,7 +23,13 @@ _STREAMS = {"CONCURRENT_KERNEL": Stream.KERNELS, "MEMCPY": Stream.COPIES}
 _STREAMS |= {"MEMCPY2": Stream.PEER_COPIES, "MEMSET": Stream.MEMSETS}
 _KINDS = {"kernel": ["CONCURRENT_KERNEL"], "memcpy": ["MEMCPY", "MEMCPY2"], "memset": ["MEMSET"]}
 _KINDS |= {"runtime": ["RUNTIME"]}
-SLOWER = (
+# As in native/calls.c, without the polls.
+_LAUNCHES_WORK = re.compile(r"^(?!.*(Node|Occupancy|LaunchHostFunc)).*(Launch|Memcpy|Memset)")
+_RECORDED = re.compile(
+    _LAUNCHES_WORK.pattern + "|^(?!.*Node).*(Synchronize|Malloc|MemAlloc|Free|HostAlloc|HostRegister"
+    "|WaitEvent|BeginCapture|EndCapture|GraphInstantiate|ModuleLoad|LibraryLoad|cuLink|MemCreate)"
+)
+_SLOWER = (
     "The portable collector made this trace: it slows the code more than the native one, "
     "and records no lines, ranges or operators."
 )
@@ -55,7 +61,7 @@ class PortableCollector:
             self._drained.set()
             raise Refusal(f"cupti-python failed ({error}); run `gpuprof doctor`") from None
         threading.Thread(target=self._watch, name="gpuprof-portable", daemon=True).start()
-        return [SLOWER]
+        return [_SLOWER]
 
     def _kinds(self) -> list[int]:
         names = [name for activity in self._settings.activities for name in _KINDS.get(activity, ())]
@@ -81,7 +87,7 @@ class PortableCollector:
                 self._calls.append(
                     (start, end, record.correlation_id, name, record.thread_id, record.return_value)
                 )
-                if start < (self._first_launch or start + 1) and LAUNCHES_WORK.search(name):
+                if start < (self._first_launch or start + 1) and _LAUNCHES_WORK.search(name):
                     self._first_launch = start
         del self._buffers[-1:]
 
@@ -89,7 +95,7 @@ class PortableCollector:
         key = (record.kind, record.cbid)
         if key not in self._call_names:
             name = self._api.get_callback_name(self._api.CallbackDomain[f"{kind}_API"], record.cbid)
-            self._call_names[key] = name if RECORDED.search(name) else ""
+            self._call_names[key] = name if _RECORDED.search(name) else ""
         return self._call_names[key]
 
     def _watch(self) -> None:

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from ..model.errors import OptionError
-from ..options import MEMORY, RECORDING, add_flags, chosen, resolve
+from ..options import MEMORY, QUIET, RECORDING, add_flags, chosen, resolve
 from ..remote import flags
 from . import Commands, print_json
 
@@ -22,10 +22,7 @@ def register(commands: Commands) -> None:
         description=f"A window lasts {flags.DEFAULT_DURATION} unless --duration or --iterations is given. "
         "--timeout is also how long a process may take to answer, or to take its steps.",
     )
-    add_flags(parser, (*flags.TARGETS, *_OPTIONS, *flags.DYNO))
-    parser.add_argument(
-        "-q", "--quiet", action="store_true", help="Show no report. Warnings are still shown."
-    )
+    add_flags(parser, (*flags.TARGETS, *_OPTIONS, *flags.DYNO, QUIET))
     parser.add_argument(
         "--json", action="store_true", help="With --flight-recorder: print as `gpuprof hang`."
     )
@@ -50,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         _dump(request, options.get("export") or default_name("-dumps"), arguments.json)
         return 0
     path = str(export_target({"export": options.get("export") or default_name()}))
-    traces, unsaved = deliver(request.window(), path, sys.stdout, arguments.quiet)
+    traces, unsaved = deliver(request.window(), path, sys.stdout, "quiet" in given)
     _say_who(request)
     return 0 if traces and not unsaved else 2
 

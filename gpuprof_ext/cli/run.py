@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from ..model.errors import GpuprofError, OptionError
-from ..options import MEMORY, RECORDING, add_flags, chosen
+from ..options import MEMORY, QUIET, RECORDING, add_flags, chosen
 from . import Commands
 
 _OPTIONS = (*RECORDING, *MEMORY)
@@ -17,10 +17,7 @@ def register(commands: Commands) -> None:
         help="Run a command, and trace each of its processes that uses the GPU.",
         usage="gpuprof run [OPTIONS] -- COMMAND",
     )
-    add_flags(parser, _OPTIONS)
-    parser.add_argument(
-        "-q", "--quiet", action="store_true", help="Show no report. Warnings are still shown."
-    )
+    add_flags(parser, (*_OPTIONS, QUIET))
     parser.add_argument("--listen", action="store_true", help="Trace nothing until `gpuprof attach` asks.")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="What to run.")
     parser.set_defaults(run=run)
@@ -36,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.listen and options:
         raise OptionError("--listen takes no other option: give those to `gpuprof attach`.")
     try:
-        return _listen(command) if arguments.listen else _trace(command, options, arguments.quiet)
+        return _listen(command) if arguments.listen else _trace(command, options, "quiet" in arguments)
     except (FileNotFoundError, PermissionError) as error:
         print(f"gpuprof: cannot run {command[0]!r}: {error.strerror}.", file=sys.stderr)
         # As a shell does.

@@ -43,7 +43,7 @@ class Arguments:
     def help(self) -> str:
         return self._parser.format_help()
 
-    def parse(self, shell: InteractiveShell, line: str) -> tuple[dict[str, Any], str]:
+    def _parse(self, shell: InteractiveShell, line: str) -> tuple[dict[str, Any], str]:
         """The options that were given, checked but still as text, and the statement after them.
 
         ``$name`` and ``{name}`` are expanded in the flags' values, and never in the statement.
@@ -58,10 +58,14 @@ class Arguments:
         return given, "" if statement.startswith("#") else statement
 
     def parse_cell(self, shell: InteractiveShell, line: str) -> dict[str, Any]:
-        given, statement = self.parse(shell, line)
+        given, statement = self._parse(shell, line)
         if statement:
             self._parser.error(f"{statement!r} is not an option: the cell's code goes on the lines below")
         return given
+
+    def parse(self, shell: InteractiveShell, line: str, cell: str | None) -> tuple[dict[str, Any], str]:
+        """For a line magic or a cell magic. A cell's code keeps its line numbers."""
+        return self._parse(shell, line) if cell is None else (self.parse_cell(shell, line), f"\n{cell}")
 
     def _split(self, line: str) -> tuple[list[str], str]:
         valued = {flag for option in self._options if option.parse for flag in (option.short, option.flag)}

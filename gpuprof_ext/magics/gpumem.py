@@ -37,12 +37,9 @@ class MemoryMagics(Magics):
     @line_cell_magic
     def gpumem(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         __tracebackhide__ = True
-        if cell is None:
-            given, text = _ARGUMENTS.parse(self.shell, line)
-            if not text:
-                return self._now(given)
-        else:
-            given, text = _ARGUMENTS.parse_cell(self.shell, line), f"\n{cell}"
+        given, text = _ARGUMENTS.parse(self.shell, line, cell)
+        if not text:
+            return self._now(given)
         source = Source(self.shell, text)
         with _Measured(self.shell, given):
             return source.run_code(local_ns)

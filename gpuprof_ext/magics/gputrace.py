@@ -52,12 +52,9 @@ class TraceMagics(Magics):
     @line_cell_magic
     def gputrace(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
         __tracebackhide__ = True
-        if cell is None:
-            given, text = _ARGUMENTS.parse(self.shell, line)
-            if not text:
-                return self._run_mode(given)
-        else:
-            given, text = _ARGUMENTS.parse_cell(self.shell, line), f"\n{cell}"
+        given, text = _ARGUMENTS.parse(self.shell, line, cell)
+        if not text:
+            return self._run_mode(given)
         source = Source(self.shell, text)
         with self._around_code(given, source.file, text):
             return source.run_code(local_ns)

@@ -3,18 +3,14 @@
 import functools
 import linecache
 import os
-import re
-import sys
-import sysconfig
 from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
 from ..model.events import Frame
-from ..model.source_names import cell_label, short_path
+from ..model.source_names import cell_label, library_paths, short_path
 
-_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|torchinductor_|^<(frozen|eval_with_key)")
-_STANDARD = sysconfig.get_path("stdlib")
+_OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 
 
 def is_users(code: CodeType) -> bool:
@@ -25,18 +21,7 @@ def is_users(code: CodeType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_users_file(file: str) -> bool:
-    # Wherever IPython is installed is a folder of libraries, whatever its name. torch may be a checkout.
-    homes = [
-        _folder_of(module.__file__, depth)
-        for name, depth in (("IPython", 1), ("torch", 0))
-        if (module := sys.modules.get(name)) and module.__file__
-    ]
-    return not _LIBRARY.search(file) and not file.startswith((_folder_of(__file__, 1), _STANDARD, *homes))
-
-
-@functools.cache
-def _folder_of(file: str, depth: int) -> str:
-    return str(Path(file).parents[depth]) + os.sep
+    return not any(part in file for part in (_OWN_FOLDER, *library_paths()))
 
 
 class Place(NamedTuple):

@@ -19,6 +19,7 @@ from ..jobs.sockets import RESULTS_PREFIX, Channel, Message, ProtocolError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
 from ..model.units import format_duration
+from ..options import without_export
 from ..recording import settings_for
 from .flags import Selection
 from .handover import collect, notice
@@ -55,7 +56,7 @@ class Attachment:
 
     def __init__(self, chosen: Selection, options: Mapping[str, Any]) -> None:
         self._chosen = chosen
-        self._options = {name: value for name, value in options.items() if name != "export"}
+        self._options = without_export(options)
         self._settings = settings_for(options)
         self._timeout = self._settings.timeout_ns / 1e9
         self._home = sockets.private_folder()

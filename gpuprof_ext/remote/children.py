@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..capture import library
+from ..options import without_export
 from .inbox import Inbox
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ class Children:
     def __init__(self, options: Mapping[str, Any]) -> None:
         from ..recording import settings_for
 
-        self._options = {name: value for name, value in options.items() if name != "export"}
+        self._options = without_export(options)
         self._settings = settings_for(options)
         self._undo = ExitStack()
         self._inbox: Inbox | None = None

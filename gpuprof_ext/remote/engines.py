@@ -7,6 +7,7 @@ from typing import Any
 
 from ..model.errors import GpuprofError
 from ..model.events import Events
+from ..options import without_export
 from ..recording import Recorder, settings_for
 from .handover import notice, signed
 
@@ -48,7 +49,7 @@ class Engines:
     def __init__(self, view: Any, options: Mapping[str, Any]) -> None:
         self._client = view.client
         self._targets: Sequence[int] = view.client._build_targets(view.targets)[1]
-        self._options = {name: value for name, value in options.items() if name != "export"}
+        self._options = without_export(options)
         self._patience = settings_for(options).timeout_ns / 1e9 + _CARRYING_SECONDS
         self._starts: dict[int, Any] = {}
 

@@ -16,7 +16,8 @@ void standin_allocate(void);
 void standin_set(const char *name, long value);
 long standin_get(const char *name);
 void gp_arm(void);
-int gp_is_subscribed(void);
+void gp_step_aside(void);
+void gp_come_back(void);
 
 static _Atomic bool done;
 static pthread_rwlock_t busy = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -51,9 +52,29 @@ static void hold_a_call(pthread_t *waiter) {
     while (standin_get("hang_allocation") == 1) usleep(100);
 }
 
+/* As around forks before CUDA starts, while the watcher arms and flushes. */
+static void step_aside_often(const char *cupti) {
+    Config wanted = {cupti, NULL, 30 * MILLISECOND, 0, 1 << 20, 1, 1, 1, 1, 1};
+    const char *failure = gp_start(&wanted);
+    assert(!failure);
+    for (int turn = 0; turn < 20 || phase != OPEN; turn++) {
+        gp_step_aside();
+        assert(!standin_get("attached"));
+        gp_come_back();
+        gp_note("{}");
+        usleep(turn % 5 ? 100 : 45000);
+    }
+    standin_launch("own", 10, 0);
+    gp_close();
+    int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
+    assert(reached == DRAINED && gp_read(KERNELS, NULL, 0));
+    gp_release(DETACH, 20000 * MILLISECOND);
+}
+
 int main(int count, char **arguments) {
     pthread_t threads[THREAD_COUNT];
     assert(count == 3);
+    step_aside_often(arguments[1]);
     for (uintptr_t index = 0; index < THREAD_COUNT; index++) pthread_create(&threads[index], NULL, call, (void *)(index + 1));
 
     for (int round = 0; round < ROUNDS; round++) {

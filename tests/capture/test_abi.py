@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuprof_ext.capture import cupti, driver, library, raw
+from gpuprof_ext.capture import cupti, driver, library, portable_collector, raw
 from gpuprof_ext.model.events import DIRECTIONS, MEMORY_KINDS
 
 ROOT = Path(__file__).parents[2]
@@ -134,3 +134,27 @@ def test_python_and_c_agree_on_the_collectors_own_records():
         f"offsetof(Config, {n}) == {getattr(library.Config, n).offset}" for n, _ in library.Config._fields_
     ]
     assert_compiles(["collector.h"], claims)
+
+
+@needs_headers
+def test_python_and_c_choose_the_same_calls_and_faults(tmp_path):
+    (tmp_path / "probe.c").write_text("""
+        #include "calls.c"
+        int trait(const char *name) { return traits[0][1] = 0, calls_learn(1, 1, name), traits[0][1]; }
+        int records(const char *name) { return (trait(name) & (RECORDED | POLLS)) == RECORDED; }
+        int launches(const char *name) { return !!(trait(name) & LAUNCHES_WORK); }
+        int fatal(uint32_t result) { return is_fatal(result); }
+    """)
+    sources = [tmp_path / "probe.c", *(path for path in NATIVE.glob("*.c") if path.name != "calls.c")]
+    built = tmp_path / "probe.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", f"-I{NATIVE}", *sources, "-o", built], check=True)
+    probe = ctypes.CDLL(str(built))
+    headers = "".join(path.read_text() for path in (LIBRARIES[-1].parents[1] / "include").glob("*_cbid.h"))
+    names = set(re.findall(r"_TRACE_CBID_(cu\w+)", headers))
+    assert len(names) > 1000
+    for chooses, pattern in (
+        (probe.records, portable_collector._RECORDED),
+        (probe.launches, portable_collector._LAUNCHES_WORK),
+    ):
+        assert {name for name in names if chooses(name.encode())} == set(filter(pattern.search, names))
+    assert tuple(filter(probe.fatal, range(1000))) == driver._FATAL_ERRORS

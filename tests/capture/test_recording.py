@@ -273,3 +273,13 @@ def test_misuse_is_explained(gpu):
         _ = recording.trace
     with pytest.raises(gp.GpuprofError, match="only once"):
         recording.start()
+
+
+def test_the_tail_of_a_warm_up_range_is_not_counted(gpu):
+    with gp.record(warmup=2, iterations=3) as recording, gp.annotate("all"):
+        for _ in range(9):
+            with gp.annotate("step"):
+                gpu.launch()
+                gp.step()
+    assert {row.name: (row.count, row.kernels) for row in recording.trace.ranges()}["step"] == (3, 3)
+    assert "all" in {row.name for row in recording.trace.ranges()}
