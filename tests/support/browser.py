@@ -20,7 +20,6 @@ from pathlib import Path
 
 import nbformat
 from jupyter_client import BlockingKernelClient
-from nbformat.sign import NotebookNotary
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.timeline import Timeline
@@ -30,13 +29,14 @@ ROOT = Path(__file__).parents[2]
 _NAMES = ("chromium-headless-shell", "chromium", "chromium-browser")
 CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
 PATIENCE_S = 90
+_UNUSED_EXTENSIONS = ("jupyter_lsp", "ipyparallel", "jupyter_server_terminals")
 
 expect.set_options(timeout=PATIENCE_S * 1000 / 3)
 
 
 @contextmanager
-def chromium():
-    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+def chromium(*more_flags):
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu", *more_flags]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
         try:
@@ -56,13 +56,13 @@ def new_page(browser, width=1200, height=1000, **context):
     local = ("http://127.0.0.1", "blob:", "data:", "file:")
     page.on("request", lambda request: request.url.startswith(local) or page.outside.append(request.url))
     page.on("pageerror", lambda error: page.errors.append(error.stack or error.message))
-    page.on(
-        "dialog",
-        lambda dialog: (
-            page.errors.append(dialog.message) if dialog.type == "alert" else None,
-            dialog.accept(),
-        ),
-    )
+
+    def accept(dialog):
+        if dialog.type == "alert":
+            page.errors.append(dialog.message)
+        dialog.accept()
+
+    page.on("dialog", accept)
     return page
 
 
@@ -88,6 +88,11 @@ class Jupyter:
         quiet = self.folder / "settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
         quiet.parent.mkdir(parents=True)
         quiet.write_text('{"fetchNews": "false", "checkForUpdates": false}')
+        labconfig = self.folder / "config/labconfig"
+        labconfig.mkdir(parents=True)
+        (labconfig / "page_config.json").write_text(
+            '{"disabledExtensions": {"ipyparallel-labextension": true}}'
+        )
         folders = {
             "JUPYTER_RUNTIME_DIR": "runtime",
             "JUPYTER_CONFIG_DIR": "config",
@@ -106,7 +111,7 @@ class Jupyter:
             "--port=0",
             f"--IdentityProvider.token={self.token}",
             f"--ServerApp.root_dir={self.notebooks}",
-            "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+            *(f"--ServerApp.jpserver_extensions={name}=False" for name in _UNUSED_EXTENSIONS),
             "--LabApp.extension_manager=readonly",
             "--LabApp.expose_app_in_browser=True",
             "--JupyterNotebookApp.expose_app_in_browser=True",
@@ -130,14 +135,12 @@ class Jupyter:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.loads(response.read() or "null")
 
-    def open(self, browser, app="lab", content=None, trusted=False, **page_options):
+    def open(self, browser, app="lab", content=None, **page_options):
         """A new notebook, or the given one, in "lab" or "notebook"."""
         name = f"{secrets.token_hex(4)}.ipynb"
         content = content or nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()])
         content.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(content, self.notebooks / name)
-        if trusted:
-            NotebookNotary(data_dir=str(self.folder / "data")).sign(content)
         page = new_page(browser, **page_options)
         place = f"lab/workspaces/{name[:8]}/tree" if app == "lab" else "notebooks"
         page.goto(f"{self.url}{place}/{name}?token={self.token}")
@@ -159,11 +162,6 @@ class Notebook:
         self.page.wait_for_function(f"{self._PANEL}?.sessionContext?.session?.kernel?.status === 'idle'")
         self.page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
-
-    def command(self, name, **arguments):
-        self.page.evaluate(
-            "([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments]
-        )
 
     def run(self, source):
         """Start the source in a new last cell, as a user would. Returns that cell."""
@@ -210,12 +208,18 @@ class Notebook:
         self.page.evaluate(f"{self._PANEL}.context.save()")
         return nbformat.read(self.path, as_version=4)
 
+    def trust(self):
+        """Sign the notebook and read it from its file again, as Jupyter's "Trust Notebook" does."""
+        self.jupyter.api(f"contents/{self.path.name}/trust", "POST")
+        self.page.evaluate(f"{self._PANEL}.context.revert()")
+
     def reload(self):
         self.page.reload()
         self._wait_until_ready()
 
     def set_theme(self, dark):
-        self.command("apputils:change-theme", theme=f"JupyterLab {'Dark' if dark else 'Light'}")
+        change = "theme => void jupyterapp.commands.execute('apputils:change-theme', {theme})"
+        self.page.evaluate(change, f"JupyterLab {'Dark' if dark else 'Light'}")
         expect(self.page.locator("body")).to_have_attribute("data-jp-theme-light", str(not dark).lower())
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 

@@ -16,7 +16,8 @@ from tests.support.viewer_traces import *
 def browser():
     if not CHROMIUM:
         pytest.skip("needs Chromium: put it on the PATH, or name it in $CHROMIUM")
-    with chromium() as browser:
+    # A roomy heap spares an eighth of the browser's work, which would go to collecting garbage.
+    with chromium("--js-flags=--min-semi-space-size=64 --initial-old-space-size=512") as browser:
         yield browser
 
 

@@ -1,6 +1,11 @@
-"""The live viewer under a user's hands, in JupyterLab and in Notebook 7."""
+"""The live viewer in JupyterLab and in Notebook 7.
+
+Opening either takes as long as ten tests. So all that need them share this file, which one worker runs.
+"""
 
 import base64
+import json
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -8,6 +13,7 @@ from playwright.sync_api import expect
 import gpuprof_ext as gp
 from tests.support.browser import until
 from tests.support.synthetic import MS, US
+from tests.support.timeline import Timeline
 from tests.support.viewer_traces import GEMM, MARKUP, training
 
 pytestmark = pytest.mark.browser
@@ -26,6 +32,28 @@ def width(view):
     return end - start
 
 
+def opacities(view, spots):
+    """What `view.pixel` would find at each pair of row and time, in one look rather than many."""
+    view.settle()
+    return view.root.evaluate(
+        """(root, spots) => {
+            const canvas = root.querySelector(".gp-events"), box = canvas.getBoundingClientRect();
+            const [start, end] = root.querySelector(".gp-frame").layout.xaxis.range;
+            const labels = [...root.querySelectorAll(".gp-label")];
+            return spots.map(([row, time]) => {
+                const line = labels.find(label => label.textContent === row).getBoundingClientRect();
+                const x = canvas.width * (time - start) / (end - start);
+                const y = (line.top + line.height / 2 + 5 - box.top) * devicePixelRatio;
+                return canvas.getContext("2d").getImageData(Math.floor(x), Math.floor(y), 1, 1).data[3];
+            });
+        }""",
+        spots,
+    )
+
+
+# Under a user's hands
+
+
 def test_the_viewer_stands_in_for_the_static_report(view):
     expect(view.root.locator(".gp-verdict")).to_have_text(
         "GPU busy 56% of 36.9 ms: 12 kernels, 8 copies (48 MB)"
@@ -36,9 +64,9 @@ def test_the_viewer_stands_in_for_the_static_report(view):
         *("MainThread", "Steps", "Ranges", "Operators", "CUDA calls"),
     ]
     assert view.range == WHOLE
-    assert view.pixel("Stream 7", 3 * MS)[3] == SOLID
-    assert view.pixel("Stream 7", 8 * MS)[3] == 0
-    assert view.pixel("GPU 0", 3 * MS)[3] > view.pixel("GPU 0", 8 * MS)[3]
+    assert opacities(view, [("Stream 7", 3 * MS), ("Stream 7", 8 * MS)]) == [SOLID, 0]
+    busy, idle = opacities(view, [("GPU 0", 3 * MS), ("GPU 0", 8 * MS)])
+    assert busy > idle
     assert view.pixel("Stream 7", 3 * MS) == view.pixel("Stream 7", 13 * MS)
 
 
@@ -70,7 +98,7 @@ def test_hover_and_click_tell_of_an_event(view):
 
 def test_the_arrow_is_drawn_from_either_end(view):
     def arrow_crosses():
-        return any(view.pixel("Stream 7 DtoH", time * US)[3] for time in range(10_900, 12_000, 60))
+        return any(opacities(view, [("Stream 7 DtoH", time * US) for time in range(10_900, 12_000, 60)]))
 
     assert not arrow_crosses()
     view.click("Stream 7", 13 * MS)
@@ -207,7 +235,8 @@ def test_tables_sort_and_rows_highlight_their_events(view):
     def lit():
         spots = {"gemm": ("Stream 7", 3), "relu": ("Stream 7", 6.5), "side": ("Stream 13", 4.25)}
         spots["copy"] = "Stream 7 HtoD", 0.6
-        return {name for name, (row, time) in spots.items() if view.pixel(row, time * MS)[3] == SOLID}
+        found = opacities(view, [(row, time * MS) for row, time in spots.values()])
+        return {name for name, opacity in zip(spots, found, strict=True) if opacity == SOLID}
 
     for table, text, expected in (
         ("Kernels", "relu_kernel", {"relu"}),
@@ -258,7 +287,8 @@ def test_microseconds_stay_apart_a_minute_in(notebook):
     minute = 60_000 * MS
     notebook.evaluate("None", after=f"viewer.visible_range = {minute}, {minute + 5 * US}")
     until(lambda: width(view) == 5 * US, view.page)
-    assert [view.pixel("Stream 7", minute + ns)[3] for ns in (990, 1010, 2990, 3010)] == [SOLID, 0, 0, SOLID]
+    edges = [("Stream 7", minute + ns) for ns in (990, 1010, 2990, 3010)]
+    assert opacities(view, edges) == [SOLID, 0, 0, SOLID]
     for name, ns in (("b", 500), ("c", 3500)):
         view.hover("Stream 7", minute + ns)
         expect(view.tooltip).to_have_text(f"{name}1 µs")
@@ -331,3 +361,178 @@ def test_open_in_perfetto_waits_for_its_answer(view, tmp_path):
     (tmp_path / handed["fileName"]).write_bytes(bytes(handed["buffer"]))
     assert gp.load(tmp_path / handed["fileName"]).summary().kernels == 12
     assert handed["title"].startswith("GPU busy 56%")
+
+
+# Beside a busy kernel, in a long notebook, after a reload, and without a kernel
+
+
+def test_it_draws_and_zooms_while_the_cell_runs_on(notebook, tmp_path):
+    view = notebook.show(
+        "import os, threading\n"
+        "threading.Thread(target=Trace(training()).show).start()\n"
+        f"while not os.path.exists({str(tmp_path / 'done')!r}): time.sleep(0.01)"
+    )
+    try:
+        view.button("+").click()
+        assert view.range == (10.25 * MS, 30.75 * MS)
+        view.click("Stream 7", 13 * MS)
+        assert view.facts()["Registers"] == "168"
+        view.select("Stream 13", 11.5 * MS, 19 * MS)
+        assert view.table("Kernels")[0]["Count"] == "1"
+        expect(view.container.locator(".jp-InputPrompt")).to_have_text("[*]:")
+    finally:
+        (tmp_path / "done").touch()
+
+
+def test_the_magic_opens_a_recording(notebook, tmp_path):
+    path = gp.Trace(training()).save(tmp_path / "run.json.gz")
+    view = notebook.show(f"%load_ext gpuprof_ext\n%gputrace --open {path}")
+    expect(view.root.locator("header")).to_contain_text("A recording, read from run.json.gz.")
+    notebook.evaluate("None")
+    assert view.container.locator(".gp-viewer").count() == 1
+
+
+def test_twenty_timelines_share_the_code(notebook):
+    notebook.show("Trace(training()).show()")
+    notebook.clear()
+    notebook.evaluate("None", after="sent = []; send = get_ipython().kernel.session.send")
+    count_bytes = "lambda *a, **k: (sent.extend(map(len, k.get('buffers') or ())), send(*a, **k))[1]"
+    notebook.evaluate("None", after=f"get_ipython().kernel.session.send = {count_bytes}")
+    cell = notebook.run("for _ in range(20): Trace(training()).show()")
+    # Playwright's own selectors would cost more than the drawing, since they walk the page in every poll.
+    drawn = "document.querySelectorAll('.gp-frame .xtick:first-child').length === 20"
+    notebook.page.wait_for_function(drawn, polling=200)
+    assert (
+        20 * 500 < notebook.evaluate("sum(sent)", after="del get_ipython().kernel.session.send") < 20 * 10_000
+    )
+    first = Timeline(cell.locator(".jp-OutputArea-child").nth(1))
+    assert first.pixel("Stream 7", 3 * MS)[3] == SOLID
+    first.hover("Stream 7", 3 * MS)
+    expect(first.tooltip).to_contain_text("cutlass")
+
+
+def held_by_the_browser(page):
+    """Bytes in arrays, once the garbage is gone."""
+    session = page.context.new_cdp_session(page)
+    session.send("HeapProfiler.collectGarbage")
+    held = session.send("Runtime.getHeapUsage")["backingStorageSize"]
+    session.detach()
+    return held
+
+
+@pytest.mark.parametrize("ending", ["delete the cell", "close"])
+def test_closing_frees_the_events_in_browser_and_kernel(notebook, ending):
+    before, size = held_by_the_browser(notebook.page), 250_000 * 16
+    view = notebook.show("e = crowd(250_000); gone = weakref.ref(e); viewer = Trace(e).show(); del e")
+    opened = held_by_the_browser(notebook.page)
+    assert opened > before + size
+    assert not notebook.evaluate("gone() is None", after="gc.collect()")
+    if ending == "close":
+        notebook.evaluate("None", after="viewer.close()")
+        expect(view.container.locator(".gpuprof-report")).to_be_visible()
+    else:
+        notebook.clear()
+    until(lambda: notebook.evaluate("gone() is None", after="gc.collect()"), notebook.page)
+    until(lambda: held_by_the_browser(notebook.page) < opened - size, notebook.page)
+
+
+def test_a_large_trace_is_sketched_first(notebook, tmp_path):
+    hold_back = (
+        "import os, gpuprof_ext.view.prepared as prepared\n"
+        "from unittest.mock import patch\n"
+        "def late(events, lay_out=prepared.lay_out):\n"
+        f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"
+        "    return lay_out(events)\n"
+        "with patch.multiple(prepared, lay_out=late, _SKETCHED_FROM=1000, _MOST_EVENTS=3000):\n"
+        "    Trace(crowd(4000)).show()"
+    )
+    cell = notebook.run(hold_back)
+    try:
+        expect(cell.get_by_role("status")).to_contain_text("This is an overview")
+        expect(cell.get_by_role("progressbar")).to_be_visible()
+        expect(cell.locator(".gp-label", has_text="Stream 13")).to_be_visible()
+    finally:
+        (tmp_path / "go").touch()
+    view = Timeline(cell)
+    expect(view.root.locator(".gp-notice")).to_contain_text("the first 3,000 of 4,000 events")
+    expect(view.root.locator(".gp-verdict")).to_contain_text("2,000 kernels")
+    expect(cell.locator(".gpuprof-report")).to_contain_text("the first 3,000 of 4,000 events")
+
+
+def test_it_follows_the_theme(notebook):
+    view = notebook.show("Trace(training()).show()")
+    for dark, text in ((True, "rgb(228, 232, 238)"), (False, "rgb(28, 33, 40)")):
+        notebook.set_theme(dark)
+        expect(view.root.locator(".gp-verdict")).to_have_css("color", text)
+
+
+def test_it_comes_back_after_a_reload(notebook):
+    view = notebook.show("viewer = Trace(training()).show()")
+    view.button("+").click()
+    until(lambda: notebook.evaluate("viewer.visible_range[0]"), notebook.page)
+    assert len(json.dumps(notebook.save())) < 100_000
+    notebook.reload()
+    view = Timeline(view.container)
+    assert view.range == (10.25 * MS, 30.75 * MS)
+    assert view.pixel("Stream 7", 13 * MS)[3] == SOLID
+
+
+def test_the_static_report_stays_if_the_viewer_cannot_load(notebook):
+    with notebook.page.expect_event("pageerror", lambda error: error.message == "refused"):
+        cell = notebook.run(
+            "from unittest.mock import patch\n"
+            "from gpuprof_ext.view import widget, wire\n"
+            "broken = wire.Message('bundle', b'throw Error(`refused`)')\n"
+            "with patch.object(wire, 'bundle_message', lambda: broken):\n"
+            "    with patch.object(widget.Viewer, '_bundle_pushed', False):\n"
+            "        viewer = Trace(training()).show()"
+        )
+    expect(cell.locator(".gpuprof-report img")).to_be_visible()
+    assert cell.locator(".gp-viewer").count() == 0
+    notebook.page.errors.clear()
+
+
+def test_a_saved_notebook_shows_its_report_without_the_kernel(notebook, browser, jupyter):
+    notebook.show("Trace(training()).show()")
+    with closing(jupyter.open(browser, notebook.app, notebook.save())) as copy:
+        report = copy.page.locator(".gpuprof-report")
+        for trusted in (False, True):
+            if trusted:
+                copy.trust()
+            expect(report).to_contain_text("GPU busy 56%")
+            expect(report.locator("td", has_text="cutlass_80_gemm_tn")).to_be_visible()
+            until(lambda: report.locator("img").evaluate("image => image.naturalWidth") > 500, copy.page)
+            cell = "jupyterapp.shell.currentWidget.content.model.cells.get(1)"
+            assert copy.page.evaluate(f"{cell}.trusted") == trusted
+
+
+# The main job, typed into a cell, on the stand-in GPU
+
+STAND_IN_GPU = """
+%load_ext gpuprof_ext
+import os
+from tests.standin import Gpu
+gpu = Gpu()
+def train_step():
+    gpu.copy(40_000_000)
+    for name in ("forward", "backward", "update"):
+        gpu.launch(name, 2_000_000)
+    gpu.synchronize()
+"""
+
+
+def test_the_report_is_live_while_the_cell_runs_on(notebook, tmp_path):
+    done = tmp_path / "done"
+    notebook.evaluate("None", after=STAND_IN_GPU)
+    loop = f"while not os.path.exists({str(done)!r}):\n    train_step()\n'last value'"
+    try:
+        viewer = notebook.show(f"%%gputrace --duration 100ms --export {tmp_path}/run.json.gz\n{loop}")
+        expect(viewer.container).to_contain_text("[*]")
+        expect(viewer.root).to_contain_text("GPU busy")
+        expect(viewer.root).to_contain_text("gpu.launch(name, 2_000_000)")
+        expect(viewer.label("Stream 7")).to_be_visible()
+        expect(viewer.container).to_contain_text("Saved ")
+    finally:
+        done.touch()
+    expect(viewer.container.locator(".jp-OutputArea-executeResult")).to_contain_text("'last value'")
+    expect(viewer.container.locator(".gp-viewer")).to_have_count(1)
