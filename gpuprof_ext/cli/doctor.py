@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import platform
+import sys
 from collections.abc import Iterator
 from importlib import metadata
 
@@ -45,7 +46,7 @@ def _checked(problems: list[str]) -> Iterator[tuple[str, str]]:
     from ..recording import Recorder
 
     yield "native collector", "built" if library.is_built() else "not built"
-    if platform.system() == "Linux":
+    if sys.platform == "linux":
         yield "lines", "supported" if frames.verified_offsets() else "not supported on this build of Python"
     try:
         guard.require_gpu()
@@ -58,7 +59,7 @@ def _checked(problems: list[str]) -> Iterator[tuple[str, str]]:
         yield "collector", guard.choose_collector("auto", found)
     except Refusal as refusal:
         problems.append(str(refusal))
-        if platform.system() == "Linux":
+        if sys.platform == "linux":
             yield "libcupti", cupti.find() or f"not found: `{cupti.install_command(None)}` installs it"
     try:
         guard.give_way_to_other_tools()
