@@ -13,7 +13,8 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: pipx run cibuildwheel --output-dir dist
+      # The version also fixes the build image, and so the oldest glibc that the wheels accept.
+      - run: pipx run cibuildwheel==4.4.0 --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
