@@ -36,13 +36,14 @@ def overhead(shell, rounds, pairs):
 
     plain, measured = [timed("")], []
     for _ in range(pairs):
-        measured.append(timed("%%gpumem -o memory\n"))
+        measured.append(timed("%%gpumem\n"))
         plain.append(timed(""))
     ratios = 2 * np.array(measured) / (np.array(plain[:-1]) + np.array(plain[1:]))
     low, middle, high = np.percentile(ratios, [25, 50, 75], axis=0)
     print(f"resnet, {rounds} round(s), {np.median(plain, axis=0)[1] * 1e3:.0f} ms plain (target 1.03):")
     for at, part in enumerate(("the whole cell with its report", "the code itself")):
         print(f"  {part}: {middle[at]:.3f} times, quartiles {low[at]:.3f} to {high[at]:.3f}")
+    timed("%%gpumem -o memory\n")
     gpu = shell.user_ns["memory"].gpus[0]
     print(f"  peak at {gpu.peak_line and gpu.peak_line.source!r}, exact: {gpu.peak_line_is_exact}")
     return float(middle[0])

@@ -36,7 +36,8 @@ class Arguments:
     """The flags of one magic."""
 
     def __init__(self, magic: str, options: Sequence[Option]) -> None:
-        self._options = options
+        self._options = {option.name: option for option in options}
+        self._valued = {flag for option in options if option.parse for flag in (option.short, option.flag)}
         self._parser = _Parser(f"%{magic}", argparse.SUPPRESS, add_help=False, allow_abbrev=False)
         add_flags(self._parser, options)
 
@@ -51,10 +52,10 @@ class Arguments:
         words, statement = self._split(line)
         # Each expansion copies the whole namespace.
         expanded = [shell.var_expand(word) if "$" in word or "{" in word else word for word in words]
-        given = vars(self._parser.parse_args(expanded))
+        given = vars(self._parser.parse_args(expanded)) if words else {}
         with usage_errors():
-            for option in self._options:
-                option.value(given.get(option.name))
+            for name, value in given.items():
+                self._options[name].value(value)
         return given, "" if statement.startswith("#") else statement
 
     def parse_cell(self, shell: InteractiveShell, line: str) -> dict[str, Any]:
@@ -68,7 +69,6 @@ class Arguments:
         return self._parse(shell, line) if cell is None else (self.parse_cell(shell, line), f"\n{cell}")
 
     def _split(self, line: str) -> tuple[list[str], str]:
-        valued = {flag for option in self._options if option.parse for flag in (option.short, option.flag)}
         words: list[str] = []
         position = 0
         while (flag := _WORD.match(line, position)) and flag[1].startswith("-"):
@@ -77,7 +77,7 @@ class Arguments:
                 break
             words.append(flag[1])
             value = _SPACED_QUANTITY.match(line, position) or _WORD.match(line, position)
-            if value and flag[1] in valued:
+            if value and flag[1] in self._valued:
                 position = value.end()
                 words.append(value[1])
         # Not shlex, which would eat the backslashes of a Windows path.

@@ -21,7 +21,7 @@ def is_users(code: CodeType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_users_file(file: str) -> bool:
-    return not any(part in file for part in (_OWN_FOLDER, *library_paths()))
+    return bool(cell_label(file)) or not any(part in file for part in (_OWN_FOLDER, *library_paths()))
 
 
 class Place(NamedTuple):

@@ -63,15 +63,14 @@ class TorchBackend:
         with self._lock:
             if last or not self._in_use or self._samples % _IDLE_DEVICE_PERIOD == 0:
                 self._look_everywhere()
+                for device in self._devices:
+                    device.log_readings(last)
+                log.gpus = [device.log for device in self._in_use or self._devices[:1]]
             elif not self._seen_by_watch:
                 self._look(self._in_use)
             self._seen_by_watch = False
             self._samples += 1
-            shown = self._in_use or self._devices[:1]
-            for device in self._devices:
-                device.log_readings(last)
-            log.gpus = [device.log for device in shown]
-        if last and not shown:
+        if last and not log.gpus:
             log.warn("torch has not used CUDA. For other libraries and for children, use --backend nvml.")
 
     def _look_between_lines(self) -> None:

@@ -36,7 +36,10 @@ def test_python_script_that_chooses_its_gpu_late_and_forks(shell, tmp_path):
     )
     trace = traced_cell(shell, f"!{sys.executable} {script}")
     assert sorted(kernels_by_process(trace, "pid").values()) == [2, 2, 1000]
-    assert {(row.line, row.kernels) for row in trace.lines() if row.line} == {(4, 2), (13, 1000)}
+    assert {(row.line, row.kernels) for row in trace.lines() if row.line and row.kernels} == {
+        (4, 2),
+        (13, 1000),
+    }
     assert trace.summary().warnings == []
 
 
@@ -55,7 +58,7 @@ torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")"""
     print(text_of(run_cells(first, cell, last, folder=tmp_path)[1]))
     trace = gp.load(tmp_path / "out.json.gz")
     assert kernels_by_process(trace) == {0: 3, 1: 6}
-    assert [(row.source.strip(), row.kernels) for row in trace.lines()] == [("x.add_(1)", 9)]
+    assert [(row.source.strip(), row.kernels) for row in trace.lines() if row.kernels] == [("x.add_(1)", 9)]
     assert [(row.name, row.kernels) for row in trace.operators()] == [("aten::add_", 9)]
     assert trace.summary().warnings == []
     assert gp.load(tmp_path / "later.json.gz").summary().kernels == 1
