@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from .model.errors import OptionError
 from .model.units import parse_duration, parse_size
 
-ACTIVITIES = ("kernel", "memcpy", "memset", "driver", "runtime", "nvtx")
-SMALLEST_BUFFER = 10**6
+_ACTIVITIES = ("kernel", "memcpy", "memset", "driver", "runtime", "nvtx")
+_SMALLEST_BUFFER = 10**6
 
 
 class Warmup(NamedTuple):
@@ -38,7 +38,7 @@ def _warmup(value: Any) -> Warmup:
 
 def _buffer_size(value: Any) -> int:
     size = value if isinstance(value, int) else parse_size(str(value))
-    if size < SMALLEST_BUFFER:
+    if size < _SMALLEST_BUFFER:
         raise OptionError(f"{value!r} is too small: give 1MB or more.")
     return size
 
@@ -54,10 +54,10 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
 
 def _activities(value: Any) -> tuple[str, ...]:
     words = value.split(",") if isinstance(value, str) else value
-    chosen = {_one_of(*ACTIVITIES)(word.strip()) for word in words}
+    chosen = {_one_of(*_ACTIVITIES)(word.strip()) for word in words}
     if not chosen & {"kernel", "memcpy", "memset"}:
         raise OptionError(f"{value!r} names no GPU work: add kernel, memcpy or memset.")
-    return tuple(activity for activity in ACTIVITIES if activity in chosen)
+    return tuple(activity for activity in _ACTIVITIES if activity in chosen)
 
 
 def _variable(value: Any) -> str:
@@ -110,7 +110,7 @@ RECORDING = (
         parse=_count,
         metavar="N",
     ),
-    Option("activities", "What to record, separated by commas.", ",".join(ACTIVITIES), _activities, "LIST"),
+    Option("activities", "What to record, separated by commas.", ",".join(_ACTIVITIES), _activities, "LIST"),
     Option(
         "max_buffer", "Stop recording when the records fill this much memory.", "128MB", _buffer_size, "SIZE"
     ),

@@ -18,7 +18,7 @@ from .model.events import Events
 from .options import MEMORY, RECORDING, resolve
 from .trace import Trace, remember
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def settings_for(options: Mapping[str, Any], raw_file: str | None = None) -> Settings:
@@ -212,7 +212,7 @@ class annotate:
         if ticket := self._tickets.pop():
             library.load().gp_range_end(ticket)
 
-    def __call__(self, function: Function) -> Function:
+    def __call__(self, function: _Function) -> _Function:
         def annotated(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             with annotate(self._name):
@@ -224,4 +224,4 @@ class annotate:
                 return await function(*args, **kwargs)
 
         wrapper = annotated_coroutine if inspect.iscoroutinefunction(function) else annotated
-        return cast(Function, functools.wraps(function)(wrapper))
+        return cast(_Function, functools.wraps(function)(wrapper))

@@ -12,7 +12,7 @@ from pathlib import Path
 from .settings import Refusal
 
 OLDEST_VERSION = 24
-NEWEST_RELEASE = (13, 5)
+_NEWEST_RELEASE = (13, 5)
 HELD_BY_ANOTHER = "another profiler in this process holds CUPTI; stop it, or restart the kernel"
 FORKED_WITH_CUPTI = (
     'it was forked while CUPTI was attached, which does not survive that; use the start method "spawn"'
@@ -33,7 +33,7 @@ def release_of(version: int) -> str:
 
 
 def is_newer_than_checked(version: int) -> bool:
-    return divmod(version // 100, 100) > NEWEST_RELEASE
+    return divmod(version // 100, 100) > _NEWEST_RELEASE
 
 
 def loaded_libraries(stem: str) -> list[str]:
@@ -43,7 +43,7 @@ def loaded_libraries(stem: str) -> list[str]:
     return list(dict.fromkeys(line[line.index("/") :] for line in maps.splitlines() if name.search(line)))
 
 
-def torch_cuda_major() -> int | None:
+def _torch_cuda_major() -> int | None:
     """Read from torch's files, since it may be imported only later, and must then share our libcupti."""
     for folder in sys.path:
         if (version := Path(folder, "torch", "version.py")).is_file():
@@ -67,14 +67,14 @@ def find(driver_major: int | None = None) -> str | None:
     copies = [
         (int(path.suffix[1:]), path) for folder in folders for path in folder.glob("libcupti.so.[0-9][0-9]")
     ]
-    wanted = torch_cuda_major()
+    wanted = _torch_cuda_major()
     # The sort is stable, so the order of the folders breaks ties.
     copies.sort(key=lambda copy: (copy[0] != wanted, copy[0] > (driver_major or copy[0])))
     return str(copies[0][1]) if copies else None
 
 
 def install_command(driver_major: int | None) -> str:
-    major = torch_cuda_major() or driver_major or 13
+    major = _torch_cuda_major() or driver_major or 13
     return "pip install nvidia-cuda-cupti" + ("-cu12" if major <= 12 else "")
 
 

@@ -13,7 +13,7 @@ from .decode_host import Calls, Ranges
 from .raw import RangeRole, Raw, Stream
 from .sources import USER_FRAME
 
-Stack = tuple[Frame, ...]
+_Stack = tuple[Frame, ...]
 _MODULE_FRAME = 2
 
 
@@ -24,23 +24,23 @@ def read_stacks(
     calls: Calls,
     ranges: Ranges,
     autograd_threads: list[int],
-) -> tuple[tuple[Stack, ...], NDArray[np.int32]]:
+) -> tuple[tuple[_Stack, ...], NDArray[np.int32]]:
     """The table of stacks, and each call's index in it."""
     nodes = _nodes(raw, strings, notes)
     caller = _backward_caller(calls, ranges, autograd_threads)
     caller, own = (np.where(node < len(nodes), node, 0) for node in (caller, calls.node))
     pairs, which = np.unique(caller * len(nodes) + own, return_inverse=True)
-    table: dict[Stack, int] = {(): 0}
+    table: dict[_Stack, int] = {(): 0}
     joined = (nodes[pair // len(nodes)] + nodes[pair % len(nodes)] for pair in pairs.tolist())
     index = intern(table, joined)[which]
     return tuple(table), index
 
 
-def _nodes(raw: Raw, strings: list[str], notes: dict[str, Any]) -> list[Stack]:
+def _nodes(raw: Raw, strings: list[str], notes: dict[str, Any]) -> list[_Stack]:
     labels, source = notes.get("labels", {}), notes.get("source", {})
     instances: dict[tuple[str, int], int] = {}
     per_class: Counter[str] = Counter()
-    nodes: list[Stack] = [()]
+    nodes: list[_Stack] = [()]
     for parent, file, function, line, role in raw.records(Stream.FRAMES).tolist():
         path, name = (strings[at] if at < len(strings) else "unknown" for at in (file, function))
         if role == _MODULE_FRAME:
@@ -78,7 +78,7 @@ def _backward_caller(calls: Calls, ranges: Ranges, autograd_threads: list[int]) 
 
 
 def add_python_slices(
-    builder: Builder, calls: Calls, stacks: tuple[Stack, ...], stack: NDArray[np.int32]
+    builder: Builder, calls: Calls, stacks: tuple[_Stack, ...], stack: NDArray[np.int32]
 ) -> None:
     """A slice for each frame, from the first to the last of the calls that it made in a row.
 

@@ -26,7 +26,7 @@ _MOST_WORKERS = 8
 _WORKER = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module.work()"
 
 
-def reduce_file(path: str) -> Outcome:
+def _reduce_file(path: str) -> Outcome:
     try:
         return [reduce_rank(events, path) for events in by_process(read(path))]
     except GpuprofError as error:
@@ -36,7 +36,7 @@ def reduce_file(path: str) -> Outcome:
 def reduce_locally(files: Sequence[File]) -> list[Outcome]:
     paths = [file.path for file in files]
     if len(files) == 1 or sum(file.size for file in files) < _WORTH_A_POOL or paths[0].startswith("memory:"):
-        return list(map(reduce_file, paths))
+        return list(map(_reduce_file, paths))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = min(cores, _MOST_WORKERS, len(paths))
     pool = _Pool(paths)
@@ -86,13 +86,13 @@ def work() -> None:
     results, sys.stdout = sys.stdout.buffer, sys.stderr
     with suppress(EOFError):
         while True:
-            pickle.dump(reduce_file(pickle.load(sys.stdin.buffer)), results)
+            pickle.dump(_reduce_file(pickle.load(sys.stdin.buffer)), results)
             results.flush()
 
 
 def reduce_on_ray(ray: Any, files: Sequence[File]) -> list[Outcome]:
     """Every node must be able to open the files."""
-    task = ray.remote(reduce_file)
+    task = ray.remote(_reduce_file)
     outcomes: list[Outcome] = []
     for file, result in [(file, task.remote(file.path)) for file in files]:
         try:

@@ -17,8 +17,8 @@ from typing import Any
 from ..model.errors import GpuprofError
 
 PROTOCOL = 1
-FOLDER_VARIABLE = "GPUPROF_SOCKETS"
-LONGEST_MESSAGE = 2**16
+_FOLDER_VARIABLE = "GPUPROF_SOCKETS"
+_LONGEST_MESSAGE = 2**16
 RESULTS_PREFIX = "results-"
 # In an inbox, it names the processes that should record themselves if they begin to listen meanwhile.
 INVITATION = "invitation"
@@ -35,8 +35,8 @@ def private_folder() -> Path:
     """Made if need be. Not under TMPDIR, which differs between a batch job and a login shell."""
     if sys.platform != "linux":
         raise GpuprofError("Listening and attaching need Linux.")
-    folder = Path(os.path.abspath(os.environ.get(FOLDER_VARIABLE) or f"/tmp/gpuprof-{os.geteuid()}"))
-    remedy = f"Set {FOLDER_VARIABLE} to another folder, for the job and for the attach."
+    folder = Path(os.path.abspath(os.environ.get(_FOLDER_VARIABLE) or f"/tmp/gpuprof-{os.geteuid()}"))
+    remedy = f"Set {_FOLDER_VARIABLE} to another folder, for the job and for the attach."
     if len(os.fsencode(folder)) > _LONGEST_FOLDER:
         raise GpuprofError(f"The path {folder} is too long for sockets. {remedy}")
     try:
@@ -97,12 +97,12 @@ class Channel:
     def receive(self, seconds: float) -> Message | None:
         """None if no whole message came in time. Raises EOFError once the other end has gone."""
         deadline = time.monotonic() + seconds
-        while b"\n" not in self._unread[:LONGEST_MESSAGE]:
-            if len(self._unread) >= LONGEST_MESSAGE:
-                raise ProtocolError(f"a message may hold at most {LONGEST_MESSAGE:,} bytes")
+        while b"\n" not in self._unread[:_LONGEST_MESSAGE]:
+            if len(self._unread) >= _LONGEST_MESSAGE:
+                raise ProtocolError(f"a message may hold at most {_LONGEST_MESSAGE:,} bytes")
             try:
                 self.socket.settimeout(max(deadline - time.monotonic(), 0))
-                received = self.socket.recv(LONGEST_MESSAGE)
+                received = self.socket.recv(_LONGEST_MESSAGE)
             except (TimeoutError, BlockingIOError):
                 return None
             except OSError:

@@ -16,7 +16,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-Opener = Callable[[str], AbstractContextManager[Any]]
+_Opener = Callable[[str], AbstractContextManager[Any]]
 
 _HEADER = re.compile(r"%%(\w+)(?:[ \t]+(.*?))?\s*")
 _MARKER = "get_ipython().gpuprof"
@@ -28,7 +28,7 @@ class CellWrapper:
     # Tells IPython not to apply the text transform while it only checks whether input is complete.
     has_side_effects = True
 
-    def __init__(self, shell: InteractiveShell, openers: Mapping[str, Opener]) -> None:
+    def __init__(self, shell: InteractiveShell, openers: Mapping[str, _Opener]) -> None:
         self._shell = shell
         self._openers = openers
         self._tree_transformer = _WrapInWith()
@@ -61,7 +61,7 @@ class CellWrapper:
 class _Handle:
     """What a rewritten cell calls."""
 
-    def __init__(self, openers: Mapping[str, Opener]) -> None:
+    def __init__(self, openers: Mapping[str, _Opener]) -> None:
         self._openers = openers
         self._values: list[Any] = []
 

@@ -15,9 +15,11 @@ from .arguments import Arguments, usage_errors
 from .cells import Source
 from .config import with_defaults
 
-RELEASE = Option("release", "Clear Out[n], _ and the last traceback of GPU memory, and torch's cache.", False)
+_RELEASE = Option(
+    "release", "Clear Out[n], _ and the last traceback of GPU memory, and torch's cache.", False
+)
 
-_ARGUMENTS = Arguments("gpumem", (*MEMORY, *REPORTING, RELEASE))
+_ARGUMENTS = Arguments("gpumem", (*MEMORY, *REPORTING, _RELEASE))
 _HELP = """Show how much GPU memory is in use, and who holds it.
 
     %gpumem                        each GPU now, and the variables that hold its memory

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from operator import getitem
 from typing import Any
 
-Stats = dict[str, Any]
+_Stats = dict[str, Any]
 # The bytes that are allocated, active and reserved; their peaks; and the count of retries.
 Reading = tuple[tuple[int, ...], tuple[int, ...], int]
 _Peaks = dict[tuple[str, ...], int]  # by their keys in the nested statistics
@@ -77,10 +77,10 @@ def forget_earlier_peaks() -> None:
         _unwrap_if_idle()
 
 
-def _past_peaks(stats: Stats) -> _Peaks:
+def _past_peaks(stats: _Stats) -> _Peaks:
     """Those that a reset would lose."""
     found = {}
-    groups: list[tuple[tuple[str, ...], Stats]] = [((), stats)]
+    groups: list[tuple[tuple[str, ...], _Stats]] = [((), stats)]
     for keys, group in groups:
         for key, stat in group.items():
             if type(stat) is not dict:
@@ -92,7 +92,7 @@ def _past_peaks(stats: Stats) -> _Peaks:
     return found
 
 
-def _add_earlier(device: int, stats: Stats) -> None:
+def _add_earlier(device: int, stats: _Stats) -> None:
     """Raise the peaks in the statistics, and forget those that have been passed."""
     earlier = _earlier.get(device, {})
     for keys, peak in list(earlier.items()):
@@ -113,7 +113,7 @@ def _note_reset(device: int) -> None:
         _, window._before_reset[device], _ = window.read(device)
 
 
-def _read_for_user(original: Callable[[int], Stats], device: int) -> Stats:
+def _read_for_user(original: Callable[[int], _Stats], device: int) -> _Stats:
     with _lock:
         stats = original(device)
         _add_earlier(device, stats)

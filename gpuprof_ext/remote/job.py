@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..model.events import Events
     from ..view.rows import Rows
 
-ENGINES = ("local", "ray")
+_ENGINES = ("local", "ray")
 
 
 class Job:
@@ -110,8 +110,8 @@ def load(source: Any, *, engine: str = "local") -> Any:
     from ..formats.storage import locate
     from ..jobs.folders import is_folder, is_pattern
 
-    if engine not in ENGINES:
-        raise OptionError(f"engine: {engine!r} is not one of {', '.join(ENGINES)}.")
+    if engine not in _ENGINES:
+        raise OptionError(f"engine: {engine!r} is not one of {', '.join(_ENGINES)}.")
     if isinstance(source, str | os.PathLike):
         path = locate(source)
         if ("*" in path and is_pattern(path)) or is_folder(path):
