@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -90,3 +91,14 @@ def test_the_command_writes_utf8_into_a_pipe(foreign_file):
     assert "显卡" in subprocess.check_output(command, env=CODE_PAGE).decode()
     summary = json.loads(subprocess.check_output([*command, "--json"], env=CODE_PAGE))
     assert summary["devices"][0]["name"].startswith("显卡")
+
+
+def test_a_magic_shows_what_a_code_page_can_spell(foreign_file):
+    source = f"""
+        from IPython.terminal.interactiveshell import TerminalInteractiveShell
+        shell = TerminalInteractiveShell.instance()
+        shell.run_line_magic("load_ext", "gpuprof_ext")
+        shell.run_line_magic("gputrace", "--open {foreign_file.name}")
+    """
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    assert b"?? 80GB" in subprocess.check_output(command, cwd=foreign_file.parent, env=CODE_PAGE)

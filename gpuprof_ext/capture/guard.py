@@ -57,12 +57,20 @@ def require_cupti(driver_major: int | None) -> cupti.Cupti:
     return found
 
 
+def _portable_install(found: cupti.Cupti) -> str:
+    """Commands that leave the installed CUPTI alone, since torch pins it."""
+    if found.version < 130000:
+        return '`pip install "cuda-bindings<13" && pip install --no-deps cupti-python==12.8.0`'
+    # Not every CUPTI has a cupti-python of its own number.
+    return f'`pip install "cupti-python<={cupti.release_of(found.version)}.99"`'
+
+
 def choose_collector(wanted: str, found: cupti.Cupti) -> str:
     if wanted != "portable" and library.is_built():
         return "native"
     if wanted != "native" and find_spec("cupti"):
         return "portable"
-    portable = f"`pip install cupti-python=={cupti.release_of(found.version)}.*`"
+    portable = _portable_install(found)
     if wanted == "portable":
         raise Refusal(f"the portable collector needs cupti-python; run {portable}")
     raise Refusal(

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from importlib import import_module
+from importlib import import_module, metadata
 from operator import attrgetter
 from typing import Any
 
@@ -65,6 +65,9 @@ class PortableCollector:
 
     def _kinds(self) -> list[int]:
         names = [name for activity in self._settings.activities for name in _KINDS.get(activity, ())]
+        # Version 12 refuses this kind. The driver's calls then stand for the runtime's.
+        if "RUNTIME" in names and metadata.version("cupti-python").startswith("12."):
+            names.remove("RUNTIME")
         return [self._api.ActivityKind[name] for name in (*names, "DRIVER")]
 
     def arm(self) -> None:

@@ -19,7 +19,7 @@ else:
     Commands = Any
 
 
-def build_parser() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gpuprof", description="Record, read and compare GPU traces.")
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -50,7 +50,7 @@ def _is_closed_pipe(error: OSError) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the chosen command's ``run(arguments)``, which may return an exit status."""
     _allow_any_text()
-    arguments = build_parser().parse_args(argv)
+    arguments = _parser().parse_args(argv)
     try:
         status = arguments.run(arguments) or 0
         sys.stdout.flush()
@@ -62,7 +62,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except GpuprofError as error:
-        print(f"gpuprof: {error}", file=sys.stderr)
+        from ..view.cells import printable
+
+        print(printable(f"gpuprof: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -33,4 +33,6 @@ def publish(text: str, html: Callable[[], str]) -> None:
 
         display({"text/plain": text, "text/html": html()}, raw=True)
     else:
-        print(text)
+        # Windows gives a file or a pipe a code page, which lacks some characters.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding))

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import attachment, cupti, library, session
+from gpuprof_ext.capture import attachment, cupti, guard, library, session
 from gpuprof_ext.capture.decode import read_recording
 from gpuprof_ext.cli import main
 from gpuprof_ext.recording import Recorder, detach_now
@@ -83,6 +83,15 @@ def test_traces_do_not_nest(gpu):
     outer = traced(lambda: inner.append(only_warning(gpu.launch)))
     assert "do not nest" in inner[0]
     assert outer.summary().kernels == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "advice"), [(24, "--no-deps cupti-python==12.8.0"), (130100, "<=13.1.99")]
+)
+def test_the_advice_on_cupti_python_keeps_the_installed_cupti(gpu, monkeypatch, version, advice):
+    gpu.set(version=version)
+    monkeypatch.setattr(guard, "find_spec", lambda _: None)
+    assert advice in only_warning(gpu.launch, collector="portable")
 
 
 def test_no_gpu_no_cupti_no_collector(gpu, monkeypatch):
