@@ -211,6 +211,9 @@ class Notebook:
     def trust(self):
         """Sign the notebook and read it from its file again, as Jupyter's "Trust Notebook" does."""
         self.jupyter.api(f"contents/{self.path.name}/trust", "POST")
+        self.revert()
+
+    def revert(self):
         self.page.evaluate(f"{self._PANEL}.context.revert()")
 
     def reload(self):

@@ -472,6 +472,14 @@ def test_it_comes_back_after_a_reload(notebook):
     until(lambda: notebook.evaluate("viewer.visible_range[0]"), notebook.page)
     assert len(json.dumps(notebook.save())) < 100_000
     notebook.reload()
+
+    def is_back():
+        # On a slow machine, ipywidgets can draw an output before it has the model, and never tries again.
+        if view.container.get_by_text("model not found").count():
+            notebook.revert()
+        return view.root.count()
+
+    until(is_back, notebook.page)
     view = Timeline(view.container)
     assert view.range == (10.25 * MS, 30.75 * MS)
     assert view.pixel("Stream 7", 13 * MS)[3] == SOLID
