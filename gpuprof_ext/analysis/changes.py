@@ -1,8 +1,10 @@
 """What changed between two traces."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,13 +12,15 @@ from numpy.typing import NDArray
 
 from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, own_line
 from ..model.kernel_names import short_name
-from ..model.units import format_share
+from ..model.units import format_duration, format_share
 from .groups import amounts, busy_by, durations, of_kind, split_by, sum_by
 from .lines import NO_LINE
 from .steps import is_cut, steps_of
 
 Verdict = Literal["grew", "shrank", "came", "went", "noise", "same"]
 _Samples = NDArray[Any]  # one value for each step, or one for the whole trace
+# Fewer kernels or lines than this can change in step by chance.
+_LEAST_IN_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -88,14 +92,19 @@ def changes(before: Events, after: Events) -> Changes:
     lines = [
         _lines(side, own, by_source) if has_lines else {} for side, own in zip(sides, frames, strict=True)
     ]
+    kernel_rows, line_rows = _rows(_kernels(sides[0]), _kernels(sides[1])), _rows(*lines)
     return Changes(
         per_step=per_step,
         before_steps=steps[0],
         after_steps=steps[1],
         **{name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old},
-        kernels=_rows(_kernels(sides[0]), _kernels(sides[1])),
-        lines=_rows(*lines),
-        warnings=[*_warnings("Before", sides[0], per_step), *_warnings("After", sides[1], per_step)],
+        kernels=kernel_rows,
+        lines=line_rows,
+        warnings=[
+            *_warnings("Before", sides[0], per_step),
+            *_warnings("After", sides[1], per_step),
+            *([] if per_step else _unequal_lengths([*kernel_rows, *line_rows], old, new)),
+        ],
     )
 
 
@@ -209,6 +218,24 @@ def _spread(values: _Samples) -> float:
     """The width of the middle half of the steps."""
     low, high = np.percentile(values, [25, 75])
     return float(high - low)
+
+
+def _unequal_lengths(rows: list[ChangeRow], old: dict[str, _Samples], new: dict[str, _Samples]) -> list[str]:
+    """Without steps, a loop of another length shows as one factor on most of what both traces launch."""
+    factors = Counter(
+        Fraction(round(row.after_kernels), round(row.before_kernels))
+        for row in rows
+        if row.before_kernels and row.after_kernels
+    )
+    factor, count = max(factors.items(), key=lambda item: item[1], default=(Fraction(1), 0))
+    if factor == 1 or count < _LEAST_IN_STEP or 2 * count <= factors.total():
+        return []
+    before, after = old["span_ns"][0], new["span_ns"][0] / float(factor)
+    return [
+        f"Most of what both traces launch ran {float(factor):.3g} times as often as before. If the loop's "
+        f"length changed, the totals mislead: at the old length, the span would be {format_duration(after)} "
+        f"against {format_duration(before)}. Trace both with --iterations to compare steps."
+    ]
 
 
 def _warnings(label: str, side: _Side, per_step: bool) -> list[str]:

@@ -45,6 +45,15 @@ def test_whole_traces():
     assert found.lines[0].name == "Cell In[5], line 5"
 
 
+def test_a_longer_loop_without_steps_is_pointed_out():
+    before = run(9, 9, extra=["a", "b"], steps=False)
+    (warning,) = gp.compare(before, run(3, 3, 3, 3, extra=["a", "b"], steps=False)).warnings
+    assert "ran 2 times as often" in warning
+    assert "would be 10 ms against 22 ms" in warning
+    assert not gp.compare(before, run(3, 3, extra=["a", "b", "b"], steps=False)).warnings
+    assert not gp.compare(run(9, 9, extra=["a", "b"]), run(3, 3, 3, 3, extra=["a", "b"])).warnings
+
+
 def test_more_steps_are_no_change():
     found = gp.compare(run(10, 10), run(10, 10, 10, 10))
     assert (found.per_step, found.before_steps, found.after_steps) == (True, 2, 4)
