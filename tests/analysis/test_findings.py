@@ -16,6 +16,8 @@ from tests.support.synthetic import H100, MS, US, Builder, line
 GEMM = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_NNT"
 SGEMM = "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize128x128x8_stage3_warpsize2x2x1_ffma_aligna4"
 NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
+DOUBLE = "void at::native::vectorized_elementwise_kernel<2, at::native::CUDAFunctor_add<double>>(int)"
+TO_NHWC = "void cudnn::engines_precompiled::nchwToNhwcKernel<float, float, float>(float const*, float*)"
 HERE = line(4, "the_fault()")
 
 
@@ -111,6 +113,16 @@ def no_tensor_cores(program, faulty):
         )
 
 
+def stray_float64(program, faulty):
+    for _ in range(5):
+        program.kernel(MS).kernel(2 * MS, DOUBLE if faulty else DOUBLE.replace("double", "float"))
+
+
+def layout_conversion(program, faulty):
+    for _ in range(5):
+        program.kernel(MS if faulty else 50 * US, TO_NHWC).kernel(3 * MS)
+
+
 def exposed_communication(program, faulty):
     for _ in range(5):
         program.kernel(5 * MS).kernel(4 * MS, NCCL, stream=7 if faulty else 8, grid=(8, 1, 1))
@@ -139,6 +151,8 @@ FAULTS = [
     allocator_churn,
     small_grid,
     no_tensor_cores,
+    stray_float64,
+    layout_conversion,
     exposed_communication,
     first_call,
     unsynced_copy,
@@ -171,6 +185,8 @@ def test_a_rule_sees_its_fault_and_nothing_else(fault):
         (allocator_churn, "allocator-churn", 15),
         (small_grid, "small-grid", 37.6),
         (exposed_communication, "exposed-communication", 20),
+        (stray_float64, "stray-float64", 5),
+        (layout_conversion, "layout-conversion", 5),
         (first_call, "first-call", 799),
     ],
 )

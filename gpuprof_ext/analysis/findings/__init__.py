@@ -23,6 +23,8 @@ _RULES: tuple[Callable[[Scene], Finding | None], ...] = (
     stale.unsynced_copy,
     kernels.small_grid,
     kernels.no_tensor_cores,
+    kernels.stray_float64,
+    kernels.layout_conversion,
     kernels.exposed_communication,
 )
 

@@ -16,6 +16,8 @@ _SIZEABLE_NS = 100_000
 # Up to this size the link needs a few µs, less than the call: the time goes to the number of copies.
 _TINY_BYTES = 64 * 1024
 _SCALAR_BYTES = 16  # the widest number, a complex128
+# Each direction has its own remedy, which is given if it has this share of the cost.
+_WORTH_A_REMEDY = 0.25
 
 
 def pageable_copy(scene: Scene) -> Finding | None:
@@ -33,15 +35,18 @@ def pageable_copy(scene: Scene) -> Finding | None:
     moved = ""
     if time and (sizes != UNKNOWN).all():
         moved = f", {format_bytes(sizes.sum())} at {format_bytes(sizes.sum() * 1e9 / time)}/s"
-    uploads = np.isin(copies, scene.copies_going("HtoD"))
+    uploading = lost[np.isin(copies, scene.copies_going("HtoD"))].sum() / lost.sum()
+    remedies = {
+        "Pin what you upload once, with DataLoader(pin_memory=True) or tensor.pin_memory(), and copy it with "
+        "non_blocking=True.": uploading,
+        "Download into one reused buffer from torch.empty(..., pin_memory=True), with "
+        "buffer.copy_(tensor).": 1 - uploading,
+    }
     return scene.finding(
         "pageable-copy",
         f"{counted(len(copies), 'copy', 'copies')} went through pageable host memory{moved}. Such a copy is "
         "staged by the driver and holds up the host, even if it is called async.",
-        "Pin the source once, with DataLoader(pin_memory=True) or tensor.pin_memory(), and copy it with "
-        "non_blocking=True."
-        if 2 * lost[uploads].sum() >= lost.sum()
-        else "Copy into one reused buffer from torch.empty(..., pin_memory=True), with buffer.copy_(tensor).",
+        " ".join(remedy for remedy, share in remedies.items() if share >= _WORTH_A_REMEDY),
         cost_ns=int(lost.sum()),
         culprits=copies,
         weights=lost,

@@ -1,14 +1,17 @@
 """Rules about a GPU that waits for its host."""
 
+import re
+
 import numpy as np
 
 from ...model.events import CALL_KINDS, UNKNOWN, Indices, Kind, Mask, own_line
 from ...model.intervals import Spans, Times
 from ...model.units import counted, format_duration
-from ..groups import covered, durations, launches_of, of_kind, sum_by
+from ..groups import covered, durations, launches_of, named, of_kind, sum_by
 from ..idle import Gaps
 from .finding import Finding
 from .scene import LOOP, MANY, STALL_NS, SUBSTANTIAL, Scene
+from .startup import FIRST_USE
 
 # With a quarter of the trace gone to start-up, every other share in the report misleads.
 _DOMINANT = 0.25
@@ -18,6 +21,14 @@ _LEAST_STARTUP_NS = 10_000_000
 _LEAST_STALLED_NS = 5_000_000
 # What Python and torch need for one operation, and the driver for one call.
 _DISPATCH_NS = 10_000
+# Waits that are further apart than this, as one in each step, leave enough between them to capture.
+_LAUNCHES_OF_A_GRAPH = 100
+
+# torch's nonzero, on which indexing by a mask rests, reads a count and then goes on with these kernels.
+_SELECTING = re.compile(r"DeviceCompactInit|DeviceSelectSweep")
+_SKIP_THE_START = (
+    "Skip the start with --warmup 3 (steps) or --warmup 2s, or run the cell once and trace it again."
+)
 
 
 def first_call(scene: Scene) -> Finding | None:
@@ -29,8 +40,7 @@ def first_call(scene: Scene) -> Finding | None:
     return scene.finding(
         "first-call",
         f"Compiling, loading and setting up took {scene.of_the_trace(startup.total)}.",
-        "Run the code once and trace it again, or skip its start with --warmup. If this stays, something "
-        "is compiled anew each time.",
+        f"{_SKIP_THE_START} If this stays, something is compiled anew each time.",
         cost_ns=startup.total,
         culprits=work[np.searchsorted(scene.events.start[work], startup.end)],
         weights=lengths,
@@ -52,16 +62,21 @@ def launch_bound(scene: Scene) -> Finding | None:
     wait, work = float(np.median(waited)), float(np.median(durations(events, late)))
     if work > wait:  # the kernels are not short
         return None
+    stops = _repeated_waits(scene)[2]
+    obstacle = ""
+    if stops >= max(LOOP, len(late) / _LAUNCHES_OF_A_GRAPH):
+        obstacle = f" A graph ends at each wait for the GPU, and there were {stops:,}: remove those first."
     return scene.finding(
         "launch-bound",
         f"The GPU waited for {len(late):,} launches, {scene.of_the_trace(cost)}: it typically waited "
         f"{format_duration(wait)} and then worked {format_duration(work)}.",
         "Launch fewer, larger kernels: batch the small operations, or capture them in a CUDA graph, as "
-        'torch.compile(mode="reduce-overhead") does.',
+        f'torch.compile(mode="reduce-overhead") does.{obstacle}',
         cost_ns=cost,
         culprits=late,
         weights=waited,
         zoom=scene.stretch(late, MANY),
+        mirrored=True,
     )
 
 
@@ -106,14 +121,14 @@ def frequent_sync(scene: Scene) -> Finding | None:
         return None
     return scene.finding(
         "frequent-sync",
-        f"The host stopped for the GPU {rounds:,} times, and lost about {format_duration(blocked.sum())}. "
-        f"Each time the queue ran empty, and the GPU waited {format_duration(starved)} for new work.",
-        "Keep values on the GPU inside the loop and read them once after it: .item(), .cpu(), print() and "
-        "`if tensor` all wait, and so does .cuda() without non_blocking=True.",
+        f"The host stopped for the GPU {rounds:,} times, for about {format_duration(blocked.sum())} in all. "
+        f"Each stop emptied the queue, and the GPU went without work for {format_duration(starved)} in all.",
+        _remedy_for_waits(scene, waits, blocked),
         cost_ns=cost,
         culprits=waits,
         weights=blocked,
         zoom=scene.stretch(waits, LOOP),
+        mirrored=True,
     )
 
 
@@ -175,6 +190,20 @@ def _repeated_waits(scene: Scene) -> tuple[Indices, Times, int]:
     return waits, np.where(uploading, behind_kernels, lost), int(first.sum())
 
 
+def _remedy_for_waits(scene: Scene, waits: Indices, blocked: Times) -> str:
+    events, gaps = scene.events, scene.gaps
+    following = gaps.next[np.searchsorted(gaps.end, events.end[waits])]
+    if 2 * blocked[named(events, following, _SELECTING.search)].sum() > blocked.sum():
+        return (
+            "x[mask], nonzero() and masked_select() wait to learn the size of their result. Keep shapes "
+            "fixed, with torch.where or a product with the mask, or find the indices once and reuse them."
+        )
+    return (
+        "Keep values on the GPU inside the loop and read them once after it: .item(), .cpu(), print(), "
+        "`if tensor` and a tensor as a slice's bound all wait, and so does .cuda() without non_blocking=True."
+    )
+
+
 def _cause_of_stall(scene: Scene, gap: int) -> tuple[str, str]:
     """What held the GPU up, and the remedy."""
     gaps = scene.gaps
@@ -185,10 +214,27 @@ def _cause_of_stall(scene: Scene, gap: int) -> tuple[str, str]:
             "Check with nvidia-smi whether another process shares this GPU, and give the job one of its own.",
         )
     activity = _host_activity(scene, gap)
+    return f"the host {activity}", _remedy_for_stall(scene, gap, activity)
+
+
+def _remedy_for_stall(scene: Scene, gap: int, activity: str) -> str:
+    events, gaps = scene.events, scene.gaps
+    workers = "DataLoader(..., num_workers=4), or more workers if it has some"
     if "dataloader" in activity.lower():
-        return f"the host {activity}", "Let the loader work ahead: DataLoader(..., num_workers=4)."
-    advice = "Do that host work ahead of time, or in a thread or DataLoader workers while the GPU runs."
-    return f"the host {activity}", advice
+        return f"Let the loader work ahead: {workers}."
+    loads = events.start[scene.calls_named(FIRST_USE)]
+    if ((gaps.start[gap] <= loads) & (loads < gaps.end[gap])).any():
+        return (
+            f"Kernels were loaded for their first use in that stall, so it may be set-up. {_SKIP_THE_START}"
+        )
+    if "Optimizer.step#" in activity:
+        return "Give the optimizer fused=True, which leaves the host less to do for each parameter."
+    if gaps.next[gap] in scene.copies_going("HtoD"):
+        return (
+            "That stall ends with an upload, so the host was probably making the data. Make constants once, "
+            f"and batches ahead of time: {workers}."
+        )
+    return "Do that host work ahead of time, or in a thread or DataLoader workers while the GPU runs."
 
 
 def _host_activity(scene: Scene, gap: int) -> str:

@@ -22,6 +22,11 @@ _TENSOR_CORES = re.compile(
     r"tf32|tensorop|tensor\d|[hs]884|[hs]1688|[hs]16816|[wg]mma|fp16|bf16|__half|bfloat"
 )
 _ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
+# torch's kernels have their element type as the first template argument of the kernel or of its functor.
+_TORCH_FLOAT64 = re.compile(r"at::native::.*<double\b")
+_PRODUCT = re.compile(r"gemm|nvjet|fprop|scudnn")
+_FLOAT64_PRODUCT = re.compile(r"[dz]gemm|d884|f64|double")
+_LAYOUT_CHANGE = re.compile(r"nchwToNhwc|nhwcToNchw")
 
 
 def small_grid(scene: Scene) -> Finding | None:
@@ -34,6 +39,50 @@ def no_tensor_cores(scene: Scene) -> Finding | None:
 
 def exposed_communication(scene: Scene) -> Finding | None:
     return _worst([_exposed_communication(scene, kernels) for _, kernels in scene.devices()])
+
+
+def stray_float64(scene: Scene) -> Finding | None:
+    """Code that wants float64 has it in its products too. Elsewhere it has usually come in from numpy."""
+    events = scene.events
+    costly = scene.kernels[durations(events, scene.kernels) >= COSTLY_KERNEL_NS]
+    wide = costly[named(events, costly, _TORCH_FLOAT64.search)]
+    time = covered(events, wide).total
+    cost = time // 2  # these kernels are bound by memory, and float32 is half the bytes
+    if not scene.matters(cost, SUBSTANTIAL):
+        return None
+    products = scene.kernels[named(events, scene.kernels, _PRODUCT.search)]
+    if not len(products) or named(events, products, _FLOAT64_PRODUCT.search).any():
+        return None
+    return scene.finding(
+        "stray-float64",
+        f"{counted(len(wide), 'kernel')} worked in float64 for {scene.of_the_trace(time)}, though no matrix "
+        "product did.",
+        "One float64 operand, as from numpy, widens all that is computed from it. Unless you need the "
+        "precision, convert it once with .float().",
+        cost_ns=cost,
+        culprits=wide,
+        weights=durations(events, wide),
+        mirrored=True,
+    )
+
+
+def layout_conversion(scene: Scene) -> Finding | None:
+    events = scene.events
+    conversions = scene.kernels[named(events, scene.kernels, _LAYOUT_CHANGE.search)]
+    cost = covered(events, conversions).total
+    if not scene.matters(cost, SUBSTANTIAL):
+        return None
+    return scene.finding(
+        "layout-conversion",
+        f"cuDNN converted tensors between NCHW and NHWC around its convolutions in "
+        f"{counted(len(conversions), 'kernel')}, for {scene.of_the_trace(cost)}.",
+        "Keep the model and its input in NHWC: .to(memory_format=torch.channels_last), or channels_last_3d "
+        "for volumes.",
+        cost_ns=cost,
+        culprits=conversions,
+        weights=durations(events, conversions),
+        mirrored=True,
+    )
 
 
 def _small_grid(scene: Scene, gpu: Gpu, kernels: Indices) -> Finding | None:
@@ -85,6 +134,7 @@ def _no_tensor_cores(scene: Scene, gpu: Gpu, kernels: Indices) -> Finding | None
         cost_ns=cost,
         culprits=plain,
         weights=times,
+        mirrored=True,
     )
 
 

@@ -18,6 +18,7 @@ from ...model.events import (
     Frame,
     Indices,
     Kind,
+    Mask,
     user_frames,
 )
 from ...model.intervals import Spans, Times
@@ -42,6 +43,10 @@ MANY = 50
 STALL_NS = 1_000_000
 # Shorter kernels are mostly launch and ramp-up, which no better kernel removes.
 COSTLY_KERNEL_NS = 50_000
+# A backward pass is some two thirds of training. From half of that on, its line crowds out the model's.
+_MUCH_BACKWARD = 1 / 3
+# With more than this in it, the fault is the backward pass's own.
+_ONLY_BACKWARD = 0.85
 
 _ALLOCATION = re.compile(r"^(?!.*(Async|Node|Pool|Get))\w*(Malloc|MemAlloc|HostAlloc|MemCreate|HostRegister)")
 _RELEASE = re.compile(r"^(?!.*(Async|Node))\w*(Free|MemRelease|HostUnregister)")
@@ -112,7 +117,7 @@ class Scene:
         """Idle time that a second run would not have."""
         growth = self.allocator_calls if self.allocator_rounds < LOOP else self.calls[:0]
         usual = np.concatenate([self.waits, self.allocator_calls])
-        return startup_spans(self.events, self.calls, self.kernels, self.busy, growth, usual)
+        return startup_spans(self.events, self.calls, self.kernels, self.gaps, self.busy, growth, usual)
 
     @cached_property
     def starved_ns(self) -> Times:
@@ -141,8 +146,20 @@ class Scene:
         culprits: Indices,
         weights: Times,
         zoom: tuple[int, int] | None = None,
+        mirrored: bool = False,
     ) -> Finding:
-        """A finding placed where most of the culprits' weight lies. It zooms to the heaviest by default."""
+        """A finding placed where most of the culprits' weight lies. It zooms to the heaviest by default.
+
+        A `mirrored` fault is one that backward() repeats after the forward pass, where alone it can be fixed.
+        """
+        if mirrored:
+            backward = self._is_backward(culprits)
+            part, whole = int(weights[backward].sum()), int(weights.sum())
+            if _MUCH_BACKWARD * whole < part <= _ONLY_BACKWARD * whole:
+                culprits, weights = culprits[~backward], weights[~backward]
+                message += (
+                    f" The backward pass, which mirrors the forward, has {format_share(part, whole)} of it."
+                )
         heaviest = int(culprits[np.argmax(weights)])
         start, end = zoom or (self.events.start[heaviest], self.events.end[heaviest])
         frame = self._line_of(culprits, weights) or Frame("", 0, "")
@@ -155,6 +172,13 @@ class Scene:
         first = max((len(which) - count) // 2, 0)
         shown = which[first : first + count]
         return int(self.events.start[shown].min()), int(self.events.end[shown].max())
+
+    def _is_backward(self, which: Indices) -> Mask:
+        """Whether each call, or each GPU event's call, was made by one of autograd's threads."""
+        events = self.events
+        launches = events.launch[which]
+        of_autograd = np.array(["pt_autograd" in lane.name for lane in events.lanes])
+        return np.take(of_autograd, events.lane[np.where(launches == UNKNOWN, which, launches)])
 
     def _line_of(self, culprits: Indices, weights: Times) -> Frame | None:
         """The innermost line under which half of the weight lies; failing that, the heaviest."""

@@ -4,12 +4,15 @@ import re
 
 import numpy as np
 
-from ...model.events import UNKNOWN, Events, Indices, Kind
+from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Spans, union
 from ..groups import covered, durations, launches_of, named, of_kind
+from ..idle import Gaps
 
 # Triton, CuPy, Numba and XLA hand fresh code to the driver through these.
 _COMPILED = re.compile(r"ModuleLoad|LinkComplete")
+# CUDA loads a library's kernels when the first of them is needed.
+FIRST_USE = re.compile(r"LibraryLoad")
 _LOADING = re.compile(r"LibraryLoad|Init$|CtxCreate|PrimaryCtxRetain|GraphInstantiate")
 _COMPILING = re.compile(r"dynamo_timed|compile_inner|backend_compile|^Xla(Compil|Autotun)")
 # These are slow whenever a queue is full or another thread holds the driver's lock.
@@ -21,7 +24,7 @@ _TELLING_SHARE = 0.25
 
 
 def startup_spans(
-    events: Events, calls: Indices, kernels: Indices, busy: Spans, growth: Indices, usual: Indices
+    events: Events, calls: Indices, kernels: Indices, gaps: Gaps, busy: Spans, growth: Indices, usual: Indices
 ) -> Spans:
     """The GPU's idle time that went to first calls, from the first host call on.
 
@@ -42,8 +45,15 @@ def startup_spans(
 
     start = np.append(min(events.start[calls[0]], setup.start[0], busy.start[0]), busy.end[:-1])
     end = busy.start
-    compiled = events.start[loads[named(events, loads, _COMPILED.search)]]
-    whole = np.searchsorted(compiled, end) > np.searchsorted(compiled, start)
+
+    def hold(pattern: re.Pattern[str]) -> Mask:
+        times = events.start[loads[named(events, loads, pattern.search)]]
+        return np.searchsorted(times, end) > np.searchsorted(times, start)
+
+    # cuDNN's first convolution reads its own files for 100 ms or more, and then loads kernels in 1 ms.
+    before, after = events.stack[gaps.previous], events.stack[gaps.next]
+    within_one_line = np.append(False, (before == after) & (after != 0))
+    whole = hold(_COMPILED) | (hold(FIRST_USE) & within_one_line)
     whole |= setup.within(start, end) >= _TELLING_SHARE * (end - start)
     return Spans(start[whole & (start < end)], end[whole & (start < end)])
 
