@@ -11,9 +11,11 @@ from .model.units import parse_duration
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from .analysis.attribution import LineRow, OperatorRow, RangeRow, StepRow
     from .analysis.findings import Finding
     from .analysis.idle import IdleRow
+    from .analysis.lines import LineRow
+    from .analysis.scopes import OperatorRow, RangeRow
+    from .analysis.steps import StepRow
     from .analysis.summary import Summary
     from .analysis.tables import CopyRow, KernelRow
     from .view.rows import Rows
@@ -38,49 +40,49 @@ class Trace:
         """Kernels by total time."""
         from .analysis.tables import kernel_rows
 
-        return _rows(kernel_rows(self._events))
+        return as_rows(kernel_rows(self._events))
 
     def copies(self) -> "Rows[CopyRow]":
         """Copies by direction, with their bandwidth."""
         from .analysis.tables import copy_rows
 
-        return _rows(copy_rows(self._events))
+        return as_rows(copy_rows(self._events))
 
     def lines(self) -> "Rows[LineRow]":
         """The GPU work that each line of the user's code launched."""
-        from .analysis.attribution import line_rows
+        from .analysis.lines import line_rows
 
-        return _rows(line_rows(self._events))
+        return as_rows(line_rows(self._events))
 
     def ranges(self) -> "Rows[RangeRow]":
         """The GPU work launched within each named range."""
-        from .analysis.attribution import range_rows
+        from .analysis.scopes import range_rows
 
-        return _rows(range_rows(self._events))
+        return as_rows(range_rows(self._events))
 
     def operators(self) -> "Rows[OperatorRow]":
         """The GPU work that each torch operator launched. Needs ``--ops``."""
-        from .analysis.attribution import operator_rows
+        from .analysis.scopes import operator_rows
 
-        return _rows(operator_rows(self._events))
+        return as_rows(operator_rows(self._events))
 
     def steps(self) -> "Rows[StepRow]":
         """The time and the GPU work of each step."""
-        from .analysis.attribution import step_rows
+        from .analysis.steps import step_rows
 
-        return _rows(step_rows(self._events))
+        return as_rows(step_rows(self._events))
 
     def idle(self) -> "Rows[IdleRow]":
         """The GPU's idle time, by cause."""
         from .analysis.idle import idle_rows
 
-        return _rows(idle_rows(self._events))
+        return as_rows(idle_rows(self._events))
 
     def findings(self) -> "Rows[Finding]":
         """What to fix, costliest first."""
         from .analysis.findings import find
 
-        return _rows(find(self._events))
+        return as_rows(find(self._events))
 
     def between(self, start: int | str, end: int | str) -> "Trace":
         """The slice between two times, given in nanoseconds or as text such as ``"20ms"``."""
@@ -133,7 +135,7 @@ def _nanoseconds(time: int | str) -> int:
     return parse_duration(time) if isinstance(time, str) else int(min(max(time, 1 - 2**63), 2**63 - 1))
 
 
-def _rows(rows: list[Any]) -> "Rows[Any]":
+def as_rows(rows: list[Any]) -> "Rows[Any]":
     from .view.rows import Rows
 
     return Rows(rows)

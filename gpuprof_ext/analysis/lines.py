@@ -1,4 +1,4 @@
-"""GPU work and waits per line of the user's code."""
+"""GPU work and waits per line of the user's code. Work is charged to its launch, however late it ran."""
 
 from dataclasses import dataclass
 

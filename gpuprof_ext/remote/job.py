@@ -41,15 +41,15 @@ class Job:
 
     def ranks(self) -> "Rows[RankRow]":
         """Compute, communication, overlap, idle time and waiting, for each rank."""
-        return trace._rows(self._ranks.ranks)
+        return trace.as_rows(self._ranks.ranks)
 
     def stragglers(self) -> "Rows[StragglerRow]":
         """The ranks that arrive last at collectives, by the wait that they cause."""
-        return trace._rows(self._ranks.stragglers)
+        return trace.as_rows(self._ranks.stragglers)
 
     def clocks(self) -> "Rows[ClockRow]":
         """How far each host's clock is ahead of the first's."""
-        return trace._rows(self._ranks.clocks)
+        return trace.as_rows(self._ranks.clocks)
 
     def timeline(self, *ranks: int) -> trace.Trace:
         """These ranks side by side, their clocks corrected. Default: the worst straggler and its victim."""

@@ -40,7 +40,12 @@ def as_cell(value: str | Cell) -> Cell:
 
 def printable(text: str) -> str:
     """One line that cannot steer a terminal: control characters are spelled as Python spells them."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def plot_text(text: str) -> str:
+    """Plotly reads tags, entities and TeX in its labels."""
+    return printable(text).translate({ord(sign): f"&#{ord(sign)};" for sign in "&<>$"})
 
 
 def clip(text: str, length: int) -> str:

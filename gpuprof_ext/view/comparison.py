@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..analysis.changes import Change, ChangeRow, Changes
-from ..analysis.tables import KernelRow
 from ..model.units import counted, format_bytes, format_duration, format_share
 from . import html, terminal
-from .cells import Cell, Grid, clip, printable
+from .cells import Cell, Grid, clip, plot_text, printable
 from .variants import distinct_labels
 
 _SHOWN = 10
@@ -63,7 +62,6 @@ def _html_report(found: Changes) -> str:
 
 def chart(found: Changes) -> dict[str, Any]:
     """Plotly's data and layout: GPU time before and after, for the lines and kernels that changed most."""
-    from .figure import plot_text  # which imports plotly
 
     sections = [(noun, _changed(rows) or list(rows[:_SHOWN])) for noun, rows in _sections(found)]
     labels: list[str] = []
@@ -157,7 +155,7 @@ def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
         placed = [f"{row.label} ({row.name})" if uses[row.label] > 1 else row.label for row in lines]
         yield "line", _labelled(lines, placed)
     if kernels:
-        labels = distinct_labels([KernelRow(row.name, row.label, 0, 0, 0, 0, 0, 0) for row in kernels])
+        labels = distinct_labels({row.name: row.label for row in kernels})
         yield "kernel", _labelled(kernels, [labels[row.name] for row in kernels])
 
 

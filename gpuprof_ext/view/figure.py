@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from ..model.events import Events, Indices
 from ..model.units import format_duration
-from .cells import clip, printable
+from .cells import clip, plot_text
 from .colors import BLUE, PALETTE
 from .layout import Layout, extent, lay_out
 from .sampling import counter_label, pixel_edges, sample, thinned
@@ -17,11 +17,6 @@ _MOST_BARS = 2000  # Plotly takes a second to redraw 10,000
 _BINS = 1500
 _LABELLED_SHARE = 0.06  # of the axis
 _ROW, _CURVE, _MARGINS = 22, 130, 110
-
-
-def plot_text(text: str) -> str:
-    """Plotly reads tags, entities and TeX in its labels."""
-    return printable(text).translate({ord(sign): f"&#{ord(sign)};" for sign in "&<>$"})
 
 
 def timeline_figure(events: Events) -> Any:

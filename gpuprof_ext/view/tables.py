@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..analysis import attribution
 from ..analysis.idle import idle_rows
+from ..analysis.lines import LineRow, line_rows
+from ..analysis.scopes import operator_rows, range_rows
+from ..analysis.steps import step_rows, step_spread
 from ..analysis.tables import copy_rows, kernel_rows
 from ..model.events import Events, Listing
 from ..model.units import format_duration, format_share
@@ -61,7 +63,7 @@ def _kernels(events: Events) -> Table:
         Column("max_ns", "Longest", "time"),
     ]
     kernels = kernel_rows(events)
-    labels = distinct_labels(kernels)
+    labels = distinct_labels({row.name: row.short_name for row in kernels})
     rows = [
         _values(row, columns, label=labels[row.name], key=index[row.name], tooltip=row.name)
         for row in kernels
@@ -102,13 +104,13 @@ def _lines(events: Events) -> Table:
         Column("memcpy_bytes", "Copied", "bytes"),
         Column("blocked_ns", "Host blocked", "time"),
     ]
-    found = attribution.line_rows(events) if len(events.stacks) > 1 else []
+    found = line_rows(events) if len(events.stacks) > 1 else []
     if not any(row.line for row in found):
         return Table("lines", "Lines", columns, [])
     if all(row.inclusive_gpu_ns == row.gpu_ns for row in found):
         columns = [column for column in columns if column.field != "inclusive_gpu_ns"]
 
-    def values(row: attribution.LineRow) -> _Row:
+    def values(row: LineRow) -> _Row:
         numbers = {name: value or None for name, value in _values(row, columns, place=None).items()}
         return numbers | _place(row) | {"key": f"{row.file}:{row.line}" if row.line else ""}
 
@@ -133,7 +135,7 @@ def _lines(events: Events) -> Table:
     )
 
 
-def _place(row: attribution.LineRow) -> _Row:
+def _place(row: LineRow) -> _Row:
     if not row.line:
         return {"place": row.file}
     file = file_name(row.file).removeprefix("Cell ")
@@ -163,7 +165,7 @@ def _ranges(events: Events) -> Table:
         Column("count", "Count", "count"),
         Column("host_ns", "Host time", "time"),
     ]
-    rows = [_values(row, columns, key=row.name) for row in attribution.range_rows(events)]
+    rows = [_values(row, columns, key=row.name) for row in range_rows(events)]
     return Table("ranges", "Ranges", columns, rows, optional=["memcpy_bytes"])
 
 
@@ -179,13 +181,13 @@ def _operators(events: Events) -> Table:
     ]
     rows = [
         _values(row, columns, key=f"{row.name} {row.shapes.replace(' ', '')}")
-        for row in attribution.operator_rows(events)
+        for row in operator_rows(events)
     ]
     return Table("operators", "Operators", columns, rows, optional=["shapes", "tflops"])
 
 
 def _steps(events: Events) -> Table:
-    steps = attribution.step_rows(events)
+    steps = step_rows(events)
     columns = [
         Column("step", "Step", "text"),
         *_process_column(events),
@@ -197,7 +199,7 @@ def _steps(events: Events) -> Table:
     ]
     rows = [_values(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
     sentence = ""
-    if (spread := attribution.step_spread(steps)) and spread.count > 1:
+    if (spread := step_spread(steps)) and spread.count > 1:
         slowest, processes = spread.slowest, len({step.pid for step in steps})
         where, whose = (
             (f", in {processes} processes,", f" of pid {slowest.pid}") if processes > 1 else ("", "")

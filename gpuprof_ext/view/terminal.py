@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ..model.source_names import running_shell
 from .cells import Grid, as_cell, clip, printable
 
 
@@ -22,7 +23,7 @@ def table(header: Sequence[str], rows: Grid, left: Collection[int] = (0,), wides
 
 def html_shell() -> Any:
     """The running IPython shell if it can show HTML, else None."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = running_shell()
     return shell if shell and "text/html" in shell.display_formatter.active_types else None
 
 

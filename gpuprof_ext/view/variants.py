@@ -2,10 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import zip_longest
-
-from ..analysis.tables import KernelRow
 
 _NUMBER_TYPE = re.compile(r"\b(BFloat16|__nv_bfloat16|Half|__half|Float8\w*|double|float|long|bool)\b")
 _NAMESPACE = re.compile(r"\b\w+::")
@@ -13,11 +11,11 @@ _WORD = re.compile(r"[A-Za-z]{1,24}|[0-9]{1,24}")
 _MOST_WORDS = 3
 
 
-def distinct_labels(rows: Sequence[KernelRow]) -> dict[str, str]:
+def distinct_labels(short_names: Mapping[str, str]) -> dict[str, str]:
     """For each whole name, its short one and, if that is shared, the words in which it differs."""
     sharing = defaultdict(list)
-    for row in rows:
-        sharing[row.short_name].append(row.name)
+    for name, short in short_names.items():
+        sharing[short].append(name)
     labels = {}
     for short, names in sharing.items():
         words = {name: _words(name) if len(names) > 1 else [] for name in names}

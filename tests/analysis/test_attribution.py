@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuprof_ext as gp
-from gpuprof_ext.analysis.attribution import step_spread
+from gpuprof_ext.analysis.steps import step_spread
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Frame, Kind
 from gpuprof_ext.model.projection import with_gpu_ranges

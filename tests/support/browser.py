@@ -22,7 +22,7 @@ import nbformat
 from jupyter_client import BlockingKernelClient
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.timeline import Timeline
+from tests.support.live_viewer import Timeline
 
 ROOT = Path(__file__).parents[2]
 # The headless shell is the same engine, without the cost of a browser's own windows.

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 
 import gpuprof_ext as gp
 from tests.support.browser import until
+from tests.support.live_viewer import Timeline
 from tests.support.synthetic import MS, US
-from tests.support.timeline import Timeline
 from tests.support.viewer_traces import GEMM, MARKUP, training
 
 pytestmark = pytest.mark.browser

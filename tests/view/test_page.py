@@ -13,8 +13,8 @@ from gpuprof_ext.cli import main
 from gpuprof_ext.model.provenance import Provenance
 from gpuprof_ext.model.units import format_bytes, format_duration
 from tests.support.browser import ROOT, new_page
+from tests.support.live_viewer import Timeline
 from tests.support.synthetic import MS, US, Builder
-from tests.support.timeline import Timeline
 from tests.support.viewer_traces import MARKUP, kernels, markup, training
 
 pytestmark = pytest.mark.browser
