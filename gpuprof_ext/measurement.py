@@ -1,5 +1,6 @@
 """What users hold after asking about GPU memory: a measurement, the state of the GPUs, or a release."""
 
+import sys
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
@@ -8,7 +9,7 @@ from .memory import roots
 from .memory.holders import Holder, find_holders
 from .memory.release import release
 from .memory.sampler import Sampler, choose
-from .memory.shortage import Request, diagnose, failed_request
+from .memory.shortage import Request, Shortage, diagnose, failed_request
 from .memory.usage import Usage, current_usage
 from .model.errors import GpuprofError
 from .model.events import Frame
@@ -47,9 +48,17 @@ class MemoryState(_Report):
             starts += roots.failed_frames(error)
         self.holders: Rows[Holder] = Rows(find_holders(starts, shell, warnings))
         self.warnings = list(dict.fromkeys(warnings))
+        self._request = failed_request(error or getattr(sys, "last_value", None))
+
+    def _shortage(self, request: Request) -> tuple[Shortage, Usage | None]:
+        named = [gpu for gpu in self.gpus if request.device in (gpu.device, None)]
+        # Only torch names the device. Otherwise it is taken to be where this process holds most.
+        gpu = max(named, key=lambda gpu: gpu.rest_bytes or 0, default=None)
+        return diagnose(request, gpu), gpu
 
     def _page(self) -> Page:
-        return memory_reports.state(self.gpus, self.holders, self.warnings)
+        last_error = self._shortage(self._request) if self._request else None
+        return memory_reports.state(self.gpus, self.holders, self.warnings, last_error)
 
 
 class Release(_Report):
@@ -72,10 +81,7 @@ class OutOfMemory(_Report):
 
     def __init__(self, request: Request, error: BaseException) -> None:
         self.state = MemoryState(running_shell(), error)
-        named = [gpu for gpu in self.state.gpus if request.device in (gpu.device, None)]
-        # Only torch names the device. Otherwise it is taken to be where this process holds most.
-        self._gpu = max(named, key=lambda gpu: gpu.rest_bytes or 0, default=None)
-        self._shortage = diagnose(request, self._gpu)
+        self._shortage, self._gpu = self.state._shortage(request)
         self.cause = self._shortage.cause
         self.asked_bytes = self._shortage.asked_bytes
         self.free_bytes = self._shortage.free_bytes

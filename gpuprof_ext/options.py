@@ -62,7 +62,7 @@ def _activities(value: Any) -> tuple[str, ...]:
 
 def _variable(value: Any) -> str:
     if not str(value).isidentifier():
-        raise OptionError(f"{value!r} is not a name for a variable.")
+        raise OptionError(f"{value!r} is not a name for a variable. A trace's file goes after --export.")
     return str(value)
 
 

@@ -54,6 +54,8 @@ def gpu():
     gpu = standin.Gpu()
     gpu.set(devices=1)
     cupti.load.cache_clear()
+    # A CUDA build of torch loads the real one too.
+    cupti._in_use[:] = [str(standin.folder() / "libcupti.so.13")]
     yield gpu
     gpu.reset()
     # The library stays loaded, so later tests see a driver without a GPU.

@@ -37,10 +37,13 @@ def is_newer_than_checked(version: int) -> bool:
 
 
 def loaded_libraries(stem: str) -> list[str]:
-    """The paths of this process's libraries that are named `stem`.so, with any version or hash."""
-    maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    """The paths of this process's libraries that are named `stem`.so, with any version or hash.
+
+    Linux maps downwards, so in this order the first is the one that was loaded first.
+    """
+    maps = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
     name = re.compile(rf"/{stem}(-\w+)?\.so[.\d]*$")
-    return list(dict.fromkeys(line[line.index("/") :] for line in maps.splitlines() if name.search(line)))
+    return list(dict.fromkeys(line[line.index("/") :] for line in reversed(maps) if name.search(line)))
 
 
 def _torch_cuda_major() -> int | None:

@@ -71,6 +71,11 @@ class Steps:
         if settings.counts_steps and not series.seen:
             outcome = "the window never opened" if settings.opens_at_step else "--iterations closed no window"
             note["warnings"] = [f"No step came, so {outcome}. Call gp.step() at the end of each iteration."]
+        elif series.seen < settings.warmup_steps:
+            note["warnings"] = [
+                f"The code took {counted(series.seen, 'step')}, and --warmup {settings.warmup_steps} counts "
+                "steps. For a time, give a unit, as in --warmup 2s."
+            ]
         elif settings.iterations and whole < settings.iterations:
             note["warnings"] = [
                 f"The window holds {counted(whole, 'whole step')}, not the {settings.iterations} asked for."

@@ -1,6 +1,7 @@
 """A magic's line: flags from the option table, then perhaps a statement."""
 
 import argparse
+import difflib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 # So that "--duration 1.5 s" needs no quotes.
 _SPACED_QUANTITY = re.compile(r"\s*([0-9.]+ +(?:[nuµm]?s|sec|min|[mh]|[kKMG]i?B|steps?))(?=\s|$)")
 
+# What people try, from other tools.
+_MEANT = {"--steps": "--iterations", "--time": "--duration", "--save": "--export", "--file": "--export"}
+
 
 @contextmanager
 def usage_errors() -> Iterator[None]:
@@ -29,7 +33,7 @@ def usage_errors() -> Iterator[None]:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. {self.prog}? lists the options.")
+        raise UsageError(f"{message}{'' if message.endswith('?') else '.'} {self.prog}? lists the options.")
 
 
 class Arguments:
@@ -68,6 +72,14 @@ class Arguments:
         """For a line magic or a cell magic. A cell's code keeps its line numbers."""
         return self._parse(shell, line) if cell is None else (self.parse_cell(shell, line), f"\n{cell}")
 
+    def _check_spelling(self, flag: str) -> None:
+        known = [option.flag for option in self._options.values()]
+        if flag in ("-h", "--help"):
+            raise UsageError(f"{self._parser.prog} takes these.\n{self.help()}")
+        if flag.startswith("--") and flag not in known:
+            for meant in difflib.get_close_matches(_MEANT.get(flag, flag), known, n=1, cutoff=0.7):
+                self._parser.error(f"unrecognized arguments: {flag}. Did you mean {meant}?")
+
     def _split(self, line: str) -> tuple[list[str], str]:
         words: list[str] = []
         position = 0
@@ -75,6 +87,7 @@ class Arguments:
             position = flag.end()
             if flag[1] == "--":
                 break
+            self._check_spelling(flag[1].partition("=")[0])
             words.append(flag[1])
             value = _SPACED_QUANTITY.match(line, position) or _WORD.match(line, position)
             if value and flag[1] in self._valued:

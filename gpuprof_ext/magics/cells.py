@@ -47,11 +47,14 @@ class CellWrapper:
         markers = []
         for line in lines:
             header = _HEADER.fullmatch(line)
-            if not header or header[1] not in self._openers:
+            if header and header[1] in self._openers:
+                markers.append(f"{_MARKER}({header[1]!r}, {header[2] or ''!r})\n")
+            elif line.startswith("#") or not line.strip():
+                markers.append(line)
+            else:
                 break
-            markers.append(f"{_MARKER}({header[1]!r}, {header[2] or ''!r})\n")
         body = lines[len(markers) :]
-        first = next((line for line in body if line.strip()), "")
+        first = body[0] if body else ""
         # An empty cell, an indented one, or another cell magic: the ordinary magic deals with those.
         if not first or first[0].isspace() or first.startswith("%%"):
             return lines

@@ -15,11 +15,9 @@ from .arguments import Arguments, usage_errors
 from .cells import Source
 from .config import with_defaults
 
-_RELEASE = Option(
-    "release", "Clear Out[n], _ and the last traceback of GPU memory, and torch's cache.", False
-)
+RELEASE = Option("release", "Clear Out[n], _ and the last traceback of GPU memory, and torch's cache.", False)
 
-_ARGUMENTS = Arguments("gpumem", (*MEMORY, *REPORTING, _RELEASE))
+_ARGUMENTS = Arguments("gpumem", (*MEMORY, *REPORTING, RELEASE))
 _HELP = """Show how much GPU memory is in use, and who holds it.
 
     %gpumem                        each GPU now, and the variables that hold its memory
@@ -42,6 +40,10 @@ class MemoryMagics(Magics):
         given, text = _ARGUMENTS.parse(self.shell, line, cell)
         if not text:
             return self._now(given)
+        if text.isidentifier():
+            print(
+                f"This measures the statement `{text}`. %gpumem alone shows what it holds.", file=sys.stderr
+            )
         source = Source(self.shell, text)
         with _Measured(self.shell, given):
             return source.run_code(local_ns)

@@ -12,6 +12,11 @@ from .roots import FAILED_CALLS, TRACEBACK, Root, boundary
 from .search import TIME_LIMIT_S, Reach, Route, class_name, search
 
 _NAMES_SHOWN = 3
+_ROUTES = (
+    (Route.GRADIENT, "in gradients"),
+    (Route.FUNCTION, "through hooks or closures"),
+    (Route.GRAPH, "in autograd graphs"),
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class _Claim:
         self.routes: dict[Block, Route] = {}
         for block, route in reach.routes.items():
             self.routes[outermost[block]] = min(route, self.routes.get(outermost[block], route))
+        self.parts = {outermost[block]: part for block, part in reach.parts.items()}
         self.views = {
             outermost[block]: used for block, used in reach.used.items() if 2 * used <= outermost[block].size
         }
@@ -69,10 +75,13 @@ class _Claim:
         self.is_model = bool(torch and issubclass(type(root.value), torch.nn.Module))
 
     def rank(self, block: Block) -> tuple[int, ...]:
-        """A model comes before its optimizer, a tensor before its view, and a list before its item."""
+        """A model comes before its optimizer, but after what its hooks fill.
+
+        A tensor comes before its view, and a list before its item.
+        """
         return (
             self.hidden,
-            self.routes[block] == Route.GRAPH,
+            max(self.routes[block], Route.GRADIENT),
             block in self.views,
             not self.is_model,
             -self.size,
@@ -83,10 +92,12 @@ class _Claim:
             blocks = [block for block in self.routes if block.device == device]
             counted: Counter[Route] = Counter()
             sharers: Counter[str] = Counter()
+            parts: Counter[str] = Counter()
             for block in blocks:
                 owner, *others = claimants[block][: _NAMES_SHOWN + 2]
                 if owner is self:
                     counted[self.routes[block]] += block.size
+                    parts[self.parts[block]] += block.size
                 for sharer in others if owner is self else [owner]:
                     sharers[sharer.name] += block.size
             notes = [
@@ -94,9 +105,10 @@ class _Claim:
                 for block in blocks
                 if block in self.views and self.routes[block] == Route.DIRECT
             ]
-            for route, what in ((Route.GRADIENT, "in gradients"), (Route.GRAPH, "in autograd graphs")):
-                if counted[route]:
-                    notes.append(f"{format_memory(counted[route])} {what}")
+            for part, size in parts.most_common(1):
+                if part and 2 * size > counted.total():
+                    notes.append(f"{format_memory(size)} in {part}")
+            notes += [f"{format_memory(counted[route])} {how}" for route, how in _ROUTES if counted[route]]
             if sharers:
                 notes.append(f"shares with {_some([name for name, _ in sharers.most_common()])}")
             alive = sum(block.size for block in blocks)

@@ -3,13 +3,13 @@
 import gc
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import chain, islice
-from types import ModuleType
+from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from .arrays import Block, Contents, Reader, Readers
@@ -17,6 +17,7 @@ from .arrays import Block, Contents, Reader, Readers
 TIME_LIMIT_S = 2.0
 _OBJECTS_PER_TURN = 500
 _ITEMS_PER_TURN = 20_000
+_MOST_PARTS = 100
 _MODULE_DICT = vars(ModuleType)["__dict__"]
 _CLASS_DICT = type.__dict__["__dict__"]
 
@@ -26,7 +27,8 @@ class Route(IntEnum):
 
     DIRECT = 0
     GRADIENT = 1
-    GRAPH = 2
+    FUNCTION = 2  # through a hook, a closure or a bound method
+    GRAPH = 3
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Reach:
 
     routes: dict[Block, Route] = field(default_factory=dict)
     used: dict[Block, int] = field(default_factory=dict)  # by the arrays that lie in the block, together
+    parts: dict[Block, str] = field(default_factory=dict)  # the attribute or key that leads to the block
     finished: bool = False
 
 
@@ -84,27 +87,38 @@ class _Walker:
 
     def walk(self, root: Any, reach: Reach) -> Iterator[bool]:
         """Yields at the end of each turn."""
-        seen: dict[int, Any] = {}
-        pending: dict[Route, list[Any]] = {Route.DIRECT: [root], Route.GRADIENT: [], Route.GRAPH: []}
-        # Better routes first, so that an object is first seen by its best.
-        while (route := next((route for route in Route if pending[route]), None)) is not None:
-            stack = pending[route]
+        seen: dict[int, Any] = {id(root): root}
+        parts = [*_named_parts(root), ("", root)]
+        # Better routes first, so that an object is first seen by its best. The root takes what is left.
+        stacks: dict[tuple[Route, int], list[Any]] = defaultdict(list)
+        stacks |= {(Route.DIRECT, number): [value] for number, (_, value) in enumerate(parts)}
+        while stacks:
+            route, part = turn = min(stacks)
+            stack = stacks[turn]
+            if turn == (Route.DIRECT, len(parts) - 1):
+                del seen[id(root)]
             while stack:
                 item = stack.pop()
                 if id(item) in seen or (item is not root and id(item) in self._boundary) or _is_library(item):
+                    continue
+                is_function = type(item) is FunctionType or type(item) is MethodType
+                if is_function and route < Route.FUNCTION and item is not root:
+                    stacks[Route.FUNCTION, part].append(item)
                     continue
                 seen[id(item)] = item
                 if contents := self._read(item):
                     for block in contents.blocks:
                         reach.routes.setdefault(block, route)
+                        reach.parts.setdefault(block, parts[part][0])
                     stack += contents.objects
-                    pending[max(route, Route.GRADIENT)].append(contents.gradient)
-                    pending[Route.GRAPH] += contents.graph
+                    stacks[max(route, Route.GRADIENT), part].append(contents.gradient)
+                    stacks[Route.GRAPH, part] += contents.graph
                     if item is root:
                         reach.used = dict.fromkeys(contents.blocks, contents.used)
                 yield from _add_referents(item, stack)
                 if len(seen) % _OBJECTS_PER_TURN == 0:
                     yield True
+            del stacks[turn]
         reach.finished = True
 
     def _read(self, item: Any) -> Contents | None:
@@ -124,6 +138,23 @@ class _Walker:
 
 def class_name(item: Any) -> str:
     return str(type.__dict__["__name__"].__get__(type(item)))
+
+
+def _named_parts(root: Any) -> list[tuple[str, Any]]:
+    """The entries of a small dictionary or an object's public attributes, as code would spell them."""
+    entries: Any
+    if type(root) is dict:
+        entries, spelling = root, "[{!r}]"
+    else:
+        # Not vars(), which would call a property of that name.
+        classes = (_CLASS_DICT.__get__(cls) for cls in type.__dict__["__mro__"].__get__(type(root)))
+        getter = next((names["__dict__"] for names in classes if "__dict__" in names), None)
+        is_plain = type(getter) is GetSetDescriptorType and not _is_library(root)
+        entries, spelling = getter.__get__(root) if getter and is_plain else None, ".{}"
+    if type(entries) is not dict or len(entries) > _MOST_PARTS:
+        return []
+    named = [(key, value) for key, value in list(entries.items()) if type(key) is str and key[:1] != "_"]
+    return [(spelling.format(key), value) for key, value in named if gc.is_tracked(value)]
 
 
 def _is_library(item: Any) -> bool:

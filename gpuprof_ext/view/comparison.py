@@ -12,6 +12,7 @@ from .cells import Cell, Grid, clip, plot_text, printable
 from .variants import distinct_labels
 
 _SHOWN = 10
+_NEGLIGIBLE = 0.001  # of all the GPU time
 _LONGEST_LABEL = 60
 _WIDEST_CELL = 2 * _LONGEST_LABEL  # a label, and what tells it from another
 _PLOTLY = "application/vnd.plotly.v1+json"
@@ -122,7 +123,8 @@ def _basis(found: Changes) -> str:
         caveat = " One step cannot tell noise from change." if found.span_ns.spread is None else ""
         return f"Per step: {counted(found.before_steps, 'step')} before, {found.after_steps:,} after.{caveat}"
     which = "Only one trace has steps" if found.before_steps or found.after_steps else "There are no steps"
-    return f"{which}, so whole traces are compared and noise is unknown. gp.step() marks a step."
+    remedy = "--iterations N or gp.step() gives steps."
+    return f"{which}, so whole traces are compared and noise is unknown. {remedy}"
 
 
 def _count(value: float) -> str:
@@ -170,7 +172,9 @@ def _labelled(rows: Sequence[ChangeRow], labels: Sequence[str]) -> list[ChangeRo
 
 
 def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
-    return [row for row in rows if row.verdict not in ("same", "noise")][:_SHOWN]
+    least = _NEGLIGIBLE * sum(max(row.before_ns, row.after_ns) for row in rows)
+    changed = [row for row in rows if row.verdict not in ("same", "noise")]
+    return [row for row in changed if row.verdict in ("came", "went") or abs(row.change_ns) >= least][:_SHOWN]
 
 
 def _table(noun: str, rows: Sequence[ChangeRow]) -> _Table:
@@ -192,5 +196,7 @@ def _rest(noun: str, rows: Sequence[ChangeRow]) -> str:
     steady = sum(row.verdict in ("same", "noise") for row in rows)
     smaller = len(rows) - steady - len(_changed(rows))
     sentences = [f"{counted(smaller, f'more {noun}')} changed by less."] if smaller else []
+    if smaller and not _changed(rows):
+        sentences = [f"{counted(smaller, noun)} changed by under {_NEGLIGIBLE:.1%} of the GPU time."]
     sentences += [f"{counted(steady, noun)} stayed the same or within noise."] if steady else []
     return " ".join(sentences)

@@ -20,8 +20,24 @@ _PROCESSES_SHOWN = 3
 _UNEXPLAINED = "cuBLAS workspaces, CUDA graphs, libraries, garbage"
 
 
-def state(gpus: Sequence[Usage], holders: Sequence[Holder], warnings: Sequence[str]) -> Page:
-    return _add_state(Page(), gpus, holders, warnings)
+def state(
+    gpus: Sequence[Usage],
+    holders: Sequence[Holder],
+    warnings: Sequence[str],
+    last_error: tuple[Shortage, Usage | None] | None,
+) -> Page:
+    page = Page()
+    if last_error:
+        why, gpu = last_error
+        page.callout(f"The last failed cell ran out of memory{_request(why, gpu)}", why.verdict, why.advice)
+    return _add_state(page, gpus, holders, warnings)
+
+
+def _request(why: Shortage, gpu: Usage | None) -> str:
+    where = f" on GPU {gpu.device}" if gpu else ""
+    asked = "an unknown amount" if why.asked_bytes is None else format_memory(why.asked_bytes)
+    free = "" if why.free_bytes is None else f", with {format_memory(why.free_bytes)} free"
+    return f"{where}: asked for {asked}{free}"
 
 
 def released(
@@ -39,10 +55,7 @@ def released(
 
 
 def shortage(why: Shortage, gpu: Usage | None, holders: Sequence[Holder], warnings: Sequence[str]) -> Page:
-    where = f" on GPU {gpu.device}" if gpu else ""
-    asked = "an unknown amount" if why.asked_bytes is None else format_memory(why.asked_bytes)
-    free = "" if why.free_bytes is None else f", with {format_memory(why.free_bytes)} free"
-    page = Page().headline(f"Out of memory{where}: asked for {asked}{free}")
+    page = Page().headline(f"Out of memory{_request(why, gpu)}")
     page.callout(why.verdict, why.advice).paragraph(why.fragmentation).paragraph(why.others).warnings(
         warnings
     )

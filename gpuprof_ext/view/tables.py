@@ -124,6 +124,8 @@ def _lines(events: Events) -> Table:
         for number in _listed_lines(listing, set(in_cell))
     ]
     others = [row for row in found if row.line and in_cell.get(row.line) is not row]
+    # A line on which the host waits can cost as much as one that keeps the GPU busy.
+    others.sort(key=lambda row: -max(row.gpu_ns, row.blocked_ns))
     # Lines read best in their function's order.
     costliest, functions = others[:_OTHER_LINES], [(row.file, row.function) for row in others]
     costliest.sort(key=lambda row: (functions.index((row.file, row.function)), row.line))

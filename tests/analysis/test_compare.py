@@ -236,3 +236,10 @@ def test_a_step_is_cut_if_the_slice_begins_after_some_of_its_launches():
     trace.kernel("gemm", 8 * MS, MS, launch=7 * MS)
     whole = gp.Trace(trace.events())
     assert gp.compare(whole, whole.between(whole.steps()[1].start_ns, "1s")).after_steps == 0
+
+
+def test_a_negligible_change_gets_no_row(capsys):
+    gp.compare(run(10, steps=False), run(10.001, steps=False)).show()
+    shown = capsys.readouterr().out
+    assert "1 kernel changed by under 0.1% of the GPU time." in shown
+    assert "gemm" not in shown

@@ -86,6 +86,22 @@ def no_tensor_cores(data, faulty):
     torch.set_float32_matmul_precision("highest")
 
 
+def stray_float64(data, faulty):
+    weights = torch.ones(4096, device="cuda", dtype=torch.float64 if faulty else torch.float32)
+    for _ in range(20):
+        ((data.half @ data.half) * weights).sin().cos().sum()
+
+
+def layout_conversion(data, faulty):
+    layout = torch.contiguous_format if faulty else torch.channels_last
+    images, filters = (
+        torch.empty(shape, device="cuda", dtype=torch.bfloat16, memory_format=layout)
+        for shape in ((64, 64, 128, 128), (64, 64, 3, 3))
+    )
+    for _ in range(50):
+        torch.nn.functional.conv2d(images, filters, padding=1)
+
+
 def exposed_communication(data, faulty):
     # With one rank, most collectives are a plain copy, but a send to oneself runs NCCL's kernel.
     for _ in range(30 if faulty else 10):
@@ -148,6 +164,8 @@ def check(cell, data):
         allocator_churn,
         small_grid,
         no_tensor_cores,
+        stray_float64,
+        layout_conversion,
         first_call,
         unsynced_copy,
     ],

@@ -1,6 +1,7 @@
 """The magic, in a real shell."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -109,7 +110,11 @@ def test_durations_parse(run, time):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("--durration 1s", "unrecognized arguments: --durration"),
+        ("--durration 1s", "unrecognized arguments: --durration. Did you mean --duration?"),
+        ("--steps=3", "Did you mean --iterations?"),
+        ("--zzz", "unrecognized arguments: --zzz. %gputrace? lists"),
+        ("--help", "--max-buffer SIZE"),
+        ("-o run.json", "goes after --export"),
         ("--duration 500", "'500' is not a duration"),
         ("--duration 0ms", "no time at all"),
         ("--duration -1s", "--duration"),
@@ -253,3 +258,20 @@ def test_in_a_real_kernel(tmp_path):
     assert ": 2 kernels" in text_of(cell)
     assert cell.outputs[-1].data["text/plain"] == "'last value'"
     assert ": 1 kernel" in text_of(early)
+
+
+def test_comments_may_stand_above_the_magic(run, shell):
+    result, _ = run("# The slow part.\n\n%%gputrace -o trace\n# Twice.\ngpu.launch()\ngpu.launch()\n7")
+    assert result.result == 7
+    assert sorted((row.line, row.kernels) for row in shell.user_ns["trace"].lines()) == [(5, 1), (6, 1)]
+
+
+def test_a_warm_up_without_a_unit_says_that_it_counts_steps(run):
+    _, shown = run("%%gputrace --warmup 20\nimport gpuprof_ext as gp\ngpu.launch(); gp.step()")
+    assert "The code took 1 step, and --warmup 20 counts steps" in shown
+
+
+def test_the_line_that_waits_is_listed_among_many_that_launch(run):
+    run("def step():\n" + "    gpu.launch(ns=2_000_000)\n" * 15 + "    gpu.synchronize()")
+    _, shown = run("%%gputrace\nstep()")
+    assert re.search(r"In\[1\]:17 +gpu.synchronize", shown)

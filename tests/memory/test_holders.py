@@ -183,3 +183,30 @@ def test_what_no_variable_explains(notebook, allocator, capsys):
     allocator.add(3 * 2**20)
     run(notebook, "x = gpu(2**20)\n%gpumem")
     assert "No variable 2 MiB" in " ".join(capsys.readouterr().out.split())
+
+
+MONITOR = """
+class Monitor:
+    def __init__(self, layer):
+        self.limit, self.layer, self.stats = gpu(8), layer, []
+        layer.register_forward_hook(lambda module, inputs, output: self.stats.append(output.detach()))
+model = torch.nn.Linear(10, 100, bias=False)
+monitor = Monitor(model)
+for _ in range(50):
+    model(torch.ones(10))
+"""
+
+
+def test_what_a_hook_collects_is_not_the_models(notebook):
+    run(notebook, MONITOR)
+    assert counted(notebook) == {"monitor": 20008, "model": 4000}
+    assert holders(notebook)["monitor"].note == "19.5 KiB in .stats; shares with model"
+    run(notebook, "del monitor")
+    assert holders(notebook)["model"].note == "19.5 KiB through hooks or closures"
+
+
+def test_the_heaviest_entry_is_named_without_running_a_property(notebook):
+    run(notebook, "history = {'loss': [gpu(1)], 'images': [gpu(64)]}\nhistory['all'] = [history]")
+    run(notebook, "class Sly:\n    __dict__ = property(lambda self: 1 / 0)\nsly = Sly()\nsly.x = gpu(5)")
+    assert counted(notebook) == {"history": 65, "sly": 5}
+    assert holders(notebook)["history"].note == "64 B in ['images']"

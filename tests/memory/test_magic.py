@@ -52,3 +52,8 @@ def test_asking_imports_neither_torch_nor_plotly():
         "assert not {'torch', 'plotly'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_a_bare_name_is_pointed_to_the_holders(shell, nvml, capsys):
+    run(shell, "model = 1\n%gpumem model")
+    assert "%gpumem alone shows what it holds" in capsys.readouterr().err

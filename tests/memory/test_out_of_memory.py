@@ -72,3 +72,18 @@ def test_expandable_segments_claim_no_zero(shell, allocator, monkeypatch, capsys
     assert "fragmentation is unknown with expandable segments" in capsys.readouterr().out
     shown = repr(explain(shell, from_torch("2.00 GiB", "1.00 GiB", "70.00 GiB", "8.00 GiB")))
     assert "already on" in shown
+
+
+def test_gpumem_explains_the_last_error_of_a_plain_cell(shell, allocator, capsys):
+    shell.user_ns["message"] = from_torch("2.00 GiB", "1.00 GiB", "70.00 GiB", "8.00 GiB")
+    fail(shell, "raise RuntimeError(message)")
+    capsys.readouterr()
+    run(shell, "%gpumem")
+    shown = capsys.readouterr().out
+    assert shown.startswith(
+        "The last failed cell ran out of memory on GPU 0: asked for 2 GiB, with 1 GiB free"
+    )
+    assert "expandable_segments" in shown
+    fail(shell, "1 / 0")
+    run(shell, "%gpumem")
+    assert "ran out" not in capsys.readouterr().out
