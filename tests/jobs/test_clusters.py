@@ -17,6 +17,8 @@ def test_cluster(name, needs, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))  # so that none of the user's settings or credentials is used
     if missing := [module for module in needs.split() if not find_spec(module)]:
         pytest.skip(f"needs {missing[0]}")
+    # Ray imports this through jsonschema. Some versions take 6 s to load, and Ray waits only 15 s for a node.
+    (tmp_path / "site-packages" / "rfc3987_syntax.py").write_text("raise ImportError")
     file = Path(__file__).with_name(f"isolated_{name}.py")
     done = run(*isolated(sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", file))
     assert " passed" in done.stdout
