@@ -154,7 +154,7 @@ MEMORY = (
     ),
     Option(
         "interval",
-        "The time between two samples of memory. Default: 50ms for torch, and otherwise 10ms.",
+        "The time between two samples of memory. Default: 100ms for torch, and otherwise 10ms.",
         parse=_positive_duration,
         metavar="TIME",
     ),

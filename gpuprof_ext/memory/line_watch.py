@@ -31,7 +31,7 @@ def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def place_of(frame: FrameType | None) -> Place | None:
-    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
+    return (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
 
 
 class LineWatch:
@@ -85,11 +85,11 @@ class LineWatch:
     def moved(self, frame: FrameType, returning: bool) -> None:
         if threading.get_ident() != self.thread:
             return
-        began = time.perf_counter()
+        began, before = time.perf_counter(), self.place
         place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
-        is_news = self.place not in self._quiet or place not in self._quiet
-        if is_news or (self._suspect in (self.place, place) and self._spent < self._budget() / 2):
-            self._quiet.add(self.place)
+        is_news = before not in self._quiet or place not in self._quiet
+        if is_news or (self._suspect in (before, place) and self._spent < self._budget() / 2):
+            self._quiet.add(before)
             try:
                 for look in self._looks:
                     look()
@@ -111,7 +111,7 @@ class LineWatch:
     def _charge(self, key: int, seconds: float) -> None:
         self._costs[key] += seconds
         self._spent += seconds
-        if self._spent <= self._budget():
+        if self._spent <= _ALLOWANCE_S or self._spent <= self._budget():
             return
         costliest = max(self._costs, key=self._costs.__getitem__)
         if costliest in self._outermost or costliest not in self._followed:

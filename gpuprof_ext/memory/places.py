@@ -5,10 +5,12 @@ import linecache
 import os
 from pathlib import Path
 from types import CodeType
-from typing import NamedTuple
 
 from ..model.events import Frame
 from ..model.source_names import cell_label, library_paths, short_path
+
+# A file, a line and a function. A plain tuple, since one is made for each line that runs.
+Place = tuple[str, int, str]
 
 _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 
@@ -24,11 +26,7 @@ def _is_users_file(file: str) -> bool:
     return bool(cell_label(file)) or not any(part in file for part in (_OWN_FOLDER, *library_paths()))
 
 
-class Place(NamedTuple):
-    file: str
-    line: int
-    function: str
-
-    def for_report(self) -> Frame:
-        source = linecache.getline(self.file, self.line).strip()
-        return Frame(cell_label(self.file) or short_path(self.file), self.line, self.function, "user", source)
+def for_report(place: Place) -> Frame:
+    file, line, function = place
+    source = linecache.getline(file, line).strip()
+    return Frame(cell_label(file) or short_path(file), line, function, "user", source)

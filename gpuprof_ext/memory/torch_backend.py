@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from .errors import Unavailable
 from .line_watch import LineWatch, place_of, this_threads_watch, users_frames
 from .log import GpuLog, Log
-from .places import Place
+from .places import Place, for_report
 from .pools import torch_devices, torch_gpu
 from .torch_peaks import Reading, Window
 
 # A device that torch has not touched is looked at less often. Its peak is exact all the same.
-_IDLE_DEVICE_PERIOD = 10
+_IDLE_DEVICE_PERIOD = 5
 # Rounding moves the peak of a loop by this much, which is no reason to look for its line anew.
 _NEGLIGIBLE_RISE = 0.01
 _MOST_READINGS = 1000
@@ -25,7 +25,7 @@ class TorchBackend:
         "this process's tensors, with the peak exact however brief. "
         "It does not see the CUDA context, other libraries or other processes"
     )
-    interval_ns = 50 * 10**6
+    interval_ns = 100 * 10**6
     series: tuple[str, ...] = ("allocated", "active", "reserved")
 
     def __init__(self, lines: bool) -> None:
@@ -160,4 +160,4 @@ class _Device:
         if last and self._logged:
             for series, current in zip(columns, self._logged[0], strict=True):
                 series.add(current)
-            self.log.peak_line = self._peak_place.for_report() if self._peak_place else None
+            self.log.peak_line = for_report(self._peak_place) if self._peak_place else None

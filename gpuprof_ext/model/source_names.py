@@ -15,7 +15,8 @@ _FRAMEWORKS = ("torch", "triton", "jax", "cupy", "numba", "IPython")
 
 def running_shell() -> Any:
     """IPython's, or None."""
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shells = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
+    return shells.instance() if shells and shells.initialized() else None
 
 
 def library_paths() -> list[str]:
@@ -24,7 +25,7 @@ def library_paths() -> list[str]:
     folders = [os.path.dirname(file) for file in files if file]
     # Wherever IPython is installed is a folder of libraries, unless the user works in it.
     homes = (os.path.dirname(folder) for folder in folders if folder.endswith("IPython"))
-    folders += [home for home in homes if not os.path.realpath(os.curdir).startswith(home)]
+    folders += [home for home in homes if not os.getcwd().startswith(home)]
     folders += filter(None, (_STANDARD_LIBRARY, os.environ.get("TORCHINDUCTOR_CACHE_DIR")))
     return [*(part.replace("/", os.sep) for part in _LIBRARY_PARTS), *(path + os.sep for path in folders)]
 
@@ -39,7 +40,7 @@ def short_path(path: str) -> str:
     """People publish traces, so a path says no more than it must."""
     if installed := _INSTALLED.match(path):
         return path[installed.end() :]
-    for folder, stand_in in ((os.path.realpath(os.curdir), ""), (os.path.expanduser("~"), "~/")):
+    for folder, stand_in in ((os.getcwd(), ""), (os.path.expanduser("~"), "~/")):
         if path.startswith(f"{folder}/"):
             return stand_in + path[len(folder) + 1 :]
     return path

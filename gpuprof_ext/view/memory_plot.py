@@ -120,8 +120,8 @@ def curve_svg(lines: Sequence[Line]) -> str:
     highest = max(max(max(line.sizes) for line in lines), 2**20)
     shapes = []
     for size in _ticks(highest / step):
-        y = bottom - (bottom - top) * size * step / highest
-        shapes.append(f'<path d="M{left} {y:.0f}H{right}" stroke="{_GRID}"/>')
+        y = round(bottom - (bottom - top) * size * step / highest)
+        shapes.append(f'<path d="M{left} {y}H{right}" stroke="{_GRID}"/>')
         shapes.append(_label(left - 6, y + 4, format_memory(size * step), "end"))
     for time in _ticks(longest / tick):
         shapes.append(
@@ -133,9 +133,10 @@ def curve_svg(lines: Sequence[Line]) -> str:
     for line in lines:
         path, drawing = f"M{legend_left} 10h18", False
         for second, size in zip(line.seconds, line.sizes, strict=True):
-            x, y = left + (right - left) * second / longest, bottom - (bottom - top) * size / highest
+            x = round(left + (right - left) * second / longest)
+            y = round(bottom - (bottom - top) * size / highest)
             if size != UNKNOWN:
-                path += f"H{x:.1f}V{y:.0f}" if drawing else f"M{x:.1f} {y:.0f}"
+                path += f"H{x}V{y}" if drawing else f"M{x} {y}"
             drawing = size != UNKNOWN
         stroke = f'fill="none" stroke="{line.color}" stroke-width="1.5"'
         stroke += "" if line.is_main else ' stroke-dasharray="2 3"'
@@ -153,7 +154,7 @@ def _ticks(top: float) -> list[float]:
 
 
 def _label(x: float, y: float, text: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{html.escape(text)}</text>'
+    return f'<text x="{round(x)}" y="{round(y)}" text-anchor="{anchor}">{html.escape(text)}</text>'
 
 
 def _svg(height: int, shapes: list[str]) -> str:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ..model.source_names import running_shell
-from .cells import Grid, as_cell, clip, printable
+from .cells import Grid, clip, printable
 
 
 def table(header: Sequence[str], rows: Grid, left: Collection[int] = (0,), widest: int = 64) -> str:
     """Aligned columns, as `html.table` takes them. No cell is longer than `widest`."""
-    grid = [[clip(printable(as_cell(value).text), widest) for value in row] for row in (header, *rows)]
+    texts = ([cell if isinstance(cell, str) else cell.text for cell in row] for row in (header, *rows))
+    grid = [[clip(printable(text), widest) for text in row] for row in texts]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     return "\n".join(
         "  ".join(
