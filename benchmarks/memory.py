@@ -15,7 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from benchmarks import workloads
 
 # (rounds in the cell, pairs of cells with and without the magic)
-SIZES = ((1, 151), (8, 7))
+SIZES = ((1, 151), (8, 25))
 
 
 def seconds(shell, cell):

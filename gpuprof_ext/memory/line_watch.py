@@ -1,6 +1,6 @@
 """Looking at the allocator between the lines of the user's code, so that a peak has its exact line.
 
-A look takes about 50 µs, so loops are spared: a line that has run since the peak last rose is passed over,
+A look takes up to 0.1 ms, so loops are spared: a line that has run since the peak last rose is passed over,
 unless it is the one that raised it. The watch also has a budget. Once over it, it leaves the function that
 cost most, whose lines then count as the line that called it. When that is the outermost, the watch ends.
 """
