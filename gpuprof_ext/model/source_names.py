@@ -25,7 +25,7 @@ def library_paths() -> list[str]:
     folders = [os.path.dirname(file) for file in files if file]
     # Wherever IPython is installed is a folder of libraries, unless the user works in it.
     homes = (os.path.dirname(folder) for folder in folders if folder.endswith("IPython"))
-    folders += [home for home in homes if not os.getcwd().startswith(home)]
+    folders += [home for home in homes if not _working_folder().startswith(home)]
     folders += filter(None, (_STANDARD_LIBRARY, os.environ.get("TORCHINDUCTOR_CACHE_DIR")))
     return [*(part.replace("/", os.sep) for part in _LIBRARY_PARTS), *(path + os.sep for path in folders)]
 
@@ -40,7 +40,14 @@ def short_path(path: str) -> str:
     """People publish traces, so a path says no more than it must."""
     if installed := _INSTALLED.match(path):
         return path[installed.end() :]
-    for folder, stand_in in ((os.getcwd(), ""), (os.path.expanduser("~"), "~/")):
+    for folder, stand_in in ((_working_folder(), ""), (os.path.expanduser("~"), "~/")):
         if path.startswith(f"{folder}/"):
             return stand_in + path[len(folder) + 1 :]
     return path
+
+
+def _working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:  # it has been deleted, so nothing is in it
+        return os.devnull

@@ -275,3 +275,13 @@ def test_the_line_that_waits_is_listed_among_many_that_launch(run):
     run("def step():\n" + "    gpu.launch(ns=2_000_000)\n" * 15 + "    gpu.synchronize()")
     _, shown = run("%%gputrace\nstep()")
     assert re.search(r"In\[1\]:17 +gpu.synchronize", shown)
+
+
+def test_a_kernel_whose_folder_was_deleted_still_traces(run, shell, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    shell.user_ns["launch"] = lambda: shell.user_ns["gpu"].launch()
+    result, _ = run("%%gputrace -o trace\nlaunch()")
+    assert result.success
+    assert shell.user_ns["trace"].summary().kernels == 1
