@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -51,7 +52,8 @@ class Traced:
         self._export = export_target(options)
         self._baseline = _baseline(shell, given["compare"]) if "compare" in given else None
         # Without a cell, an early report would land under some other one.
-        on_close = self.report if cell and not far else None
+        on_close = self._report_from_thread if cell and not far else None
+        self._context = copy_context()
         self._recorder = Recorder(options, cell_file=cell and cell.file, on_close=on_close)
         self._reported = False
 
@@ -108,6 +110,10 @@ class Traced:
             from ..comparison import compare
 
             compare(self._baseline, trace).show()
+
+    def _report_from_thread(self, events: Events) -> None:
+        """ipykernel tells from the context which cell an output is for."""
+        self._context.run(self.report, events)
 
     def _assign(self, trace: Trace) -> None:
         if "output" in self._given:

@@ -367,12 +367,12 @@ def test_open_in_perfetto_waits_for_its_answer(view, tmp_path):
 
 
 def test_it_draws_and_zooms_while_the_cell_runs_on(notebook, tmp_path):
-    view = notebook.show(
-        "import os, threading\n"
-        "threading.Thread(target=Trace(training()).show).start()\n"
-        f"while not os.path.exists({str(tmp_path / 'done')!r}): time.sleep(0.01)"
-    )
     try:
+        view = notebook.show(
+            "import contextvars, os, threading\n"
+            "threading.Thread(target=contextvars.copy_context().run, args=[Trace(training()).show]).start()\n"
+            f"while not os.path.exists({str(tmp_path / 'done')!r}): time.sleep(0.01)"
+        )
         view.button("+").click()
         assert view.range == (10.25 * MS, 30.75 * MS)
         view.click("Stream 7", 13 * MS)
@@ -544,3 +544,24 @@ def test_the_report_is_live_while_the_cell_runs_on(notebook, tmp_path):
         done.touch()
     expect(viewer.container.locator(".jp-OutputArea-executeResult")).to_contain_text("'last value'")
     expect(viewer.container.locator(".gp-viewer")).to_have_count(1)
+
+
+def test_an_early_report_lands_under_its_cell_though_another_widget_was_used(notebook, tmp_path):
+    """ipykernel 7.3 handles a widget's message beside a running cell, and gives it all threads' output."""
+    began, go, done = (tmp_path / name for name in ("began", "go", "done"))
+    notebook.evaluate("None", after=STAND_IN_GPU)
+    earlier = notebook.show("earlier = Trace(training()).show()")
+    try:
+        cell = notebook.run(
+            f"%%gputrace --duration 100ms\nopen({str(began)!r}, 'w').close()\n"
+            f"while not os.path.exists({str(go)!r}): time.sleep(0.01)\n"
+            f"while not os.path.exists({str(done)!r}): train_step()"
+        )
+        until(began.exists, notebook.page)
+        earlier.button("+").click()
+        notebook.page.wait_for_timeout(1000)  # a kernel that leaves the message for later gives no sign
+        go.touch()
+        cell.scroll_into_view_if_needed()
+        expect(cell.locator(".gp-viewer")).to_contain_text("GPU busy")
+    finally:
+        go.touch(), done.touch()
