@@ -15,10 +15,11 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
+import psutil
 from jupyter_client import BlockingKernelClient
 from playwright.sync_api import expect, sync_playwright
 
@@ -126,8 +127,15 @@ class Jupyter:
         return self
 
     def __exit__(self, *error):
+        kernels = psutil.Process(self._server.pid).children(recursive=True)
         self._server.terminate()
-        self._server.wait(PATIENCE_S)
+        try:
+            self._server.wait(15)
+        except subprocess.TimeoutExpired:  # Jupyter's shutdown hangs now and then
+            for process in (self._server, *kernels):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._server.wait()
 
     def api(self, path, method="GET"):
         headers = {"Authorization": f"token {self.token}"}
