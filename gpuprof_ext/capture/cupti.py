@@ -14,9 +14,6 @@ from .settings import Refusal
 OLDEST_VERSION = 24
 _NEWEST_RELEASE = (13, 5)
 HELD_BY_ANOTHER = "another profiler in this process holds CUPTI; stop it, or restart the kernel"
-FORKED_WITH_CUPTI = (
-    'it was forked while CUPTI was attached, which does not survive that; use the start method "spawn"'
-)
 _MULTIPLE_SUBSCRIBERS = 39
 _NO_CALLBACK = ctypes.CFUNCTYPE(None)(lambda: None)
 # Before CUDA 13, the number is a plain serial.

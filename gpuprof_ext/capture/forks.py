@@ -20,7 +20,7 @@ def inherited_cuda() -> bool:
 
 @cache
 def watch() -> None:
-    """Python cannot take such hooks back. They do nothing between recordings."""
+    """Python cannot take such hooks back. Between recordings they only note whether CUDA has started."""
     os.register_at_fork(before=_before, after_in_child=_in_child)
     if library.is_built():
         # Not through Python, where an interrupt could skip it.

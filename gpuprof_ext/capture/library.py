@@ -27,6 +27,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_close": (None,),
     "gp_step_aside": (None,),
     "gp_come_back": (None,),
+    "gp_decline_injection": (None,),
     "gp_give_up": (None,),
     "gp_wait": (c_int, c_int, c_uint64),
     "gp_note": (None, c_char_p),

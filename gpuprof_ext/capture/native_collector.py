@@ -5,7 +5,7 @@ import os
 from typing import Protocol
 
 from . import frames, library
-from .cupti import FORKED_WITH_CUPTI, HELD_BY_ANOTHER, Cupti
+from .cupti import HELD_BY_ANOTHER, Cupti
 from .driver import Driver
 from .raw import Raw, Stream
 from .settings import Refusal, Settings
@@ -73,8 +73,6 @@ class NativeCollector:
         if failure := self._library.gp_start(self._config):
             if b"MULTIPLE_SUBSCRIBERS" in failure:
                 raise Refusal(HELD_BY_ANOTHER)
-            if b"forked" in failure:
-                raise Refusal(FORKED_WITH_CUPTI)
             if fault := Driver().fault():
                 raise Refusal(
                     f"the GPU has faulted (CUDA error {fault}), and only a restart of the kernel cures that"

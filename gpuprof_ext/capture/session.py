@@ -13,9 +13,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..model.events import Events
-from . import forks, guard, identity, nvtx, sources, torch_hooks
+from . import forks, guard, identity, library, nvtx, sources, torch_hooks
 from .attachment import Attachment
-from .cupti import FORKED_WITH_CUPTI
 from .decode import decode
 from .driver import Driver, runtime_version
 from .native_collector import Collector, NativeCollector
@@ -30,12 +29,15 @@ _GAVE_WAY = (
     "torch.profiler was started during this trace. Only one tool can use CUPTI, so the trace ends there. "
     "Run one of them at a time."
 )
+_FORKED_WITH_CUPTI = (
+    'it was forked while CUPTI was attached, which does not survive that; use the start method "spawn"'
+)
 
 # A process has one CUPTI, so it has one session at a time.
 _turn = threading.Lock()
 _active: "Session | None" = None
 _previous: Collector | None = None
-_forked_in_portable_trace = False
+_inherited_cupti = False
 
 
 def active_session() -> "Session | None":
@@ -44,9 +46,10 @@ def active_session() -> "Session | None":
 
 def _forget_in_child() -> None:
     """A forked child has no collector thread, and must not end its parent's recording."""
-    global _turn, _active, _previous, _forked_in_portable_trace
+    global _turn, _active, _previous, _inherited_cupti
+    if _previous:
+        _inherited_cupti = bool(_active and not _active.native) or library.is_subscribed()
     if _active:
-        _forked_in_portable_trace = not _active.native
         atexit.unregister(_active.stop)
         _active.forked = True
     _turn, _active, _previous = threading.Lock(), None, None
@@ -102,8 +105,8 @@ class Session:
         settings = self._settings
         guard.give_way_to_other_tools()
         self._driver: Driver = guard.require_gpu()
-        if _forked_in_portable_trace:
-            raise Refusal(FORKED_WITH_CUPTI)
+        if _inherited_cupti:
+            raise Refusal(_FORKED_WITH_CUPTI)
         forks.watch()
         if settings.ops and find_spec("torch"):
             import_module("torch")
@@ -121,6 +124,8 @@ class Session:
 
     def _begin(self) -> None:
         settings = self._settings
+        if library.is_built():
+            library.load().gp_decline_injection()
         self._warnings += self._collector.start()
         self._note(
             **identity.process_note(),

@@ -74,6 +74,15 @@ x = torch.empty(8, device="cuda").add_(1).add_(1)"""
     assert (summary.kernels, summary.warnings) == (2, [])
 
 
+def test_the_portable_collector_in_a_cell_that_starts_cuda_and_then_a_child(tmp_path):
+    pytest.importorskip("cupti")
+    work = "import torch; torch.empty(8, device='cuda').add_(1)"
+    cell = f"%%gputrace --collector portable --export out.json.gz\n{work};\n"
+    cell += f"!{sys.executable} {write(tmp_path / 'child.py', f'{work}.add_(1)')}"
+    run_cells("import torch\n%load_ext gpuprof_ext", cell, folder=tmp_path)
+    assert sorted(kernels_by_process(gp.load(tmp_path / "out.json.gz"), "pid").values()) == [1, 2]
+
+
 def test_program_built_by_nvcc(shell, tmp_path):
     source = write(
         tmp_path / "main.cu",

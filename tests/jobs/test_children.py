@@ -177,6 +177,15 @@ def test_a_worker_that_inherits_cupti_is_named():
     assert "forked while CUPTI was attached, which does not survive that; use the start" in said.stderr
 
 
+def test_the_injected_collector_keeps_out_of_processes_that_have_the_portable_one(program):
+    pytest.importorskip("cupti")
+    python, path = script(LAUNCHES.format(12), "child.py")
+    cell = f"%%gputrace --collector portable --export out.json.gz\n{LAUNCHES.format(3)}"
+    said = notebook(f"{cell}!{python} {path}\n!{program}")
+    assert sorted(kernels_by_process(gp.load("out.json.gz"), "pid").values()) == [3, 12, 25]
+    assert "untraced" not in said.stdout + said.stderr
+
+
 def test_options_reach_the_child():
     source = "import gpuprof_ext as gp\n" + LAUNCHES.format(40) + "    gp.step()"
     run(*RUN, "--warmup", "3", "--iterations", "4", "--", *script(source))

@@ -80,7 +80,7 @@ typedef enum { STAY_ATTACHED, DETACH, UNDECIDED } Parting;
 
 extern _Atomic Phase phase;
 extern _Atomic uint32_t generation;
-extern _Atomic bool ranges_wanted, has_recorded;
+extern _Atomic bool ranges_wanted, declines_injection;
 extern Config config;
 
 uint64_t now(void);

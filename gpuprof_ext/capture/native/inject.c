@@ -120,6 +120,8 @@ static int find_loaded_cupti(struct dl_phdr_info *library, size_t size, void *pa
     return 1;
 }
 
+EXPORT void gp_decline_injection(void) { declines_injection = true; }
+
 EXPORT int InitializeInjection(void) {
     const char *folder = getenv("GPUPROF_INJECT_FOLDER"), *numbers = getenv("GPUPROF_INJECT_SETTINGS");
     char path[PATH_MAX];
@@ -127,8 +129,9 @@ EXPORT int InitializeInjection(void) {
     dl_iterate_phdr(find_loaded_cupti, &wanted.cupti);
     if (!folder || !numbers || !wanted.cupti) return 1;
     unlink(own_file(path, folder, ".idle"));
-    /* A process that records through Python has started before now. */
-    if (has_recorded) return 1;
+    /* A process that records through Python has started before now. It holds locks on the inbox's files,
+       and would lose them if they were opened and closed here. */
+    if (atomic_exchange(&declines_injection, true)) return 1;
     if (sscanf(numbers, "%" SCNu64 " %" SCNu64 " %" SCNu64 " %" SCNu64 " %u %u %u %u %u", &timeout_ns,
                &wanted.warmup_ns, &wanted.duration_ns, &wanted.max_bytes, &wanted.kernels, &wanted.copies,
                &wanted.memsets, &wanted.runtime_calls, &wanted.ranges) != 9)

@@ -18,7 +18,7 @@
 
 _Atomic Phase phase;
 _Atomic uint32_t generation;
-_Atomic bool ranges_wanted, has_recorded;
+_Atomic bool ranges_wanted, declines_injection;
 Config config;
 
 static const char FILE_MAGIC[16] = "gpuprof raw v1\n";
@@ -254,7 +254,6 @@ const char *gp_start(const Config *wanted) {
     pthread_mutex_lock(&host_lock);
     config = *wanted;
     ranges_wanted = config.ranges;
-    has_recorded = true;
     generation++;
     calls_reset();
     status = (StatusRecord){0};
@@ -365,7 +364,7 @@ static void after_fork_in_child(void) {
     close_file();
     gp_read_frames(NULL);
     phase = IDLE;
-    stands_aside = has_recorded = false;
+    stands_aside = declines_injection = false;
     inherited_cupti = gp_is_subscribed();
 }
 
