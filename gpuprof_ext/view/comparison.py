@@ -15,7 +15,6 @@ _SHOWN = 10
 _NEGLIGIBLE = 0.001  # of all the GPU time
 _LONGEST_LABEL = 60
 _WIDEST_CELL = 2 * _LONGEST_LABEL  # a label, and what tells it from another
-_PLOTLY = "application/vnd.plotly.v1+json"
 
 _Table = tuple[list[str], Grid, tuple[int, ...]]
 
@@ -109,13 +108,11 @@ def chart(found: Changes) -> dict[str, Any]:
 
 
 def show(found: Changes) -> None:
-    terminal.publish(text_report(found), lambda: _html_report(found))
-    if terminal.html_shell() and (found.kernels or found.lines):
-        from IPython.display import display
+    def plot() -> terminal.Plot:
+        return chart(found), {"text/plain": "A Plotly chart of the tables above."}
 
-        # The bundle alone: Figure.show() may put all of plotly.js into the notebook.
-        figure = {**chart(found), "config": {"showSendToCloud": False, "displaylogo": False}}
-        display({_PLOTLY: figure, "text/plain": "A Plotly chart of the tables above."}, raw=True)
+    has_chart = found.kernels or found.lines
+    terminal.publish(text_report(found), lambda: _html_report(found), plot if has_chart else None)
 
 
 def _basis(found: Changes) -> str:

@@ -1,21 +1,16 @@
 """A report that is written once and shown as HTML or as text."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from . import html, terminal
 from .cells import Grid, printable
-
-_PLOTLY = "application/vnd.plotly.v1+json"
-# The plot would otherwise offer to upload itself.
-_PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
 
 class Page:
     def __init__(self) -> None:
         self._text: list[str] = []
         self._html: list[str] = []
-        self._plot: Callable[[], tuple[dict[str, Any], str]] | None = None
+        self._plot: Callable[[], terminal.Plot] | None = None
 
     def headline(self, text: str) -> "Page":
         return self._add(printable(text), html.headline(text))
@@ -43,8 +38,8 @@ class Page:
     def table(self, header: Sequence[str], rows: Grid, left: Collection[int]) -> "Page":
         return self._add(terminal.table(header, rows, left, widest=100), html.table(header, rows, left))
 
-    def plot(self, make: Callable[[], tuple[dict[str, Any], str]]) -> "Page":
-        """A Plotly figure to go below, with an SVG for where Plotly's renderer is missing."""
+    def plot(self, make: Callable[[], terminal.Plot]) -> "Page":
+        """It goes below, and is made only in a notebook."""
         self._plot = make
         return self
 
@@ -52,14 +47,7 @@ class Page:
         return "\n".join(self._text).strip("\n")
 
     def publish(self) -> None:
-        terminal.publish(self.text(), lambda: html.report(*self._html))
-        if self._plot and terminal.html_shell():
-            from IPython.display import display
-
-            figure, svg = self._plot()
-            # The front end brings its own plotly.js, so the output stays small.
-            forms = {_PLOTLY: {**figure, "config": _PLOTLY_CONFIG}, "text/plain": ""}
-            display({**forms, "text/html": html.picture(svg, "GPU memory over time")}, raw=True)
+        terminal.publish(self.text(), lambda: html.report(*self._html), self._plot)
 
     def _add(self, text: str, markup: str) -> "Page":
         self._text.append(text)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..memory.log import UNKNOWN
 from ..memory.sampler import Sampler
 from ..model.units import format_memory
-from . import html
+from . import html, terminal
 
 _WIDTH = 760
 _SPANS = 250
@@ -75,6 +75,11 @@ def _units(lines: Sequence[Line]) -> tuple[tuple[float, str], tuple[int, str]]:
     longest = max((line.seconds[-1] for line in lines), default=0)
     highest = max((max(line.sizes) for line in lines), default=0)
     return (1, "s") if longest >= 1 else (1e-3, "ms"), (2**30, "GiB") if highest >= 2**30 else (2**20, "MiB")
+
+
+def plot(lines: Sequence[Line]) -> terminal.Plot:
+    picture = html.picture(curve_svg(lines), "GPU memory over time")
+    return plotly_figure(lines), {"text/plain": "", "text/html": picture}
 
 
 def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:

@@ -185,7 +185,7 @@ def measured(sampler: Sampler) -> Page:
             page.note("No allocator retries.")
     page.warnings(sampler.log.warnings).note(f"Backend {backend.name} sees {backend.sees}.")
     if lines := memory_plot.lines_of(sampler):
-        page.plot(lambda: (memory_plot.plotly_figure(lines), memory_plot.curve_svg(lines)))
+        page.plot(lambda: memory_plot.plot(lines))
     return page
 
 
