@@ -48,7 +48,8 @@ class MemoryState(_Report):
             starts += roots.failed_frames(error)
         self.holders: Rows[Holder] = Rows(find_holders(starts, shell, warnings))
         self.warnings = list(dict.fromkeys(warnings))
-        self._request = failed_request(error or getattr(sys, "last_value", None))
+        # An `OutOfMemory` tells of its own error.
+        self._request = None if error else failed_request(getattr(sys, "last_value", None))
 
     def _shortage(self, request: Request) -> tuple[Shortage, Usage | None]:
         named = [gpu for gpu in self.gpus if request.device in (gpu.device, None)]

@@ -14,7 +14,9 @@ class Listener(Protocol):
     def follows(self, frame: FrameType) -> bool:
         """Whether to hear of the lines of a frame that has just begun."""
 
-    def moved(self, frame: FrameType, returning: bool) -> None: ...
+    def moved(self, code: CodeType, line: int) -> None: ...
+
+    def returned(self, frame: FrameType) -> None: ...
 
 
 class Hooks(Protocol):
@@ -38,7 +40,7 @@ class _Monitoring:
         self._local_events = events.LINE | events.PY_RETURN | events.PY_YIELD
         self._callbacks = {
             events.PY_START: self._on_start,
-            events.LINE: self._on_line,
+            events.LINE: listener.moved,
             events.PY_RETURN: self._on_return,
             events.PY_YIELD: self._on_return,
         }
@@ -77,11 +79,8 @@ class _Monitoring:
             self._follow(code)
         return self._api.DISABLE
 
-    def _on_line(self, code: CodeType, line: int) -> None:
-        self._listener.moved(sys._getframe(1), returning=False)
-
     def _on_return(self, code: CodeType, offset: int, value: Any) -> None:
-        self._listener.moved(sys._getframe(1), returning=True)
+        self._listener.returned(sys._getframe(1))
 
 
 class _Tracing:
@@ -123,8 +122,10 @@ class _Tracing:
         return self._on_event if self._active and self._listener.follows(frame) else None
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self._active and event != "exception":
-            self._listener.moved(frame, returning=event == "return")
+        if self._active and event == "line":
+            self._listener.moved(frame.f_code, frame.f_lineno)
+        elif self._active and event == "return":
+            self._listener.returned(frame)
         return frame.f_trace
 
 

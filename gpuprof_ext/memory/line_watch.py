@@ -18,8 +18,9 @@ from .places import Place, is_users
 
 _ALLOWANCE_S = 0.02
 _SHARE_OF_TIME = 0.01
-_COST_OF_A_CALL_S = 0.5e-6
-_CALLS_PER_CHARGE = 1000
+# Calls, and lines that are passed over, are too cheap to time. They are charged in bulk.
+_COST_OF_AN_EVENT_S = 0.5e-6
+_EVENTS_PER_CHARGE = 997  # a prime, so that the charges go round a loop
 
 
 def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -73,8 +74,8 @@ class LineWatch:
         if threading.get_ident() != self.thread:
             return False
         self._calls += 1
-        if self._calls % _CALLS_PER_CHARGE == 0:
-            self._charge(0, _CALLS_PER_CHARGE * _COST_OF_A_CALL_S)
+        if self._calls % _EVENTS_PER_CHARGE == 0:
+            self._charge(0, _EVENTS_PER_CHARGE * _COST_OF_AN_EVENT_S)
         code = frame.f_code
         if not is_users(code) or id(code) in self._left:
             return False
@@ -82,24 +83,33 @@ class LineWatch:
             (self._left if _is_compiled(frame) else self._followed)[id(code)] = code
         return self.active and id(code) in self._followed
 
-    def moved(self, frame: FrameType, returning: bool) -> None:
-        if threading.get_ident() != self.thread:
-            return
-        began, before = time.perf_counter(), self.place
-        place = self._innermost_followed(frame.f_back) if returning else place_of(frame)
+    def moved(self, code: CodeType, line: int) -> None:
+        if threading.get_ident() == self.thread:
+            self._reach((code.co_filename, line, code.co_name), code)
+
+    def returned(self, frame: FrameType) -> None:
+        if threading.get_ident() == self.thread:
+            self._reach(self._innermost_followed(frame.f_back), frame.f_code)
+
+    def _reach(self, place: Place | None, code: CodeType) -> None:
+        before = self.place
         is_news = before not in self._quiet or place not in self._quiet
-        if is_news or (self._suspect in (before, place) and self._spent < self._budget() / 2):
-            self._quiet.add(before)
-            try:
-                for look in self._looks:
-                    look()
-            except RuntimeError:  # the sampler meets the same failure, and reports it
-                self._end()
-                return
-        else:
+        if not is_news and (self._suspect not in (before, place) or self._spent > self._budget() / 2):
+            self.place = place
             self.skips += 1
+            if self.skips % _EVENTS_PER_CHARGE == 0:
+                self._charge(id(code), _EVENTS_PER_CHARGE * _COST_OF_AN_EVENT_S)
+            return
+        began = time.perf_counter()
+        self._quiet.add(before)
+        try:
+            for look in self._looks:
+                look()
+        except RuntimeError:  # the sampler meets the same failure, and reports it
+            self._end()
+            return
         self.place = place
-        self._charge(id(frame.f_code), time.perf_counter() - began)
+        self._charge(id(code), time.perf_counter() - began)
 
     def peak_rose(self) -> None:
         self._quiet.clear()

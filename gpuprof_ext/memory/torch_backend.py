@@ -57,12 +57,13 @@ class TorchBackend:
             ) from None
         if self._watch:
             closing.callback(self._watch.leave, self._look_between_lines)
-            self._watch.join(self._look_between_lines)
 
     def sample(self, log: Log, last: bool) -> None:
         with self._lock:
             if last or not self._in_use or self._samples % _IDLE_DEVICE_PERIOD == 0:
                 self._look_everywhere()
+                if last and self._watch:
+                    self._watch.leave(self._look_between_lines)
                 for device in self._devices:
                     device.log_readings(last)
                 log.gpus = [device.log for device in self._in_use or self._devices[:1]]
@@ -70,6 +71,9 @@ class TorchBackend:
                 self._look(self._in_use)
             self._seen_by_watch = False
             self._samples += 1
+        # The watch begins late and ends early, since Python instruments each function that runs under it.
+        if self._watch and self._samples == 1 and not last:
+            self._watch.join(self._look_between_lines)
         if last and not log.gpus:
             log.warn("torch has not used CUDA. For other libraries and for children, use --backend nvml.")
 
@@ -104,7 +108,6 @@ class _Device:
         self.index = index
         name, uuid, total = torch_gpu(index)
         self.log = GpuLog(name, uuid, index, total, retries=0)
-        self.peaks: tuple[int, ...] = ()
         self._readings: list[tuple[int, Reading]] = []
         self._latest: Reading | None = None
         self._logged: Reading | None = None
@@ -114,16 +117,20 @@ class _Device:
             nothing = (0,) * len(TorchBackend.series)
             self.add((nothing, nothing, 0))
 
+    @property
+    def peaks(self) -> tuple[int, ...]:
+        return self._latest[1] if self._latest else ()
+
     def add(self, reading: Reading) -> bool:
         """Returns whether the main peak rose."""
-        if reading == self._latest:
+        latest = self._latest
+        if reading == latest:
             return False
         self._latest = reading
         self._readings.append((time.time_ns(), reading))
         if len(self._readings) > _MOST_READINGS:
             self.log_readings(last=False)
-        before, self.peaks = self.peaks or reading[0], reading[1]
-        return self.peaks[0] > before[0]
+        return reading[1][0] > (latest[1] if latest else reading[0])[0]
 
     def note_line(self, watch: LineWatch, exact: bool) -> None:
         if self.peaks[0] > self._noted_peak * (1 + _NEGLIGIBLE_RISE):

@@ -1,5 +1,6 @@
 import random
 import sys
+import traceback
 from dataclasses import field, make_dataclass
 
 import pytest
@@ -179,20 +180,23 @@ def test_an_interrupt_leaves_no_thread_or_hook(notebook):
     assert notebook.user_ns["memory"].peak_bytes == 7
 
 
-@pytest.mark.parametrize("reads", range(1, 7))
-def test_an_interrupt_while_starting_or_stopping(allocator, monkeypatch, reads):
-    left = [reads]
+@pytest.mark.parametrize(
+    ("caller", "calls"),
+    [("open", 1), ("sample", 1), ("sample", 2), pytest.param("_look_between_lines", 1, marks=exact_lines)],
+)
+def test_an_interrupt_while_starting_looking_or_stopping(notebook, allocator, monkeypatch, caller, calls):
+    left = [calls]
 
     def stats(device):
-        left[0] -= 1
-        if left[0] == 0:
-            raise KeyboardInterrupt
+        if device == 0 and caller in [frame.name for frame in traceback.extract_stack()]:
+            left[0] -= 1
+            if left[0] == 0:
+                raise KeyboardInterrupt
         return allocator.stats(device)
 
     monkeypatch.setattr(torch._C, "_cuda_memoryStats", stats)
     before = hooks()
-    with pytest.raises(KeyboardInterrupt), gp.measure_memory(interval="1h"):
-        pass
+    assert fail(notebook, "%%gpumem --interval 1h\ngpu.add(1)") is KeyboardInterrupt
     assert hooks() == before
 
 
