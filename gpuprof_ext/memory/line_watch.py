@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
+from typing import NoReturn
 
 from .line_hooks import hooks_for
 from .places import Place, is_users
@@ -54,6 +55,7 @@ class LineWatch:
         self._costs: defaultdict[int, float] = defaultdict(float)
         self._spent = 0.0
         self._calls = 0
+        self._interrupted: CodeType | None = None  # it gets its KeyboardInterrupt at its next line
         self._began = time.perf_counter()
 
     def join(self, look: Callable[[], None]) -> None:
@@ -69,6 +71,8 @@ class LineWatch:
         self._looks = [other for other in self._looks if other != look]
         if not self._looks:
             self._end()
+        if self._interrupted:
+            self._pass_on_interrupt()
 
     def follows(self, frame: FrameType) -> bool:
         if threading.get_ident() != self.thread:
@@ -84,12 +88,31 @@ class LineWatch:
         return self.active and id(code) in self._followed
 
     def moved(self, code: CodeType, line: int) -> None:
-        if threading.get_ident() == self.thread:
-            self._reach((code.co_filename, line, code.co_name), code)
+        if threading.get_ident() != self.thread:
+            return
+        before, place = self.place, (code.co_filename, line, code.co_name)
+        try:
+            if not self._interrupted:
+                self._reach(place, code)
+            elif self._interrupted is code:
+                self._pass_on_interrupt()
+        except KeyboardInterrupt:
+            # A `with` block ends by going back to its first line. An error there would skip its __exit__.
+            if not before or before[::2] != place[::2] or line >= before[1]:
+                raise
+            self._interrupted, self.place = code, place
 
     def returned(self, frame: FrameType) -> None:
-        if threading.get_ident() == self.thread:
+        if threading.get_ident() != self.thread:
+            return
+        if not self._interrupted:
             self._reach(self._innermost_followed(frame.f_back), frame.f_code)
+        elif self._interrupted is frame.f_code:
+            self._pass_on_interrupt()
+
+    def _pass_on_interrupt(self) -> NoReturn:
+        self._interrupted = None
+        raise KeyboardInterrupt
 
     def _reach(self, place: Place | None, code: CodeType) -> None:
         before = self.place

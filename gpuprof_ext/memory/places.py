@@ -17,8 +17,7 @@ _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 
 def is_users(code: CodeType) -> bool:
     # The methods of every dataclass and named tuple are made from a string.
-    is_generated = code.co_filename == "<string>" and code.co_name != "<module>"
-    return not is_generated and _is_users_file(code.co_filename)
+    return _is_users_file(code.co_filename) and (code.co_filename != "<string>" or code.co_name == "<module>")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -17,6 +17,7 @@ _IDLE_DEVICE_PERIOD = 5
 # Rounding moves the peak of a loop by this much, which is no reason to look for its line anew.
 _NEGLIGIBLE_RISE = 0.01
 _MOST_READINGS = 1000
+_NOTHING: Reading = ((0, 0, 0), (0, 0, 0), 0)
 
 
 class TorchBackend:
@@ -60,20 +61,23 @@ class TorchBackend:
 
     def sample(self, log: Log, last: bool) -> None:
         with self._lock:
-            if last or not self._in_use or self._samples % _IDLE_DEVICE_PERIOD == 0:
+            if not self._samples:
+                self._devices = [_Device(index, self._window.read(index)) for index in torch_devices()]
+                self._find_those_in_use()
+                # The watch begins late and ends early: Python instruments each function that runs under it.
+                if self._watch:
+                    self._watch.join(self._look_between_lines)
+            elif last or not self._in_use or self._samples % _IDLE_DEVICE_PERIOD == 0:
                 self._look_everywhere()
                 if last and self._watch:
                     self._watch.leave(self._look_between_lines)
                 for device in self._devices:
                     device.log_readings(last)
-                log.gpus = [device.log for device in self._in_use or self._devices[:1]]
             elif not self._seen_by_watch:
                 self._look(self._in_use)
             self._seen_by_watch = False
             self._samples += 1
-        # The watch begins late and ends early, since Python instruments each function that runs under it.
-        if self._watch and self._samples == 1 and not last:
-            self._watch.join(self._look_between_lines)
+            log.gpus = [device.log for device in self._in_use or self._devices[:1]]
         if last and not log.gpus:
             log.warn("torch has not used CUDA. For other libraries and for children, use --backend nvml.")
 
@@ -86,9 +90,12 @@ class TorchBackend:
                 self._look_everywhere()
 
     def _look_everywhere(self) -> None:
-        for index in torch_devices()[len(self._devices) :]:
-            self._devices.append(_Device(index, started_late=self._samples > 0))
+        # CUDA may have started only since the first sample.
+        self._devices += [_Device(index, _NOTHING) for index in torch_devices()[len(self._devices) :]]
         self._look(self._devices)
+        self._find_those_in_use()
+
+    def _find_those_in_use(self) -> None:
         self._in_use = [device for device in self._devices if any(device.peaks)]
 
     def _look(self, devices: list["_Device"]) -> None:
@@ -104,22 +111,21 @@ class TorchBackend:
 class _Device:
     """Readings are only kept between the user's lines, where the caches are cold, and are logged later."""
 
-    def __init__(self, index: int, started_late: bool) -> None:
+    def __init__(self, index: int, first: Reading) -> None:
         self.index = index
         name, uuid, total = torch_gpu(index)
         self.log = GpuLog(name, uuid, index, total, retries=0)
+        currents, _, retries = first
+        for series, current in zip(TorchBackend.series, currents, strict=True):
+            self.log.series[series].add(current)
         self._readings: list[tuple[int, Reading]] = []
-        self._latest: Reading | None = None
-        self._logged: Reading | None = None
+        self._latest = self._logged = (currents, currents, retries)
         self._noted_peak = 0
         self._peak_place: Place | None = None
-        if started_late:
-            nothing = (0,) * len(TorchBackend.series)
-            self.add((nothing, nothing, 0))
 
     @property
     def peaks(self) -> tuple[int, ...]:
-        return self._latest[1] if self._latest else ()
+        return self._latest[1]
 
     def add(self, reading: Reading) -> bool:
         """Returns whether the main peak rose."""
@@ -128,9 +134,12 @@ class _Device:
             return False
         self._latest = reading
         self._readings.append((time.time_ns(), reading))
+        if new_retries := reading[2] - latest[2]:
+            # The count falls only when the user resets it.
+            self.log.retries = (self.log.retries or 0) + (new_retries if new_retries > 0 else reading[2])
         if len(self._readings) > _MOST_READINGS:
             self.log_readings(last=False)
-        return reading[1][0] > (latest[1] if latest else reading[0])[0]
+        return reading[1][0] > latest[1][0]
 
     def note_line(self, watch: LineWatch, exact: bool) -> None:
         if self.peaks[0] > self._noted_peak * (1 + _NEGLIGIBLE_RISE):
@@ -147,24 +156,19 @@ class _Device:
         self.log.peak_line_is_exact = exact
 
     def log_readings(self, last: bool) -> None:
-        """Each reading, and before it any peak that came and went."""
-        columns = [self.log.series[name] for name in TorchBackend.series]
-        for at, reading in self._readings:
-            currents, peaks, retries = reading
-            old_currents, old_peaks, old_retries = self._logged or (currents, currents, retries)
-            for column, series in enumerate(columns):
-                if not self._logged:
-                    series.add(currents[column], at)
-                if rose := peaks[column] > old_peaks[column]:
-                    series.add(peaks[column], at)
-                if rose or currents[column] != old_currents[column]:
-                    series.add(currents[column], at)
-            # The count falls only when the user resets it.
-            new_retries = retries - old_retries if retries >= old_retries else retries
-            self.log.retries = (self.log.retries or 0) + new_retries
-            self._logged = reading
-        self._readings.clear()
-        if last and self._logged:
-            for series, current in zip(columns, self._logged[0], strict=True):
+        """Each change, and before it any peak that came and went."""
+        for column, name in enumerate(TorchBackend.series):
+            series = self.log.series[name]
+            current, peak = self._logged[0][column], self._logged[1][column]
+            for at, (currents, peaks, _) in self._readings:
+                if peaks[column] > peak:
+                    current = peak = peaks[column]
+                    series.add(peak, at)
+                if currents[column] != current:
+                    current = currents[column]
+                    series.add(current, at)
+            if last:
                 series.add(current)
-            self.log.peak_line = for_report(self._peak_place) if self._peak_place else None
+        self._logged, self._readings = self._latest, []
+        if last and self._peak_place:
+            self.log.peak_line = for_report(self._peak_place)

@@ -40,9 +40,10 @@ def short_path(path: str) -> str:
     """People publish traces, so a path says no more than it must."""
     if installed := _INSTALLED.match(path):
         return path[installed.end() :]
-    for folder, stand_in in ((_working_folder(), ""), (os.path.expanduser("~"), "~/")):
-        if path.startswith(f"{folder}/"):
-            return stand_in + path[len(folder) + 1 :]
+    if path.startswith(folder := f"{_working_folder()}/"):
+        return path.removeprefix(folder)
+    if path.startswith(home := os.path.expanduser("~") + "/"):
+        return f"~/{path.removeprefix(home)}"
     return path
 
 

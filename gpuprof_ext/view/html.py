@@ -5,8 +5,9 @@ Styles are inline, since untrusted notebooks strip <style>, and their colours su
 
 import base64
 import html
+import re
 from collections.abc import Collection, Sequence
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 
 from .cells import Cell, Grid, as_cell, clip, printable
 
@@ -16,11 +17,12 @@ WARNING = "#d98e04"
 _RULE = "1px solid rgba(128,128,128,0.25)"
 _LONGEST_TOOLTIP = 400
 _LONGEST_UNBROKEN = 24
+_MARKUP = re.compile("[&<>\"']")
 
 
 def escape(text: str) -> str:
     """Safe between tags and in a quoted attribute."""
-    return html.escape(printable(text))
+    return text if text.isprintable() and not _MARKUP.search(text) else html.escape(printable(text))
 
 
 def report(*parts: str, css_class: str = "") -> str:
@@ -86,7 +88,7 @@ def table(
 
 
 def _row(row: Sequence[str | Cell], sides: list[str], remarks: Sequence[str]) -> str:
-    cells = "".join(_cell(as_cell(value), side) for value, side in zip(row, sides, strict=True))
+    cells = "".join(starmap(_cell, zip(row, sides, strict=True)))
     markup = f'<tr style="background:transparent;border-top:{_RULE}">{cells}</tr>'
     if remarks:
         style = "text-align:left;padding:0 8px 4px 24px;max-width:760px"
@@ -95,8 +97,11 @@ def _row(row: Sequence[str | Cell], sides: list[str], remarks: Sequence[str]) ->
     return markup
 
 
-def _cell(cell: Cell, side: str) -> str:
+def _cell(value: str | Cell, side: str) -> str:
     style = f"text-align:{side};padding:2px 8px"
+    if isinstance(value, str) and len(value) <= _LONGEST_UNBROKEN:
+        return f'<td style="{style};white-space:nowrap">{escape(value)}</td>'
+    cell = as_cell(value)
     is_long = side == "left" and len(cell.text) > _LONGEST_UNBROKEN
     if is_long:  # it gives way, or it would push the numbers out of sight
         style += ";overflow-wrap:anywhere;min-width:160px"

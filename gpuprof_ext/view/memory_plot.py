@@ -135,11 +135,11 @@ def curve_svg(lines: Sequence[Line]) -> str:
             )
         )
     legend_left = left
+    across, up = (right - left) / longest, (bottom - top) / highest
     for line in lines:
         path, drawing = f"M{legend_left} 10h18", False
         for second, size in zip(line.seconds, line.sizes, strict=True):
-            x = round(left + (right - left) * second / longest)
-            y = round(bottom - (bottom - top) * size / highest)
+            x, y = left + round(across * second), bottom - round(up * size)
             if size != UNKNOWN:
                 path += f"H{x}V{y}" if drawing else f"M{x} {y}"
             drawing = size != UNKNOWN

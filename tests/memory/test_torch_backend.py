@@ -1,5 +1,6 @@
 import random
 import sys
+import threading
 import traceback
 from dataclasses import field, make_dataclass
 
@@ -197,6 +198,29 @@ def test_an_interrupt_while_starting_looking_or_stopping(notebook, allocator, mo
     monkeypatch.setattr(torch._C, "_cuda_memoryStats", stats)
     before = hooks()
     assert fail(notebook, "%%gpumem --interval 1h\ngpu.add(1)") is KeyboardInterrupt
+    assert hooks() == before
+
+
+@exact_lines
+@pytest.mark.parametrize("after", ["", "\nwent_on = True"])
+@pytest.mark.parametrize("block", ["", "with lock:\n    ", "with lock:\n  with held():\n    "])
+def test_an_interrupt_at_the_end_of_a_with_block_does_not_skip_its_exit(
+    notebook, allocator, monkeypatch, block, after
+):
+    def stats(device):
+        if notebook.user_ns.pop("interrupt", False):
+            raise KeyboardInterrupt
+        return allocator.stats(device)
+
+    monkeypatch.setattr(torch._C, "_cuda_memoryStats", stats)
+    locks = {"lock": threading.Lock(), "other": threading.Lock()}
+    notebook.user_ns.update(locks)
+    held = "def held():\n    other.acquire()\n    yield\n    other.release()"
+    run(notebook, f"import contextlib\n@contextlib.contextmanager\n{held}")
+    before = hooks()
+    assert fail(notebook, f"%%gpumem --interval 1h\n{block}interrupt = True{after}") is KeyboardInterrupt
+    assert not any(lock.locked() for lock in locks.values())
+    assert "went_on" not in notebook.user_ns
     assert hooks() == before
 
 
