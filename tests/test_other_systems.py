@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import gpuprof_ext as gp
 from tests.support.traces import run_script
 
 RECORDING = Path(__file__).parents[1] / "notebooks" / "recordings" / "h100_tour.json.gz"
@@ -84,6 +85,11 @@ def foreign_file(tmp_path):
     path = tmp_path / "run.json"
     path.write_bytes(gzip.decompress(RECORDING.read_bytes()).replace(b"NVIDIA H100", "显卡".encode()))
     return path
+
+
+def test_a_file_url_as_this_system_writes_it(foreign_file):
+    url = f"file:///{foreign_file.as_posix().lstrip('/')}"
+    assert gp.load(url).summary().kernels == gp.load(RECORDING).summary().kernels > 0
 
 
 def test_the_command_writes_utf8_into_a_pipe(foreign_file):

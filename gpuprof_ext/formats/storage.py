@@ -18,6 +18,8 @@ from ..model.provenance import Process
 Location = str | os.PathLike[str]
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(::.*?)?://")
+# Windows writes file:///C:/folder for C:/folder.
+_FILE_SCHEME = re.compile(r"^file://(/(?=[A-Za-z]:))?" if os.name == "nt" else "^file://")
 _PLACEHOLDER = re.compile(r"\{(rank|pid|host)\}")
 _EXTRAS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
 
@@ -28,7 +30,7 @@ def is_url(path: str) -> bool:
 
 def locate(path: Location) -> str:
     """A URL, or a local path with ``~`` and ``file://`` resolved."""
-    return os.path.expanduser(os.fspath(path).removeprefix("file://"))
+    return os.path.expanduser(_FILE_SCHEME.sub("", os.fspath(path)))
 
 
 def expand(path: Location, processes: Sequence[Process] = ()) -> str:
