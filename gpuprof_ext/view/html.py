@@ -5,7 +5,6 @@ Styles are inline, since untrusted notebooks strip <style>, and their colours su
 
 import base64
 import html
-import re
 from collections.abc import Collection, Sequence
 from itertools import starmap, zip_longest
 
@@ -17,12 +16,11 @@ WARNING = "#d98e04"
 _RULE = "1px solid rgba(128,128,128,0.25)"
 _LONGEST_TOOLTIP = 400
 _LONGEST_UNBROKEN = 24
-_MARKUP = re.compile("[&<>\"']")
 
 
 def escape(text: str) -> str:
     """Safe between tags and in a quoted attribute."""
-    return text if text.isprintable() and not _MARKUP.search(text) else html.escape(printable(text))
+    return html.escape(printable(text))
 
 
 def report(*parts: str, css_class: str = "") -> str:
