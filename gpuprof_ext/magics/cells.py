@@ -16,10 +16,11 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from ..model.source_names import CELL_HEADER
+
 _Opener = Callable[[str], AbstractContextManager[Any]]
 
 _HEADER = re.compile(r"%%(\w+)(?:[ \t]+(.*?))?\s*")
-_MARKER = "get_ipython().gpuprof"
 
 
 class CellWrapper:
@@ -48,7 +49,7 @@ class CellWrapper:
         for line in lines:
             header = _HEADER.fullmatch(line)
             if header and header[1] in self._openers:
-                markers.append(f"{_MARKER}({header[1]!r}, {header[2] or ''!r})\n")
+                markers.append(f"{CELL_HEADER}{header[1]!r}, {header[2] or ''!r})\n")
             elif line.startswith("#") or not line.strip():
                 markers.append(line)
             else:

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import NoReturn
 
 from .line_hooks import hooks_for
-from .places import Place, is_users
+from .places import Place, is_cell, is_header, is_users
 
 _ALLOWANCE_S = 0.02
 _SHARE_OF_TIME = 0.01
@@ -32,6 +32,15 @@ def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _frames_in_this_cell() -> list[FrameType]:
+    frames = []
+    for frame in users_frames(sys._getframe(1)):
+        frames.append(frame)
+        if frame.f_code.co_name == "<module>" and is_cell(frame.f_code.co_filename):
+            break
+    return frames
+
+
 def place_of(frame: FrameType | None) -> Place | None:
     return (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
 
@@ -45,6 +54,7 @@ class LineWatch:
         self.skips = 0  # how often it has changed without a look
         self._quiet: set[Place | None] = set()
         self._suspect: Place | None = None
+        self._header: Place | None = None  # a cell magic's own line, on which nothing is allocated
         self.thread = threading.get_ident()
         self._looks: list[Callable[[], None]] = []
         self._hooks = hooks_for(self)
@@ -61,10 +71,11 @@ class LineWatch:
     def join(self, look: Callable[[], None]) -> None:
         first = not self._looks
         self._looks.append(look)
-        if first and (running := list(users_frames(sys._getframe()))):
+        if first and (running := _frames_in_this_cell()):
             self._followed = {id(frame.f_code): frame.f_code for frame in running}
             self._outermost = set(self._followed)
             self.place = place_of(running[0])
+            self._header = self.place if is_header(running[0]) else None
             self.active = self._hooks.install(running)
 
     def leave(self, look: Callable[[], None]) -> None:
@@ -116,6 +127,9 @@ class LineWatch:
 
     def _reach(self, place: Place | None, code: CodeType) -> None:
         before = self.place
+        if self._header and self._header in (before, place):
+            self.place = before if place == self._header else place
+            return
         is_news = before not in self._quiet or place not in self._quiet
         if not is_news and (self._suspect not in (before, place) or self._spent > self._budget() / 2):
             self.place = place

@@ -1,7 +1,6 @@
 """What a measurement has seen so far, in bounded memory."""
 
 import time
-from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -31,30 +30,36 @@ class Series:
     """Bytes over epoch time. A value holds until the next; `UNKNOWN` marks a gap."""
 
     def __init__(self) -> None:
-        self._times = array("q")
-        self._values = array("q")
+        self._times: list[int] = []
+        self._values: list[int] = []
 
-    def add(self, value: int | None, at: int | None = None) -> None:
-        now = time.time_ns() if at is None else at
+    def add(self, value: int | None) -> None:
         value = UNKNOWN if value is None else value
-        if self._times:
-            now = max(now, self._times[-1])  # the clock may be set back
         if len(self._values) >= 2 and self._values[-2] == self._values[-1] == value:
-            self._times[-1] = now
-            return
-        self._times.append(now)
-        self._values.append(value)
-        if len(self._times) > _MOST_POINTS:
-            times, values = thinned(*self.points(), _MOST_POINTS // 6)
-            self._times, self._values = array("q", times.tobytes()), array("q", values.tobytes())
+            self._times[-1] = max(time.time_ns(), self._times[-1])
+        else:
+            self.extend([(time.time_ns(), value)])
+
+    def extend(self, points: list[tuple[int, int]]) -> None:
+        """Times and values."""
+        times, values = self._times, self._values
+        latest = times[-1] if times else 0
+        for at, value in points:
+            if at > latest:  # the clock may be set back
+                latest = at
+            times.append(latest)
+            values.append(value)
+        if len(times) > _MOST_POINTS:
+            self._times, self._values = self.outline(_MOST_POINTS // 6)
 
     def points(self) -> tuple[Column, Column]:
         return np.array(self._times, np.int64), np.array(self._values, np.int64)
 
     def outline(self, spans: int) -> tuple[list[int], list[int]]:
         """Few enough points to draw."""
-        is_short = len(self._times) <= 3 * spans
-        times, values = (self._times, self._values) if is_short else thinned(*self.points(), spans)
+        if len(self._times) <= 3 * spans:
+            return self._times, self._values
+        times, values = thinned(*self.points(), spans)
         return times.tolist(), values.tolist()
 
     @property

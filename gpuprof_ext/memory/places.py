@@ -4,10 +4,10 @@ import functools
 import linecache
 import os
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 
 from ..model.events import Frame
-from ..model.source_names import cell_label, library_paths, short_path
+from ..model.source_names import CELL_HEADER, cell_label, library_paths, short_path
 
 # A file, a line and a function. A plain tuple, since one is made for each line that runs.
 Place = tuple[str, int, str]
@@ -21,8 +21,19 @@ def is_users(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
+def is_cell(file: str) -> bool:
+    return bool(cell_label(file))
+
+
+@functools.lru_cache(maxsize=4096)
 def _is_users_file(file: str) -> bool:
-    return bool(cell_label(file)) or not any(part in file for part in (_OWN_FOLDER, *library_paths()))
+    return is_cell(file) or not any(part in file for part in (_OWN_FOLDER, *library_paths()))
+
+
+def is_header(frame: FrameType) -> bool:
+    """Whether the frame stands on the line of one of our cell magics."""
+    file = frame.f_code.co_filename
+    return is_cell(file) and linecache.getline(file, frame.f_lineno).startswith(CELL_HEADER)
 
 
 def for_report(place: Place) -> Frame:

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from itertools import starmap
 
 from .errors import Unavailable
 from .line_watch import LineWatch, place_of, this_threads_watch, users_frames
@@ -51,24 +52,24 @@ class TorchBackend:
             )
         closing.callback(self._window.close)
         try:
-            self._window.open(torch_devices())
+            firsts = self._window.open(torch_devices())
         except RuntimeError as error:
             raise Unavailable(
                 f"torch's allocator keeps no statistics ({error}): use --backend nvml."
             ) from None
+        self._devices = list(starmap(_Device, enumerate(firsts)))
         if self._watch:
             closing.callback(self._watch.leave, self._look_between_lines)
 
     def sample(self, log: Log, last: bool) -> None:
         with self._lock:
             if not self._samples:
-                self._devices = [_Device(index, self._window.read(index)) for index in torch_devices()]
                 self._find_those_in_use()
                 # The watch begins late and ends early: Python instruments each function that runs under it.
                 if self._watch:
                     self._watch.join(self._look_between_lines)
             elif last or not self._in_use or self._samples % _IDLE_DEVICE_PERIOD == 0:
-                self._look_everywhere()
+                self._look_everywhere(last)
                 if last and self._watch:
                     self._watch.leave(self._look_between_lines)
                 for device in self._devices:
@@ -89,19 +90,19 @@ class TorchBackend:
             else:
                 self._look_everywhere()
 
-    def _look_everywhere(self) -> None:
+    def _look_everywhere(self, last: bool = False) -> None:
         # CUDA may have started only since the first sample.
         self._devices += [_Device(index, _NOTHING) for index in torch_devices()[len(self._devices) :]]
-        self._look(self._devices)
+        self._look(self._devices, last)
         self._find_those_in_use()
 
     def _find_those_in_use(self) -> None:
         self._in_use = [device for device in self._devices if any(device.peaks)]
 
-    def _look(self, devices: list["_Device"]) -> None:
+    def _look(self, devices: list["_Device"], last: bool = False) -> None:
         watch = self._watch
         for device in devices:
-            if device.add(self._window.read(device.index)) and watch:
+            if device.add(self._window.read(device.index, last)) and watch:
                 watched = device in self._in_use or not self._in_use
                 device.note_line(watch, exact=watched and watch.active and watch.skips == self._skips_seen)
         if watch:
@@ -158,17 +159,18 @@ class _Device:
     def log_readings(self, last: bool) -> None:
         """Each change, and before it any peak that came and went."""
         for column, name in enumerate(TorchBackend.series):
-            series = self.log.series[name]
             current, peak = self._logged[0][column], self._logged[1][column]
+            points = []
             for at, (currents, peaks, _) in self._readings:
                 if peaks[column] > peak:
                     current = peak = peaks[column]
-                    series.add(peak, at)
+                    points.append((at, peak))
                 if currents[column] != current:
                     current = currents[column]
-                    series.add(current, at)
+                    points.append((at, current))
             if last:
-                series.add(current)
+                points.append((time.time_ns(), current))
+            self.log.series[name].extend(points)
         self._logged, self._readings = self._latest, []
         if last and self._peak_place:
             self.log.peak_line = for_report(self._peak_place)

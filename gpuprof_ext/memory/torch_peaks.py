@@ -34,39 +34,37 @@ class Window:
     def __init__(self) -> None:
         self._before_reset: dict[int, tuple[int, ...]] = {}
 
-    def open(self, devices: range) -> None:
+    def open(self, devices: range) -> list[Reading]:
+        """Returns each device's first reading, with the peaks from before."""
         with _lock:
             _wrap()
             self._stats = _originals[_READERS[0]]
+            readings = []
             for device in devices:
-                if past := _past_peaks(self._stats(device)):
+                stats = self._stats(device)
+                readings.append(_reading(stats))
+                if past := _past_peaks(stats):
                     _note_reset(device)
                     earlier = _earlier.setdefault(device, {})
                     earlier |= {keys: peak for keys, peak in past.items() if peak > earlier.get(keys, 0)}
                     _originals[_RESETTERS[0]](device)
             _windows.append(self)
+        return readings
 
-    def read(self, device: int) -> Reading:
-        """This runs between the user's lines, so it is spelled out."""
+    def read(self, device: int, last: bool = False) -> Reading:
         with _lock:
             stats = self._stats(device)
-            before_reset = self._before_reset.get(device)
-        allocated = stats["allocated_bytes"]["all"]
-        active = stats["active_bytes"]["all"]
-        reserved = stats["reserved_bytes"]["all"]
-        peaks = allocated["peak"], active["peak"], reserved["peak"]
-        return (
-            (allocated["current"], active["current"], reserved["current"]),
-            tuple(map(max, peaks, before_reset)) if before_reset else peaks,
-            stats["num_alloc_retries"],
-        )
+            reading = _reading(stats)
+            if last:
+                _add_earlier(device, stats)  # if they have been passed, the wrappers can go
+            if before_reset := self._before_reset.get(device):
+                return reading[0], tuple(map(max, reading[1], before_reset)), reading[2]
+            return reading
 
     def close(self) -> None:
         with _lock:
             if self in _windows:
                 _windows.remove(self)
-            for device in list(_earlier):
-                _add_earlier(device, _originals[_READERS[0]](device))
             _unwrap_if_idle()
 
 
@@ -75,6 +73,18 @@ def forget_earlier_peaks() -> None:
     with _lock:
         _earlier.clear()
         _unwrap_if_idle()
+
+
+def _reading(stats: _Stats) -> Reading:
+    """This runs between the user's lines, so it is spelled out."""
+    allocated = stats["allocated_bytes"]["all"]
+    active = stats["active_bytes"]["all"]
+    reserved = stats["reserved_bytes"]["all"]
+    return (
+        (allocated["current"], active["current"], reserved["current"]),
+        (allocated["peak"], active["peak"], reserved["peak"]),
+        stats["num_alloc_retries"],
+    )
 
 
 def _past_peaks(stats: _Stats) -> _Peaks:
@@ -134,9 +144,14 @@ def _wrap() -> None:
     core = sys.modules["torch"]._C
     for name in (*_READERS, *_RESETTERS):
         if name not in _originals and hasattr(core, name):
-            original = _originals[name] = getattr(core, name)
-            wrapper: Any = _read_for_user if name in _READERS else _reset_for_user
-            setattr(core, name, functools.update_wrapper(functools.partial(wrapper, original), original))
+            _originals[name] = getattr(core, name)
+            setattr(core, name, _wrapper(name, _originals[name]))
+
+
+@functools.lru_cache(maxsize=len(_READERS + _RESETTERS))
+def _wrapper(name: str, original: Callable[[int], Any]) -> Callable[[int], Any]:
+    wrapper: Any = _read_for_user if name in _READERS else _reset_for_user
+    return functools.update_wrapper(functools.partial(wrapper, original), original)
 
 
 def _unwrap_if_idle() -> None:

@@ -6,6 +6,9 @@ import sys
 import sysconfig
 from typing import Any
 
+# How the line of one of our cell magics begins, once it has been rewritten.
+CELL_HEADER = "get_ipython().gpuprof("
+
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.\d+)/")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # Code that torch generates, and frameworks that are installed in place, are libraries too.

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..memory.log import UNKNOWN
 from ..memory.sampler import Sampler
-from ..model.units import format_memory
 from . import html, terminal
 
 _WIDTH = 760
@@ -71,10 +70,15 @@ def lines_of(sampler: Sampler) -> list[Line]:
     return lines
 
 
-def _units(lines: Sequence[Line]) -> tuple[tuple[float, str], tuple[int, str]]:
-    longest = max((line.seconds[-1] for line in lines), default=0)
-    highest = max((max(line.sizes) for line in lines), default=0)
-    return (1, "s") if longest >= 1 else (1e-3, "ms"), (2**30, "GiB") if highest >= 2**30 else (2**20, "MiB")
+class _Axes:
+    """How far the lines reach, and in which units to say so."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self.longest, self.highest = 1e-6, 2**20
+        for line in lines:
+            self.longest, self.highest = max(self.longest, line.seconds[-1]), max(self.highest, *line.sizes)
+        self.tick, self.time_unit = (1.0, "s") if self.longest >= 1 else (1e-3, "ms")
+        self.step, self.size_unit = (2**30, "GiB") if self.highest >= 2**30 else (2**20, "MiB")
 
 
 def plot(lines: Sequence[Line]) -> terminal.Plot:
@@ -84,7 +88,8 @@ def plot(lines: Sequence[Line]) -> terminal.Plot:
 
 def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
     """Plotly's JSON, made without importing Plotly, which would take longer than most cells."""
-    (tick, time_unit), (step, size_unit) = _units(lines)
+    axes = _Axes(lines)
+    tick, step = axes.tick, axes.step
     traces = [
         {
             "type": "scatter",
@@ -98,7 +103,7 @@ def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
                 "width": 1.5,
                 "dash": "solid" if line.is_main else "dot",
             },
-            "hovertemplate": f"%{{y:,.2f}} {size_unit}",
+            "hovertemplate": f"%{{y:,.2f}} {axes.size_unit}",
         }
         for line in lines
     ]
@@ -112,30 +117,27 @@ def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
         "hovermode": "x",
         "showlegend": True,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        "xaxis": {**axis, "ticksuffix": f" {time_unit}"},
-        "yaxis": {**axis, "ticksuffix": f" {size_unit}", "rangemode": "tozero"},
+        "xaxis": {**axis, "ticksuffix": f" {axes.time_unit}"},
+        "yaxis": {**axis, "ticksuffix": f" {axes.size_unit}", "rangemode": "tozero"},
     }
     return {"data": traces, "layout": layout}
 
 
 def curve_svg(lines: Sequence[Line]) -> str:
-    (tick, time_unit), (step, _) = _units(lines)
+    axes = _Axes(lines)
     left, right, top, bottom = 64, _WIDTH - 30, 28, 190
-    longest = max(max(line.seconds[-1] for line in lines), 1e-6)
-    highest = max(max(max(line.sizes) for line in lines), 2**20)
+    across, up = (right - left) / axes.longest, (bottom - top) / axes.highest
     shapes = []
-    for size in _ticks(highest / step):
-        y = round(bottom - (bottom - top) * size * step / highest)
+    for size in _ticks(axes.highest / axes.step):
+        y = bottom - round(up * size * axes.step)
         shapes.append(f'<path d="M{left} {y}H{right}" stroke="{_GRID}"/>')
-        shapes.append(_label(left - 6, y + 4, format_memory(size * step), "end"))
-    for time in _ticks(longest / tick):
+        shapes.append(f'<text x="{left - 6}" y="{y + 4}" text-anchor="end">{size:g} {axes.size_unit}</text>')
+    for time in _ticks(axes.longest / axes.tick):
+        x = left + round(across * time * axes.tick)
         shapes.append(
-            _label(
-                left + (right - left) * time * tick / longest, bottom + 16, f"{time:g} {time_unit}", "middle"
-            )
+            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{time:g} {axes.time_unit}</text>'
         )
     legend_left = left
-    across, up = (right - left) / longest, (bottom - top) / highest
     for line in lines:
         path, drawing = f"M{legend_left} 10h18", False
         for second, size in zip(line.seconds, line.sizes, strict=True):
@@ -158,8 +160,8 @@ def _ticks(top: float) -> list[float]:
     return [step * count for count in range(int(top / step) + 1)]
 
 
-def _label(x: float, y: float, text: str, anchor: str = "start") -> str:
-    return f'<text x="{round(x)}" y="{round(y)}" text-anchor="{anchor}">{html.escape(text)}</text>'
+def _label(x: int, y: int, text: str) -> str:
+    return f'<text x="{x}" y="{y}">{html.escape(text)}</text>'
 
 
 def _svg(height: int, shapes: list[str]) -> str:

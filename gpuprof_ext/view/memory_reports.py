@@ -168,13 +168,17 @@ def measured(sampler: Sampler) -> Page:
             )
             how = "at" if gpu.peak_line_is_exact else "at or just before"
             page.callout(f"{whose} was reached {how} {place}", clip(line.source, 200))
-    rows = [
-        [_gpu_name(gpu) if name == backend.series[0] else "", name]
-        + [_size(size) for size in (series.start, series.peak, series.end)]
-        + [_size(series.change, signed=True)]
-        for gpu in gpus
-        for name, series in ((name, gpu.series[name]) for name in backend.series)
-    ]
+    rows = []
+    for gpu in gpus:
+        for name in backend.series:
+            series = gpu.series[name]
+            sizes = (
+                _size(series.start),
+                _size(series.peak),
+                _size(series.end),
+                _size(series.change, signed=True),
+            )
+            rows.append([_gpu_name(gpu) if name == backend.series[0] else "", name, *sizes])
     if rows:
         page.table(["GPU", "", "Start", "Peak", "End", "Change"], rows, left=(0, 1))
     if counts := [gpu.retries for gpu in gpus if gpu.retries is not None]:
@@ -190,13 +194,16 @@ def measured(sampler: Sampler) -> Page:
 
 
 def _verdict(sampler: Sampler) -> str:
-    series = [gpu.series[sampler.backend.series[0]] for gpu in sampler.log.gpus]
-    if not series:
+    gpus = sampler.log.gpus
+    if not gpus:
         return "GPU memory was not measured"
-    if any(item.peak is None for item in series):
-        return "The peak of GPU memory is unknown"
-    start, peak, end = (sum(getattr(item, name) for item in series) for name in ("start", "peak", "end"))
-    over = f" over {len(series)} GPUs" if len(series) > 1 else ""
+    start = peak = end = 0
+    for gpu in gpus:
+        series = gpu.series[sampler.backend.series[0]]
+        if (highest := series.peak) is None:
+            return "The peak of GPU memory is unknown"
+        start, peak, end = start + (series.start or 0), peak + highest, end + (series.end or 0)
+    over = f" over {len(gpus)} GPUs" if len(gpus) > 1 else ""
     return (
         f"Peak {format_memory(peak)}{over} ({_size(peak - start, signed=True)}), "
         f"end {format_memory(end)} ({_size(end - start, signed=True)}), "

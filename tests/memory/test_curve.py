@@ -78,9 +78,16 @@ def test_an_unknown_share_gives_no_counter(nvml):
 def test_a_long_series_stays_small_and_keeps_its_extremes():
     series = Series()
     for moment in range(70_000):
-        series.add(10**9 if moment == 1234 else 5 + moment % 7, at=moment)
+        series.extend([(moment, 10**9 if moment == 1234 else 5 + moment % 7)])
     assert len(series.points()[0]) <= 20_000
     assert (series.start, series.peak, series.end) == (5, 10**9, 5 + 69_999 % 7)
+
+
+def test_a_clock_that_is_set_back_does_not_fold_the_curve():
+    series = Series()
+    series.extend([(10, 1), (30, 2)])
+    series.extend([(20, 3), (40, 4)])
+    assert series.outline(10) == ([10, 30, 30, 40], [1, 2, 3, 4])
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(-1, 99)), min_size=1), st.integers(1, 5))

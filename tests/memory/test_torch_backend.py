@@ -73,6 +73,43 @@ def test_the_line_in_and_around_a_function(notebook, statement, source):
 
 
 @exact_lines
+@pytest.mark.parametrize("header", ["%%gpumem -o memory", "%%gpumem -o outer\n%%gpumem -o memory"])
+@pytest.mark.parametrize(
+    ("body", "source"),
+    [
+        ("gpu.spike(9)", "gpu.spike(9)"),
+        ("gpu.spike(9)\nx = 1", "gpu.spike(9)"),
+        ("x = 1\nx = gpu.spike(9)", "x = gpu.spike(9)"),
+        ("x = 1\nx = gpu.spike(9) or 1 / 0\nx = 2", "x = gpu.spike(9) or 1 / 0"),
+    ],
+)
+def test_a_peak_on_the_first_or_last_line_is_not_the_headers(notebook, header, body, source):
+    notebook.run_cell(f"{header}\n{body}")
+    (row,) = notebook.user_ns["memory"].gpus
+    assert (row.peak_bytes, row.peak_line.source, row.peak_line_is_exact) == (9, source, True)
+
+
+@exact_lines
+@pytest.mark.parametrize("sizes", [(9, 1), (1, 9)])
+def test_the_line_of_a_with_statement_may_be_the_peaks(notebook, allocator, sizes):
+    class Other:
+        __enter__, __exit__ = (lambda *_, size=size: allocator.spike(size) for size in sizes)
+
+    notebook.user_ns.update(gp=gp, other=Other())
+    memory = run(notebook, "with gp.measure_memory() as result, other:\n    gpu.spike(5)")
+    assert memory.gpus[0].peak_line.line == 1
+
+
+def test_the_wrappers_go_once_the_earlier_peak_is_passed(notebook, allocator):
+    before = hooks()
+    allocator.spike(5)
+    run(notebook, "%gpumem gpu.spike(4)")
+    assert hooks() != before
+    run(notebook, "%gpumem gpu.spike(6)")
+    assert hooks() == before
+
+
+@exact_lines
 def test_a_generated_method_is_no_line_of_the_users(notebook, allocator):
     batch = make_dataclass("Batch", [("x", int, field(default_factory=lambda: allocator.spike(9)))])
     notebook.user_ns["Batch"] = batch
@@ -93,6 +130,13 @@ def test_a_hot_function_counts_as_the_line_that_called_it(notebook, monkeypatch)
     run(notebook, "def hot():\n    for _ in range(2_000_000):\n        pass\n    gpu.spike(9)")
     (row,) = run(notebook, "%%gpumem -o result\nhot()\nx = 1").gpus
     assert row.peak_line.source == "hot()"
+
+
+@exact_lines
+def test_a_hot_statement_counts_as_the_magics_line(notebook, monkeypatch):
+    monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.2)
+    cell = "x = 1\n%gpumem -o result for step in range(2_000_001): step < 2_000_000 or gpu.spike(9)"
+    assert run(notebook, cell).gpus[0].peak_line.line == 2
 
 
 @exact_lines
@@ -181,23 +225,19 @@ def test_an_interrupt_leaves_no_thread_or_hook(notebook):
     assert notebook.user_ns["memory"].peak_bytes == 7
 
 
-@pytest.mark.parametrize(
-    ("caller", "calls"),
-    [("open", 1), ("sample", 1), ("sample", 2), pytest.param("_look_between_lines", 1, marks=exact_lines)],
-)
-def test_an_interrupt_while_starting_looking_or_stopping(notebook, allocator, monkeypatch, caller, calls):
-    left = [calls]
+@pytest.mark.parametrize("caller", ["open", pytest.param("_look_between_lines", marks=exact_lines), "stop"])
+def test_an_interrupt_while_starting_looking_or_stopping(notebook, allocator, monkeypatch, caller):
+    callers = [caller]
 
     def stats(device):
-        if device == 0 and caller in [frame.name for frame in traceback.extract_stack()]:
-            left[0] -= 1
-            if left[0] == 0:
-                raise KeyboardInterrupt
+        if callers and caller in [frame.name for frame in traceback.extract_stack()]:
+            callers.clear()
+            raise KeyboardInterrupt
         return allocator.stats(device)
 
     monkeypatch.setattr(torch._C, "_cuda_memoryStats", stats)
     before = hooks()
-    assert fail(notebook, "%%gpumem --interval 1h\ngpu.add(1)") is KeyboardInterrupt
+    assert fail(notebook, "%%gpumem --interval 1h\ngpu.add(1)\nx = 1") is KeyboardInterrupt
     assert hooks() == before
 
 
