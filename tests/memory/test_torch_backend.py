@@ -133,10 +133,11 @@ def test_a_hot_function_counts_as_the_line_that_called_it(notebook, monkeypatch)
 
 
 @exact_lines
-def test_a_hot_statement_counts_as_the_magics_line(notebook, monkeypatch):
+def test_a_hot_cell_given_as_text_counts_as_the_line_that_ran_it(notebook, monkeypatch):
     monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 0.2)
-    cell = "x = 1\n%gpumem -o result for step in range(2_000_001): step < 2_000_000 or gpu.spike(9)"
-    assert run(notebook, cell).gpus[0].peak_line.line == 2
+    notebook.user_ns["text"] = "for _ in range(2_000_000):\n    pass\nx = gpu.spike(9)"
+    cell = "get_ipython().run_cell_magic('gpumem', '-o result', text)"
+    assert run(notebook, cell).gpus[0].peak_line.source == cell
 
 
 @exact_lines
