@@ -51,14 +51,14 @@ class MemoryState(_Report):
         # An `OutOfMemory` tells of its own error.
         self._request = None if error else failed_request(getattr(sys, "last_value", None))
 
-    def _shortage(self, request: Request) -> tuple[Shortage, Usage | None]:
+    def _shortage(self, request: Request, later: bool) -> tuple[Shortage, Usage | None]:
         named = [gpu for gpu in self.gpus if request.device in (gpu.device, None)]
         # Only torch names the device. Otherwise it is taken to be where this process holds most.
         gpu = max(named, key=lambda gpu: gpu.rest_bytes or 0, default=None)
-        return diagnose(request, gpu), gpu
+        return diagnose(request, gpu, later), gpu
 
     def _page(self) -> Page:
-        last_error = self._shortage(self._request) if self._request else None
+        last_error = self._shortage(self._request, later=True) if self._request else None
         return memory_reports.state(self.gpus, self.holders, self.warnings, last_error)
 
 
@@ -82,7 +82,7 @@ class OutOfMemory(_Report):
 
     def __init__(self, request: Request, error: BaseException) -> None:
         self.state = MemoryState(running_shell(), error)
-        self._shortage, self._gpu = self.state._shortage(request)
+        self._shortage, self._gpu = self.state._shortage(request, later=False)
         self.cause = self._shortage.cause
         self.asked_bytes = self._shortage.asked_bytes
         self.free_bytes = self._shortage.free_bytes

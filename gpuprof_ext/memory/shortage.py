@@ -63,18 +63,23 @@ class Shortage:
     cause: str
     asked_bytes: int | None
     free_bytes: int | None
+    free_is_from_later: bool
     verdict: str
     advice: str
     fragmentation: str
     others: str
 
 
-def diagnose(request: Request, usage: Usage | None) -> Shortage:
+def diagnose(request: Request, usage: Usage | None, usage_is_later: bool) -> Shortage:
+    """A later usage is from another cell, after the user may have freed memory."""
     free = request.free if request.free is not None or not usage else usage.free_bytes
     cached = request.cached if request.by_torch or not usage else usage.cache_bytes
     others = usage.other_bytes if usage else None
     expandable = bool(usage and any(pool.library == "torch" and pool.gaps is None for pool in usage.pools))
     cause = _cause(request, usage.total_bytes if usage else None, free, cached or 0, others)
+    is_later = usage_is_later and request.free is None and free is not None
+    if is_later and cause == "limit" and request.allowed is None:  # that it fits now shows nothing
+        cause = "unknown"
     verdict, advice = _EXPLANATIONS[cause]
     if cause == "fragmentation" and expandable:
         advice = "Expandable segments are already on. The gaps may belong to other streams or to CUDA graphs."
@@ -86,7 +91,9 @@ def diagnose(request: Request, usage: Usage | None) -> Shortage:
         fragmentation += f"torch had {unused} reserved but unused."
         if expandable:
             fragmentation += " With expandable segments, torch does not count the gaps as such."
-    return Shortage(cause, request.size, free, verdict, advice, fragmentation, _others(cause, usage))
+    return Shortage(
+        cause, request.size, free, is_later, verdict, advice, fragmentation, _others(cause, usage)
+    )
 
 
 def _cause(request: Request, total: int | None, free: int | None, cached: int, others: int | None) -> str:

@@ -108,7 +108,7 @@ def _add_earlier(device: int, stats: _Stats) -> None:
     for keys, peak in list(earlier.items()):
         try:
             stat = functools.reduce(getitem, keys, stats)
-        except KeyError:  # torch.accelerator has fewer statistics
+        except KeyError:  # torch.accelerator may have fewer statistics
             continue
         if peak > stat["peak"]:
             stat["peak"] = peak

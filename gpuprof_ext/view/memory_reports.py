@@ -37,7 +37,7 @@ def _request(why: Shortage, gpu: Usage | None) -> str:
     where = f" on GPU {gpu.device}" if gpu else ""
     asked = "an unknown amount" if why.asked_bytes is None else format_memory(why.asked_bytes)
     free = "" if why.free_bytes is None else f", with {format_memory(why.free_bytes)} free"
-    return f"{where}: asked for {asked}{free}"
+    return f"{where}: asked for {asked}{free}{' now' if why.free_is_from_later else ''}"
 
 
 def released(

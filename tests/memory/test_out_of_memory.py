@@ -87,3 +87,17 @@ def test_gpumem_explains_the_last_error_of_a_plain_cell(shell, allocator, capsys
     fail(shell, "1 / 0")
     run(shell, "%gpumem")
     assert "ran out" not in capsys.readouterr().out
+
+
+def test_memory_freed_since_the_error_is_not_taken_for_a_limit(shell, nvml, allocator, capsys):
+    nvml.hold(70 * GIB, pid=1)
+    fail(shell, "raise RuntimeError('RESOURCE_EXHAUSTED: Out of memory while trying to allocate 20.00GiB.')")
+    capsys.readouterr()
+    run(shell, "%gpumem")
+    assert (
+        "asked for 20 GiB, with 9.5 GiB free now\n  The request would fit but for other"
+        in capsys.readouterr().out
+    )
+    nvml.hold(0, pid=1)
+    run(shell, "%gpumem")
+    assert "79.5 GiB free now\n  The figures at hand do not show the cause." in capsys.readouterr().out
