@@ -127,6 +127,7 @@ class Session:
         if library.is_built():
             library.load().gp_decline_injection()
         self._warnings += self._collector.start()
+        self.steps.begin()
         self._note(
             **identity.process_note(),
             collector="native" if self.native else "portable",

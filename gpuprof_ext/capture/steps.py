@@ -30,6 +30,11 @@ class Steps:
         self._warm_at = time.monotonic_ns() + settings.warmup_ns
         begins = None if settings.opens_at_step else time.monotonic_ns()
         self._marked, self._optimized = _Series(begins), _Series(begins)
+        self._counting = False
+
+    def begin(self) -> None:
+        """Once the collector has started. Before that, another thread's step would find no window to open."""
+        self._counting = True
 
     def mark(self) -> None:
         self._count(self._marked, patience=0)
@@ -39,6 +44,8 @@ class Steps:
             self._count(self._optimized, _OPTIMIZER_PATIENCE)
 
     def _count(self, series: _Series, patience: int) -> None:
+        if not self._counting:
+            return
         settings = self._settings
         series.seen += 1
         series.thread = threading.get_native_id()

@@ -39,8 +39,9 @@ def attach(job, tmp_path, *options):
 
 
 def test_attaches_in_a_row_hold_exactly_their_steps(job, tmp_path):
-    for _ in range(8):
-        trace = attach(job, tmp_path, "--iterations", 10)
+    # After a warm-up of one step, the job's thread wants the window open as soon as the recording exists.
+    for warmup in [("--warmup", 1), ()] * 4:
+        trace = attach(job, tmp_path, "--iterations", 10, *warmup)
         assert (trace.summary().kernels, trace.summary().warnings) == (500, [])
         assert [(row.line, row.kernels) for row in trace.lines()] == [(8, 500)]
 

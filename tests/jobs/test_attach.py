@@ -94,6 +94,17 @@ def test_again_and_again_with_whole_steps_and_nothing_left_attached(sockets, cap
     assert f"Traced: rank 0 (loop.py {process.pid})." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("warmup", [(), ("--warmup", 1)])
+def test_steps_taken_while_cupti_is_being_attached_open_no_window(warmup):
+    with job(0) as (process,):
+        # Longer than the lead, so that the common start has passed before CUPTI can record.
+        evaluate(process, "gpu.set(registration_ms=400)")
+        for _ in range(2):
+            assert attach("--pids", process.pid, "--iterations", 10, *warmup) == 0
+            summary = gp.load("out.json").summary()
+            assert (summary.kernels, summary.warnings) == (30, [])
+
+
 def test_dynos_spellings_choose_a_job_and_start_together(capsys):
     with job(0, 1, 2, SLURM_JOB_ID="41") as ours, job(0, TORCHELASTIC_RUN_ID="other") as (other,):
         start_ms = time.time_ns() // 10**6 + 1500

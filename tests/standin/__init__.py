@@ -80,7 +80,7 @@ class Gpu:
         self._library.standin_allocate()
 
     def set(self, **settings):
-        """version, devices, hang_flush, fault, lose_records or foreign_subscriber."""
+        """Any of the variables that `setting` in standin.c lists."""
         for name, value in settings.items():
             self._library.standin_set(name.encode(), c_long(value))
 

@@ -43,6 +43,8 @@ static char failing[64];
 static _Atomic long version = 130001, devices = 1, hang_flush, hang_allocation, fault, lose_records, foreign_subscriber, finalized, attached;
 /* With starts_late, CUDA counts as started only after cuInit. */
 static _Atomic long starts_late, started;
+/* How long registering for buffers takes, and how many of the next records CUPTI drops of its own accord. */
+static _Atomic long registration_ms, drop_records;
 
 static uint64_t clock_now(clockid_t clock) {
     struct timespec time;
@@ -60,6 +62,7 @@ static _Atomic long *setting(const char *name) {
 #define SETTING(variable) if (!strcmp(name, #variable)) return &variable;
     SETTING(version) SETTING(devices) SETTING(hang_flush) SETTING(fault) SETTING(lose_records)
     SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation) SETTING(starts_late)
+    SETTING(registration_ms) SETTING(drop_records)
     abort();
 }
 void standin_set(const char *name, long value) { *setting(name) = value; }
@@ -105,12 +108,15 @@ static void emit(uint8_t *record, uint32_t kind, const char *name) {
     PUT(uint32_t, 0, kind);
     pthread_mutex_lock(&lock);
     bool wanted = kinds[kind] && !lose_records, full = false;
+    if (wanted && (!request || drop_records)) wanted = false, dropped++, drop_records -= drop_records > 0;
     if (wanted && (!buffers || buffers->used + RECORD > buffers->size)) {
         Buffer fresh = {0};
         size_t unused;
         __typeof__(request) ask = request;
         pthread_mutex_unlock(&lock);
         ask(&fresh.bytes, &fresh.size, &unused);
+        /* The real one crashes (pytorch/kineto#1275). */
+        if (!fresh.bytes && version < 27) puts("a buffer was refused to a CUPTI before 12.9"), exit(70);
         pthread_mutex_lock(&lock);
         fresh.next = buffers;
         if (fresh.bytes) *(buffers = malloc(sizeof fresh)) = fresh;
@@ -255,6 +261,7 @@ void standin_reset(void) {
     LOCKED(memset(busy_until, 0, sizeof busy_until));
     failing[0] = 0;
     version = 130001, devices = 1, hang_flush = fault = lose_records = foreign_subscriber = 0;
+    registration_ms = drop_records = 0;
 }
 
 /* CUPTI's worker thread is gone in a forked child, and a flush waits for it for ever. */
@@ -338,6 +345,7 @@ int cuptiActivityRegisterTimestampCallback(__typeof__(custom_clock) function) {
 }
 int cuptiActivityRegisterCallbacks(__typeof__(request) wanted, __typeof__(complete) full) {
     MAY_FAIL;
+    if (registration_ms) usleep((useconds_t)registration_ms * 1000);
     LOCKED(request = wanted; complete = full);
     return attached = 1, 0;
 }
@@ -367,7 +375,7 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *co
 }
 int cuptiFinalize(void) {
     pthread_mutex_lock(&lock);
-    callback = NULL, custom_clock = NULL;
+    callback = NULL, custom_clock = NULL, request = NULL;
     memset(callbacks, 0, sizeof callbacks);
     memset(kinds, 0, sizeof kinds);
     for (Name *next; names; names = next) next = names->next, free(names->text), free(names);
