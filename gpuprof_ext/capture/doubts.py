@@ -35,7 +35,10 @@ def doubts(notes: dict[str, Any], status: Status, calls: Calls, tally: Tally) ->
         )
     if status.dropped:
         count = "Some records" if status.dropped == UNCOUNTED else counted(status.dropped, "record")
-        yield f"{count} did not fit in the buffer. Raise --max-buffer."
+        if notes.get("dropped_by_cupti"):
+            yield f"CUPTI dropped {count}, although the buffer had room. Trace again."
+        else:
+            yield f"{count} did not fit in the buffer. Raise --max-buffer."
     if tally.without_time:
         yield f"Left out for lack of a time: {counted(tally.without_time, 'GPU event')}."
     if tally.without_launch:

@@ -133,7 +133,7 @@ def _record_counts(events: Events) -> str:
         "outside the window": events.losses.outside_window,
         "without a time": events.losses.without_time,
         "without a launch": events.losses.without_launch,
-        "dropped at the buffer cap": events.losses.dropped,
+        "dropped": events.losses.dropped,
     }
     known = [f"{count:,} {what}" for what, count in losses.items() if count is not None]
     unknown = [what for what, count in losses.items() if count is None]

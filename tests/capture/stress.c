@@ -8,6 +8,7 @@
 enum { THREAD_COUNT = 12, ROUNDS = 30, OWN_LAUNCHES = 50 };
 
 void standin_launch(const char *name, uint64_t ns, uint32_t stream);
+void standin_replay(const char *name, uint32_t kernels);
 void standin_copy(uint64_t bytes, uint8_t direction, uint8_t source, uint8_t destination);
 int standin_synchronize(uint32_t stream);
 int standin_query(void);
@@ -36,6 +37,8 @@ static void *call(void *number) {
         range_pop(name);
         if (turn % 8 == 0) standin_synchronize((uint32_t)(uintptr_t)number), standin_query();
         gp_range_end(ticket);
+        /* As gp.step() does, whatever the recording is doing. */
+        if (turn % 8 == 4) gp_arm();
         pthread_rwlock_unlock(&busy);
     }
     return NULL;
@@ -74,6 +77,9 @@ static void step_aside_often(const char *cupti) {
 int main(int count, char **arguments) {
     pthread_t threads[THREAD_COUNT];
     assert(count == 3);
+    standin_set("registration_ms", 2);
+    /* The first rounds have a CUPTI that must never be refused a buffer. */
+    standin_set("version", 26);
     step_aside_often(arguments[1]);
     for (uintptr_t index = 0; index < THREAD_COUNT; index++) pthread_create(&threads[index], NULL, call, (void *)(index + 1));
 
@@ -81,14 +87,20 @@ int main(int count, char **arguments) {
         const uint64_t warmups[] = {0, MILLISECOND, UINT64_MAX};
         Config wanted = {arguments[1], round % 2 ? arguments[2] : NULL, warmups[round % 3],
                          round % 4 ? 0 : 5 * MILLISECOND, round % 5 ? 1 << 28 : 1 << 20, 1, 1, 1, round % 2, 1};
+        if (round == ROUNDS / 2) standin_set("version", 130001);
+        bool fresh = !standin_get("attached"), overflows = round % 10 == 5;
         const char *failure = gp_start(&wanted);
         assert(!failure);
         gp_arm();
         for (int launch = 0; launch < OWN_LAUNCHES; launch++) standin_launch("own", 10, 0);
+        if (overflows) standin_replay("node", 10000);
         usleep(round == 1 ? 250000 : 15000);
         gp_close();
         int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
-        assert(reached == DRAINED && gp_read(KERNELS, NULL, 0) && gp_read(STATUS, NULL, 0));
+        StatusRecord status;
+        size_t size = gp_read(STATUS, (char *)&status, sizeof status);
+        assert(reached == DRAINED && gp_read(KERNELS, NULL, 0) && size == sizeof status);
+        assert(!(fresh && round % 5 && status.dropped));
 
         /* The lock plays the GIL. Without it, one thread stays inside a call, and the callbacks must stay on. */
         bool quiet = round % 3 < 2;

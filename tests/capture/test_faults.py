@@ -153,10 +153,78 @@ def test_buffer_cap_stops_the_recording_and_not_the_code(gpu):
     assert "at the buffer cap of 1 MB" in summary.warnings[0]
 
 
-def test_one_launch_that_overflows_the_cap_is_counted(gpu):
-    trace = traced(lambda: gpu.replay("node", 20_000), max_buffer="1MB")
-    assert trace.summary().kernels + trace._events.losses.dropped == 20_000
-    assert "did not fit" in trace.summary().warnings[0]
+@pytest.mark.parametrize("version", [24, 26, 27, 130001])
+def test_one_launch_that_overflows_the_cap_is_counted(tmp_path, version):
+    """In a process of its own, since the stand-in ends one that refuses a buffer to a CUPTI before 12.9."""
+    source = f"""
+        import gpuprof_ext as gp
+        from gpuprof_ext.capture import library
+        from tests.standin import Gpu
+        gpu = Gpu()
+        gpu.set(version={version})
+        for kernels in (20_000, 5, 20_000):
+            with gp.record(max_buffer="1MB") as recording:
+                gpu.replay("node", kernels)
+                assert sum(library.load().gp_read(stream, None, 0) for stream in range(14)) <= 1_000_000
+            summary, dropped = recording.trace.summary(), recording.trace._events.losses.dropped
+            assert summary.kernels + dropped == kernels
+            overflow = f"{{dropped:,}} records did not fit in the buffer. Raise --max-buffer."
+            assert summary.warnings == [overflow] * (kernels > 5), summary.warnings
+    """
+    run_script(tmp_path, source, standin.environment())
+
+
+@pytest.mark.parametrize("version", [26, 130001])
+def test_records_between_traces_harm_neither(tmp_path, version):
+    source = f"""
+        import ctypes, gpuprof_ext as gp
+        from tests.standin import Gpu
+        gpu, cupti, kernel_records = Gpu(), ctypes.CDLL(None), 10
+        gpu.set(version={version})
+        for _ in range(3):
+            with gp.record(detach="never") as recording:
+                gpu.launch()
+            assert (recording.trace.summary().kernels, recording.trace.summary().warnings) == (1, [])
+            assert not any(vars(recording.trace._events.losses).values())
+            cupti.cuptiActivityEnable(kernel_records)
+            gpu.replay("late", 10_000)
+            cupti.cuptiActivityDisable(kernel_records)
+    """
+    run_script(tmp_path, source, standin.environment())
+
+
+def test_records_that_cupti_drops_are_not_blamed_on_the_cap(gpu):
+    gpu.set(drop_records=2)
+    trace = traced(lambda: gpu.replay("node", 5))
+    assert (trace.summary().kernels, trace._events.losses.dropped) == (3, 2)
+    (warning,) = trace.summary().warnings
+    assert warning.startswith("CUPTI dropped 2 records")
+    assert "--max-buffer" not in warning
+
+
+@pytest.mark.parametrize("options", [{"warmup": 1}, {"warmup": "1ns"}])
+def test_another_threads_steps_count_only_once_the_trace_has_started(gpu, options):
+    def train():
+        while not done.wait(0.001):
+            gpu.replay("node", 5)
+            gp.step()
+
+    done, closed = threading.Event(), threading.Event()
+    thread = threading.Thread(target=train)
+    thread.start()
+    try:
+        for delay in (0, 50):
+            gpu.set(registration_ms=delay)
+            closed.clear()
+            recorder = Recorder({"iterations": 10, **options}, on_close=lambda _: closed.set())
+            recorder.start()
+            closed.wait(20)
+            recorder.stop()
+            summary = gp.Trace(recorder.events).summary()
+            assert (summary.kernels, summary.warnings) == (50, [])
+    finally:
+        done.set()
+        thread.join()
 
 
 def test_a_kernel_that_runs_on(gpu, monkeypatch):

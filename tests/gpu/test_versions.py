@@ -17,17 +17,22 @@ LIBRARIES = sorted(
 )
 
 
-@pytest.mark.parametrize("library", LIBRARIES, ids=lambda path: path.parents[3].name)
-def test_three_traces_are_exact(tmp_path, library):
-    run_script(
-        tmp_path,
-        f"""
+@pytest.fixture(params=LIBRARIES, ids=lambda path: path.parents[3].name)
+def prelude(request):
+    return f"""
         import ctypes, sys
-        ctypes.CDLL({str(library)!r})
+        ctypes.CDLL({str(request.param)!r})
         sys.modules["torch"] = None
         sys.path.append({str(ROOT / "notebooks")!r})
         import gpuprof_ext as gp, tour_setup
         batches, step = tour_setup.prepare()
+    """
+
+
+def test_three_traces_are_exact(tmp_path, prelude):
+    run_script(
+        tmp_path,
+        f"""{prelude}
         for _ in range(3):
             with gp.record() as recording:
                 for batch in batches[:5]:
@@ -38,5 +43,38 @@ def test_three_traces_are_exact(tmp_path, library):
             assert (summary.memcpy_bytes, summary.warnings) == (5 * (batches[0].nbytes + 4), [])
             assert {{row.name for row in recording.trace.kernels()}} == {{"halve_once", "halve_repeatedly"}}
             assert (events.detail_of("grid", events.kind == 0) == [8192, 1, 1]).all()
+        """,
+    )
+
+
+def test_a_graph_that_overflows_the_cap(tmp_path, prelude):
+    """CUPTI then asks for buffers that the cap does not allow."""
+    run_script(
+        tmp_path,
+        f"""{prelude}
+        cuda = ctypes.CDLL("libcuda.so.1")
+        def call(function, *arguments):
+            assert getattr(cuda, function)(*arguments) == 0, function
+        module, kernel, stream, graph, runnable = (ctypes.c_void_p() for _ in range(5))
+        ptx = b".version 7.0\\n.target sm_75\\n.address_size 64\\n.visible .entry nothing() {{ ret; }}"
+        call("cuModuleLoadData", ctypes.byref(module), ptx)
+        call("cuModuleGetFunction", ctypes.byref(kernel), module, b"nothing")
+        call("cuStreamCreate", ctypes.byref(stream), 1)
+        call("cuStreamBeginCapture_v2", stream, 0)
+        for _ in range(10_000):
+            call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, None, None)
+        call("cuStreamEndCapture", stream, ctypes.byref(graph))
+        call("cuGraphInstantiateWithFlags", ctypes.byref(runnable), graph, ctypes.c_uint64(0))
+        for cap in ("1MB", "128MB") * 2:
+            with gp.record(max_buffer=cap) as recording:
+                call("cuGraphLaunch", runnable, stream)
+            call("cuStreamSynchronize", stream)
+            summary, dropped = recording.trace.summary(), recording.trace._events.losses.dropped
+            print(cap, summary.kernels, dropped, summary.warnings)
+            if cap == "1MB":
+                assert 0 < summary.kernels < 10_000 and dropped in (None, 10_000 - summary.kernels)
+                assert "--max-buffer" in " ".join(summary.warnings)
+            else:
+                assert (summary.kernels, summary.warnings) == (10_000, [])
         """,
     )

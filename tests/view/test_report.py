@@ -87,7 +87,7 @@ def test_the_footer_and_the_notes():
     assert text.splitlines()[-2:] == [
         "NVIDIA H100 · driver 580.1 · runtime 13.1 · CUPTI 13.0 · native collector",
         "Records: 56 kept, 1,200 outside the window, 2 without a time, 3 without a launch. "
-        "Not known: how many were dropped at the buffer cap.",
+        "Not known: how many were dropped.",
     ]
 
 

@@ -5,8 +5,12 @@
 
 #define LARGEST_BUFFER (UINT64_C(1) << 20)
 
+/* What follows a buffer's bytes. The records of a surplus buffer are only counted. */
+typedef struct { uint32_t era, surplus; } Tag;
+
 _Atomic int buffers_out;
-_Atomic bool buffer_refused;
+_Atomic bool buffer_refused, refusing_is_safe;
+_Atomic uint64_t surplus_records;
 
 static _Atomic uint64_t buffer_size;
 /* Under gpu_lock. A buffer ends with the era in which it went out, since it can outlive its recording. */
@@ -25,9 +29,10 @@ void buffers_reset(uint64_t max_bytes) {
     cap = max_bytes;
     buffers_out = 0;
     buffer_refused = false;
-    buffer_size = cap / 32 < LARGEST_BUFFER ? cap / 32 & ~UINT64_C(7) : LARGEST_BUFFER;
+    surplus_records = 0;
+    buffer_size = cap && cap / 32 < LARGEST_BUFFER ? cap / 32 & ~UINT64_C(7) : LARGEST_BUFFER;
     while (spare_count) free(spares[--spare_count]);
-    while (cap && spare_count < COUNT(spares) && (spares[spare_count] = malloc(buffer_size + sizeof era)))
+    while (cap && spare_count < COUNT(spares) && (spares[spare_count] = malloc(buffer_size + sizeof(Tag))))
         explicit_bzero(spares[spare_count++], buffer_size);
     pthread_mutex_unlock(&gpu_lock);
 }
@@ -36,13 +41,14 @@ void on_buffer_wanted(uint8_t **buffer, size_t *size, size_t *max_records) {
     *buffer = NULL;
     *size = *max_records = 0;
     pthread_mutex_lock(&gpu_lock);
-    /* The window closes below the cap, so a refusal means that work already launched overflows it. */
-    if (cap && bytes_in_use() + buffer_size <= cap)
-        *buffer = spare_count ? spares[--spare_count] : malloc(buffer_size + sizeof era);
+    /* The window closes below the cap, so only work that is already launched can overflow it. */
+    Tag tag = {era, bytes_in_use() + buffer_size > cap};
+    if (!tag.surplus || !refusing_is_safe)
+        *buffer = spare_count ? spares[--spare_count] : malloc(buffer_size + sizeof tag);
     if (*buffer) {
         *size = buffer_size;
-        memcpy(*buffer + *size, &era, sizeof era);
-        buffers_out++;
+        memcpy(*buffer + *size, &tag, sizeof tag);
+        buffers_out += cap > 0;
     } else {
         buffer_refused = true;
     }
@@ -71,8 +77,13 @@ void on_buffer_full(void *context, uint32_t stream, uint8_t *buffer, size_t size
     (void)context, (void)stream;
     if (!buffer) return;
     pthread_mutex_lock(&gpu_lock);
-    bool current = !memcmp(buffer + size, &era, sizeof era);
-    for (void *record = NULL; current && valid && cupti_next_record(buffer, valid, &record);) keep(record);
+    Tag tag;
+    memcpy(&tag, buffer + size, sizeof tag);
+    bool current = cap && tag.era == era;
+    for (void *record = NULL; current && valid && cupti_next_record(buffer, valid, &record);) {
+        if (tag.surplus) surplus_records++;
+        else keep(record);
+    }
     if (current && spare_count < COUNT(spares)) spares[spare_count++] = buffer;
     else free(buffer);
     buffers_out -= current;

@@ -117,7 +117,8 @@ EXPORT int gp_is_subscribed(void);
 /* ---- buffers.c ---- */
 
 extern _Atomic int buffers_out;
-extern _Atomic bool buffer_refused;
+extern _Atomic bool buffer_refused, refusing_is_safe;
+extern _Atomic uint64_t surplus_records;
 
 /* What is stored, and the buffers that CUPTI holds. */
 uint64_t bytes_in_use(void);

@@ -7,6 +7,8 @@
 
 #include "cupti_abi.h"
 
+enum { CUPTI_12_9 = 27 };
+
 #define DECLARE(name, arguments) static int(*name) arguments;
 CUPTI_FUNCTIONS(DECLARE)
 
@@ -95,6 +97,8 @@ const char *cupti_attach(void) {
         subscriber = fresh;
         calls_forget_threads();
     }
+    /* An older one crashes if it asks for a buffer and gets none (pytorch/kineto#1275). */
+    refusing_is_safe = cupti_version() >= CUPTI_12_9;
     /* CUPTI's own clock is the wall clock, which can step. */
     TRY(cuptiActivityRegisterTimestampCallback, now);
     TRY(cuptiActivityRegisterCallbacks, on_buffer_wanted, on_buffer_full);
@@ -116,7 +120,7 @@ const char *cupti_flush(bool forced) {
 uint64_t cupti_dropped(void) {
     size_t dropped = 0;
     bool known = !cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    return (known && dropped) || !buffer_refused ? dropped : UINT64_MAX;
+    return (known && dropped) || !buffer_refused ? dropped + surplus_records : UINT64_MAX;
 }
 
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread) {

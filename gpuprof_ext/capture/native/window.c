@@ -29,7 +29,7 @@ static StatusRecord status;
 static uint64_t arm_at, close_at;
 static Parting parting;
 
-/* Keeps enabling apart from disabling. */
+/* Keeps attaching, enabling and disabling apart. */
 static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Keeps the watcher's flushes away while CUPTI is left for a fork. Taken before switch_lock. */
 static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -113,23 +113,24 @@ static const char *enable(void) {
     return message ? message : cupti_enable_calls();
 }
 
+/* Needs switch_lock. */
 static const char *arm(void) {
-    const char *message = NULL;
-    pthread_mutex_lock(&switch_lock);
-    if (phase == WARMING) {
-        message = enable();
-        pthread_mutex_lock(&host_lock);
-        if (message) window_close(BY_FAILURE);
-        /* A timed window waits for the first launch, so that loading data does not use it up. */
-        if (phase == WARMING && config.duration_ns) enter_phase(ARMED);
-        if (phase == WARMING) open_window(now());
-        pthread_mutex_unlock(&host_lock);
-    }
-    pthread_mutex_unlock(&switch_lock);
+    if (phase != WARMING) return NULL;
+    const char *message = enable();
+    pthread_mutex_lock(&host_lock);
+    if (message) window_close(BY_FAILURE);
+    /* A timed window waits for the first launch, so that loading data does not use it up. */
+    if (phase == WARMING && config.duration_ns) enter_phase(ARMED);
+    if (phase == WARMING) open_window(now());
+    pthread_mutex_unlock(&host_lock);
     return message;
 }
 
-EXPORT void gp_arm(void) { note_failure(arm()); }
+EXPORT void gp_arm(void) {
+    pthread_mutex_lock(&switch_lock);
+    note_failure(arm());
+    pthread_mutex_unlock(&switch_lock);
+}
 
 static void close_file(void) {
     if (file >= 0) close(file);
@@ -202,6 +203,7 @@ static void *watch(void *unused) {
     await_close();
     bool finished = drain();
     uint64_t dropped = cupti_dropped();
+    if (dropped && !buffer_refused && !surplus_records && !out_of_memory) gp_note("{\"dropped_by_cupti\": true}");
 
     pthread_mutex_lock(&host_lock);
     status.dropped = out_of_memory ? UINT64_MAX : dropped;
@@ -250,6 +252,8 @@ const char *gp_start(const Config *wanted) {
     pthread_t watcher;
     if (inherited_cupti) return "it was forked while CUPTI was attached";
     if (!atomic_compare_exchange_strong(&phase, &idle, DRAINED)) return "the last recording has not ended";
+    /* Until CUPTI has somewhere to put records, no other thread may arm it, or detach it for a fork. */
+    pthread_mutex_lock(&switch_lock);
     store_open();
     pthread_mutex_lock(&host_lock);
     config = *wanted;
@@ -275,6 +279,7 @@ const char *gp_start(const Config *wanted) {
         phase = IDLE;
         store_discard();
     }
+    pthread_mutex_unlock(&switch_lock);
     return message;
 }
 
