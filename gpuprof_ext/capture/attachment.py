@@ -44,7 +44,7 @@ class Attachment:
 
         Each needless look at the subscription leaks memory, and the native collector notices it anyway.
         """
-        leftovers = torch_has_profiled() or bool(imported_torch() and self._cupti.has_foreign_clock())
+        leftovers = torch_has_profiled() or bool(imported_torch() and self._cupti.clock() is None)
         if leftovers and not self._obstacle():
             self._cupti.finalize()
         elif (leftovers or probe) and not library.is_subscribed() and self._cupti.is_subscribed_to():

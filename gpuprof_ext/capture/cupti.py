@@ -92,13 +92,17 @@ class Cupti:
             self._library.cuptiUnsubscribe(subscriber)
         return bool(result == _MULTIPLE_SUBSCRIBERS)
 
-    def has_foreign_clock(self) -> bool:
-        """CUPTI's own clock is the wall clock, and the native collector's is the monotonic one."""
+    def clock(self) -> int | None:
+        """The system's clock that CUPTI's times come from. None for another tool's, as torch.profiler leaves.
+
+        Its own is the wall clock, or the raw one under WSL. The native collector's stays until a detach.
+        """
         stamp = ctypes.c_uint64()
-        failed = self._library.cuptiGetTimestamp(ctypes.byref(stamp))
-        return not failed and all(
-            abs(stamp.value - now) > 10**9 for now in (time.time_ns(), time.monotonic_ns())
-        )
+        if self._library.cuptiGetTimestamp(ctypes.byref(stamp)):
+            return time.CLOCK_REALTIME
+        clocks = time.CLOCK_REALTIME, time.CLOCK_MONOTONIC, time.CLOCK_MONOTONIC_RAW
+        distance, nearest = min((abs(stamp.value - time.clock_gettime_ns(clock)), clock) for clock in clocks)
+        return nearest if distance < 10**9 else None
 
     def finalize(self) -> None:
         """Only for when nothing is being recorded and nothing is left to flush."""

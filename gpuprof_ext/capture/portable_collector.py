@@ -1,8 +1,11 @@
 """The collector for where the C library could not be built. It makes a Python object of every record."""
 
+import json
 import re
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module, metadata
 from operator import attrgetter
 from typing import Any
@@ -35,6 +38,10 @@ _SLOWER = (
 )
 
 
+class _CallFailed(Exception):
+    pass
+
+
 class PortableCollector:
     def __init__(self, settings: Settings, cupti: Cupti) -> None:
         self._settings, self._cupti = settings, cupti
@@ -47,21 +54,40 @@ class PortableCollector:
         self._first_launch = self._opened = self._closed = 0
         self._reason = CloseReason.REQUEST
         self._closing, self._giving_up, self._drained = (threading.Event() for _ in range(3))
-        # cupti-python's times are the wall clock's.
-        self._epoch_offset = time.time_ns() - time.monotonic_ns()
+        # Keeps enabling apart from disabling.
+        self._switching = threading.Lock()
+        clock = cupti.clock() or time.CLOCK_REALTIME
+        self._clock_offset = time.clock_gettime_ns(clock) - time.monotonic_ns()
 
     def start(self) -> list[str]:
         try:
             self._api = import_module("cupti.cupti")
-            self._api.set_thread_id_type(_SYSTEM_THREAD_IDS)
-            self._api.activity_register_callbacks(self._on_buffer_wanted, self._on_records)
+            self._call("set_thread_id_type", _SYSTEM_THREAD_IDS)
+            self._call("activity_register_callbacks", self._on_buffer_wanted, self._on_records)
             if not self._settings.warmup_ns and not self._settings.opens_at_step:
-                self.arm()
+                self._enable()
         except Exception as error:
             self._drained.set()
             raise Refusal(f"cupti-python failed ({error}); run `gpuprof doctor`") from None
         threading.Thread(target=self._watch, name="gpuprof-portable", daemon=True).start()
         return [_SLOWER]
+
+    def _call(self, function: str, *arguments: object) -> None:
+        try:
+            getattr(self._api, function)(*arguments)
+        except self._api.cuptiError as error:
+            raise _CallFailed(f"cupti{function.title().replace('_', '')} returned CUPTI_{error}") from None
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """A failed call ends the window, and is no concern of the code that is being traced."""
+        try:
+            yield
+        except _CallFailed as failure:
+            self.note(json.dumps({"failure": str(failure)}).encode())
+            if not self._closed:
+                self._reason = CloseReason.FAILURE
+            self.close()
 
     def _kinds(self) -> list[int]:
         names = [name for activity in self._settings.activities for name in _KINDS.get(activity, ())]
@@ -71,10 +97,25 @@ class PortableCollector:
         return [self._api.ActivityKind[name] for name in (*names, "DRIVER")]
 
     def arm(self) -> None:
-        if not self._opened and not self._closing.is_set():
-            for kind in self._kinds():
-                self._api.activity_enable(kind)
+        with self._noting_failure():
+            self._enable()
+
+    def _enable(self) -> None:
+        with self._switching:
+            if self._opened or self._closing.is_set():
+                return
+            try:
+                for kind in self._kinds():
+                    self._call("activity_enable", kind)
+            except _CallFailed:
+                self._disable()
+                raise
             self._opened = time.monotonic_ns()
+
+    def _disable(self) -> None:
+        for kind in self._kinds():
+            with suppress(_CallFailed):
+                self._call("activity_disable", kind)
 
     def _on_buffer_wanted(self) -> tuple[int, int]:
         self._buffers.append(None)
@@ -86,7 +127,7 @@ class PortableCollector:
             if stream := _STREAMS.get(kind):
                 self._work[stream].append(attrgetter(*DTYPES[stream].names or ())(record))
             elif kind in ("RUNTIME", "DRIVER") and (name := self._name_if_wanted(kind, record)):
-                start, end = record.start - self._epoch_offset, record.end - self._epoch_offset
+                start, end = record.start - self._clock_offset, record.end - self._clock_offset
                 self._calls.append(
                     (start, end, record.correlation_id, name, record.thread_id, record.return_value)
                 )
@@ -103,14 +144,17 @@ class PortableCollector:
 
     def _watch(self) -> None:
         try:
-            self._await_close()
-            for kind in self._kinds():
-                self._api.activity_disable(kind)
-            self._api.activity_flush_all(0)
-            while self._buffers and not self._giving_up.wait(_POLL_SECONDS):
-                self._api.activity_flush_all(0)
+            with self._noting_failure():
+                self._await_close()
+            with self._switching:
+                self._disable()
+            with self._noting_failure():
+                self._call("activity_flush_all", 0)
+                while self._buffers and not self._giving_up.wait(_POLL_SECONDS):
+                    self._call("activity_flush_all", 0)
             unfinished = bool(self._buffers)
-            self._api.activity_flush_all(_FORCED)
+            with self._noting_failure():
+                self._call("activity_flush_all", _FORCED)
             status = (self._opened, self._closed, self._reason, 0, unfinished, 0)
             self._raw.streams[Stream.STATUS] = np.array([status], DTYPES[Stream.STATUS]).tobytes()
         finally:
@@ -128,7 +172,7 @@ class PortableCollector:
                 self._reason = CloseReason.CAP
                 self.close()
             elif settings.duration_ns and not self._first_launch:
-                self._api.activity_flush_all(0)
+                self._call("activity_flush_all", 0)
             elif settings.duration_ns and time.monotonic_ns() > self._first_launch + settings.duration_ns:
                 self.close()
 
@@ -163,7 +207,8 @@ class PortableCollector:
             ):
                 records[field] = _put_texts(raw, Stream.KERNEL_NAMES, column) if field == "name" else column
             for field in ("start", "end"):
-                records[field][records[field] > 0] -= np.uint64(self._epoch_offset)
+                times = records[field].view(np.int64)
+                times[times > 0] -= self._clock_offset
             raw.streams[stream] = records.tobytes()
 
     def _put_calls(self, raw: Raw) -> None:

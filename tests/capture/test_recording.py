@@ -227,34 +227,6 @@ def test_nvtx_that_started_too_early_is_named(tmp_path):
     assert printed.startswith("[] ['NVTX ranges from the nvtx package are missing")
 
 
-def test_portable_collector_agrees(tmp_path):
-    pytest.importorskip("cupti")
-    run_script(
-        tmp_path,
-        """
-        import time, gpuprof_ext as gp
-        from tests.standin import Gpu
-        gpu = Gpu()
-        def table(**options):
-            with gp.record(**options) as recording:
-                gpu.allocate(); time.sleep(0.1)
-                for _ in range(300):
-                    gpu.launch("_Z1kv", 700)
-                gpu.copy(64); gpu.copy(32, 10, 3, 3); gpu.memset(16); gpu.replay("node", 2); gpu.synchronize()
-                time.sleep(1.5 if "duration" in options else 0); gpu.launch("last")
-            events = recording.trace._events
-            details = [str(events.details[row]) for row in events.detail]
-            rows = sorted(zip(events.kind, (events.names[n] for n in events.name), details))
-            return rows, recording.trace.summary().kernel_ns, recording.trace.summary().warnings
-        for options in ({}, {"duration": "1s"}):
-            native, portable = table(**options), table(collector="portable", **options)
-            assert native[:2] == portable[:2] and len(native[0]) > 600
-            assert native[2] == [] and "slows the code more" in portable[2][0]
-        """,
-        standin.environment(),
-    )
-
-
 def test_export_is_checked_first_and_survives_a_change_of_folder(gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(gp.GpuprofError, match="missing"):

@@ -248,6 +248,14 @@ CASES = {
             assert (summary.kernels, summary.warnings) == (5, []), summary
             assert 2000 < summary.kernel_ns < 50_000
     """,
+    "a portable trace after a native one that stayed attached": """
+        for collector in ("native", "portable") * 2:
+            with gp.record(collector=collector, detach="never") as recording:
+                add(4)
+            summary = recording.trace.summary()
+            assert (summary.kernels, len(summary.warnings)) == (4, collector == "portable"), summary
+        next_trace_works()
+    """,
     "staying attached": """
         for _ in range(3):
             with gp.record(detach="never") as recording:

@@ -45,6 +45,8 @@ static _Atomic long version = 130001, devices = 1, hang_flush, hang_allocation, 
 static _Atomic long starts_late, started;
 /* How long registering for buffers takes, and how many of the next records CUPTI drops of its own accord. */
 static _Atomic long registration_ms, drop_records;
+/* CLOCK_REALTIME, but CLOCK_MONOTONIC_RAW under WSL. */
+static _Atomic long own_clock;
 
 static uint64_t clock_now(clockid_t clock) {
     struct timespec time;
@@ -54,7 +56,7 @@ static uint64_t clock_now(clockid_t clock) {
 static uint64_t monotonic(void) { return clock_now(CLOCK_MONOTONIC); }
 static uint64_t stamp(uint64_t time) {
     static uint64_t offset;
-    if (!offset) offset = clock_now(CLOCK_REALTIME) - monotonic();
+    if (!offset) offset = clock_now((clockid_t)own_clock) - monotonic();
     return custom_clock ? time : time + offset;
 }
 
@@ -62,7 +64,7 @@ static _Atomic long *setting(const char *name) {
 #define SETTING(variable) if (!strcmp(name, #variable)) return &variable;
     SETTING(version) SETTING(devices) SETTING(hang_flush) SETTING(fault) SETTING(lose_records)
     SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation) SETTING(starts_late)
-    SETTING(registration_ms) SETTING(drop_records)
+    SETTING(registration_ms) SETTING(drop_records) SETTING(own_clock)
     abort();
 }
 void standin_set(const char *name, long value) { *setting(name) = value; }
