@@ -97,11 +97,15 @@ class Cupti:
 
         Its own is the wall clock, or the raw one under WSL. The native collector's stays until a detach.
         """
-        stamp = ctypes.c_uint64()
+        clocks = time.CLOCK_REALTIME, time.CLOCK_MONOTONIC, time.CLOCK_MONOTONIC_RAW
+        stamp, before = ctypes.c_uint64(), [time.clock_gettime_ns(clock) for clock in clocks]
         if self._library.cuptiGetTimestamp(ctypes.byref(stamp)):
             return time.CLOCK_REALTIME
-        clocks = time.CLOCK_REALTIME, time.CLOCK_MONOTONIC, time.CLOCK_MONOTONIC_RAW
-        distance, nearest = min((abs(stamp.value - time.clock_gettime_ns(clock)), clock) for clock in clocks)
+        # The last two can be closer together than the call is long. The lower number then wins.
+        distance, nearest = min(
+            (max(earliest - stamp.value, stamp.value - time.clock_gettime_ns(clock), 0), clock)
+            for clock, earliest in zip(clocks, before, strict=True)
+        )
         return nearest if distance < 10**9 else None
 
     def finalize(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from . import clocks
 from .cupti import Cupti
 from .raw import DTYPES, NONE, CloseReason, Raw, Stream
 from .settings import Refusal, Settings
@@ -56,8 +57,7 @@ class PortableCollector:
         self._closing, self._giving_up, self._drained = (threading.Event() for _ in range(3))
         # Keeps enabling apart from disabling.
         self._switching = threading.Lock()
-        clock = cupti.clock() or time.CLOCK_REALTIME
-        self._clock_offset = time.clock_gettime_ns(clock) - time.monotonic_ns()
+        self._clock_offset = clocks.offset_of(cupti.clock() or time.CLOCK_REALTIME)
 
     def start(self) -> list[str]:
         try:

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..model.events import Events
-from . import forks, guard, identity, library, nvtx, sources, torch_hooks
+from . import clocks, forks, guard, identity, library, nvtx, sources, torch_hooks
 from .attachment import Attachment
 from .decode import decode
 from .driver import Driver, runtime_version
@@ -135,7 +135,7 @@ class Session:
             activities=settings.activities,
             max_buffer=settings.max_buffer,
             warms_up=settings.warms_up,
-            epoch_offset=time.time_ns() - time.monotonic_ns(),
+            epoch_offset=clocks.offset_of(time.CLOCK_REALTIME),
             gpus=[asdict(gpu) for gpu in self._driver.gpus()],
         )
         self._hook_torch()

@@ -1,5 +1,6 @@
 """gp.record, with the native collector, against the stand-in."""
 
+import itertools
 import os
 import threading
 import time
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import gpuprof_ext as gp
+from gpuprof_ext.capture import clocks
 from gpuprof_ext.model.events import Kind
 from tests import standin
 from tests.support.traces import counts, run_script, traced
@@ -225,6 +227,31 @@ def test_nvtx_domains_and_registered_names_outlive_a_trace(tmp_path):
 def test_nvtx_that_started_too_early_is_named(tmp_path):
     printed = run_script(tmp_path, NVTX_SCRIPT.format(early="nvtx.mark('early')"), standin.environment())
     assert printed.startswith("[] ['NVTX ranges from the nvtx package are missing")
+
+
+@pytest.mark.parametrize("nth", range(4))
+def test_a_pause_between_readings_of_the_clocks_does_not_move_the_trace(gpu, monkeypatch, nth):
+    read, readings = time.clock_gettime_ns, itertools.count()
+
+    def read_and_pause(clock):
+        reading = read(clock)
+        time.sleep(0.2 * (next(readings) == nth))
+        return reading
+
+    offset_of = clocks.offset_of
+
+    def disturbed(clock):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "clock_gettime_ns", read_and_pause)
+            return offset_of(clock)
+
+    monkeypatch.setattr(clocks, "offset_of", disturbed)
+    with gp.record() as recording:
+        before = time.time_ns()
+        gpu.launch()
+        after = time.time_ns()
+    assert next(readings) > nth
+    assert before - 10**7 < recording.trace._events.origin_ns < after + 10**7
 
 
 def test_export_is_checked_first_and_survives_a_change_of_folder(gpu, tmp_path, monkeypatch):

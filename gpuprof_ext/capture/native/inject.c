@@ -23,17 +23,30 @@ static char *fit_for_json(char *text) {
     return text;
 }
 
+/* As offset_of in clocks.py. */
+static int64_t epoch_offset(void) {
+    uint64_t quickest = UINT64_MAX;
+    int64_t offset = 0;
+    for (int tries = 0; tries < 4; tries++) {
+        struct timespec wall;
+        uint64_t before = now();
+        clock_gettime(CLOCK_REALTIME, &wall);
+        uint64_t taken = now() - before;
+        if (taken >= quickest) continue;
+        quickest = taken;
+        offset = (int64_t)wall.tv_sec * 1000000000 + wall.tv_nsec - (int64_t)(before + taken / 2);
+    }
+    return offset;
+}
+
 static void note_process(void) {
     char json[768], host[128] = "", name[128];
-    struct timespec wall;
     gethostname(host, sizeof host - 1);
     snprintf(name, sizeof name, "%s", program_invocation_short_name);
-    clock_gettime(CLOCK_REALTIME, &wall);
     snprintf(json, sizeof json,
              "{\"collector\": \"native\", \"pid\": %d, \"host\": \"%s\", \"name\": \"%s\", \"cupti\": %u, "
              "\"max_buffer\": %" PRIu64 ", \"epoch_offset\": %" PRId64 "}",
-             (int)getpid(), fit_for_json(host), fit_for_json(name), cupti_version(), config.max_bytes,
-             (int64_t)wall.tv_sec * 1000000000 + wall.tv_nsec - (int64_t)now());
+             (int)getpid(), fit_for_json(host), fit_for_json(name), cupti_version(), config.max_bytes, epoch_offset());
     gp_note(json);
 }
 
