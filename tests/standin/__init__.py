@@ -7,7 +7,9 @@ In a test, use the `gpu` fixture. In another process, put `environment()` into i
 import ctypes
 import hashlib
 import os
+import shutil
 import subprocess
+import uuid
 from ctypes import c_char_p, c_long, c_uint8, c_uint32, c_uint64
 from functools import cache
 from pathlib import Path
@@ -25,14 +27,23 @@ def folder():
         return Path(prebuilt)
     built = ROOT / ".cache" / f"standin-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}"
     if not built.exists():
-        draft = Path(f"{built}.{os.getpid()}")
-        draft.mkdir(parents=True)
-        flags = ["-O1", "-g", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
-        subprocess.run(["cc", *flags, SOURCE, "-ldl", "-o", draft / "libcupti.so.13"], check=True)
-        (draft / "libcuda.so.1").symlink_to("libcupti.so.13")
-        if not built.exists():
-            draft.rename(built)
+        _build(built)
     return built
+
+
+def _build(built):
+    draft = Path(f"{built}.{uuid.uuid4().hex}")
+    draft.mkdir(parents=True)
+    flags = ["-O1", "-g", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run(["cc", *flags, SOURCE, "-ldl", "-o", draft / "libcupti.so.13"], check=True)
+    (draft / "libcuda.so.1").symlink_to("libcupti.so.13")
+    try:
+        draft.rename(built)
+    except OSError:
+        # Test workers build at the same time, and the first to finish wins.
+        shutil.rmtree(draft)
+        if not built.exists():
+            raise
 
 
 def environment():
