@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from typing import SupportsFloat
 
 from .errors import OptionError
 
@@ -42,8 +43,8 @@ def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     return f"{value:,.0f} {unit}" if abs(value) >= 99.95 else f"{value:.3g} {unit}"
 
 
-def format_duration(ns: float) -> str:
-    return _scaled(ns, 1000, ("ns", "µs", "ms", "s"))
+def format_duration(ns: SupportsFloat) -> str:
+    return _scaled(float(ns), 1000, ("ns", "µs", "ms", "s"))
 
 
 def format_bytes(size: float) -> str:

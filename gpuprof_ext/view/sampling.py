@@ -43,8 +43,8 @@ def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.int64]]:
     size = -(-3 * count // most)
     stretches = np.pad(counter.value, (0, -count % size), "edge").reshape(-1, size)
     firsts = np.arange(0, count, size)
-    extremes = [[0], firsts + stretches.argmin(axis=1), firsts + stretches.argmax(axis=1), firsts + size - 1]
-    kept = np.unique(np.minimum(np.concatenate(extremes), count - 1))
+    lowest, highest = firsts + stretches.argmin(axis=1), firsts + stretches.argmax(axis=1)
+    kept = np.unique(np.minimum(np.concatenate([firsts[:1], lowest, highest, firsts + size - 1]), count - 1))
     return counter.time[kept], counter.value[kept]
 
 
