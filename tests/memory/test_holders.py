@@ -11,6 +11,7 @@ from tests.support.memory_shell import fail, holders, run
 
 @pytest.fixture
 def notebook(shell, nvml, monkeypatch):
+    pytest.importorskip("torch")
     monkeypatch.setattr(arrays, "DEVICE_TYPE", "cpu")
     monkeypatch.setattr(search, "TIME_LIMIT_S", 60)
     run(shell, "import torch\ndef gpu(size): return torch.zeros(size, dtype=torch.uint8)")

@@ -36,6 +36,7 @@ CELLS = (
 
 @pytest.fixture(scope="module")
 def cells(tmp_path_factory):
+    pytest.importorskip("torch")
     folder = tmp_path_factory.mktemp("kernel")
     return notebooks.run_cells(*CELLS, folder=folder, env={"PYTHONPATH": str(ROOT)}, allow_errors=True)
 
