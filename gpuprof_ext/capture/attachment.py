@@ -46,7 +46,8 @@ class Attachment:
         """
         leftovers = torch_has_profiled() or bool(imported_torch() and self._cupti.clock() is None)
         if leftovers and not self._obstacle():
-            self._cupti.finalize()
+            if (failure := self._cupti.finalize()) and self._cupti.clock() is None:
+                raise Refusal(f"torch.profiler left CUPTI attached, and {failure}; restart the kernel")
         elif (leftovers or probe) and not library.is_subscribed() and self._cupti.is_subscribed_to():
             raise Refusal(
                 f"torch.profiler left CUPTI attached, and {self._obstacle()}"

@@ -108,9 +108,13 @@ class Cupti:
         )
         return nearest if distance < 10**9 else None
 
-    def finalize(self) -> None:
-        """Only for when nothing is being recorded and nothing is left to flush."""
-        self._library.cuptiFinalize()
+    def finalize(self) -> str | None:
+        """Only for when nothing is being recorded and nothing is left to flush. Returns what failed."""
+        if not (result := self._library.cuptiFinalize()):
+            return None
+        name = ctypes.c_char_p(b"an unknown error")
+        self._library.cuptiGetResultString(result, ctypes.byref(name))
+        return f"cuptiFinalize returned {(name.value or b'').decode()} ({result})"
 
 
 @cache

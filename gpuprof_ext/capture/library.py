@@ -34,6 +34,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_read": (c_size_t, c_int, c_void_p, c_size_t),
     "gp_captures_open": (c_int,),
     "gp_is_subscribed": (c_int,),
+    "gp_parting_failure": (c_char_p,),
     "gp_read_frames": (None, c_void_p),
     "gp_range_start": (c_uint64, c_char_p),
     "gp_range_end": (None, c_uint64),

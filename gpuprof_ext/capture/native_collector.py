@@ -47,6 +47,9 @@ class Collector(Protocol):
 
     def wait_until_released(self, timeout_ns: int) -> bool: ...
 
+    def parting_failure(self) -> str | None:
+        """Once released: the call that failed in leaving CUPTI."""
+
 
 def config_for(settings: Settings, cupti_path: str) -> library.Config:
     return library.Config(
@@ -114,3 +117,7 @@ class NativeCollector:
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return bool(self._library.gp_wait(_IDLE, timeout_ns) == _IDLE)
+
+    def parting_failure(self) -> str | None:
+        failure: bytes | None = self._library.gp_parting_failure()
+        return failure.decode() if failure else None

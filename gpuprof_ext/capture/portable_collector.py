@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import import_module, metadata
 from operator import attrgetter
 from typing import Any
@@ -54,6 +54,7 @@ class PortableCollector:
         self._buffers: list[None] = []
         self._first_launch = self._opened = self._closed = 0
         self._reason = CloseReason.REQUEST
+        self._parting_failure: str | None = None
         self._closing, self._giving_up, self._drained = (threading.Event() for _ in range(3))
         # Keeps enabling apart from disabling.
         self._switching = threading.Lock()
@@ -114,7 +115,7 @@ class PortableCollector:
 
     def _disable(self) -> None:
         for kind in self._kinds():
-            with suppress(_CallFailed):
+            with self._noting_failure():
                 self._call("activity_disable", kind)
 
     def _on_buffer_wanted(self) -> tuple[int, int]:
@@ -236,10 +237,13 @@ class PortableCollector:
 
     def release(self, detach: bool) -> None:
         if detach and self._drained.is_set():
-            self._cupti.finalize()
+            self._parting_failure = self._cupti.finalize()
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return self.wait_until_drained(timeout_ns)
+
+    def parting_failure(self) -> str | None:
+        return self._parting_failure
 
 
 def _put_texts(raw: Raw, stream: Stream, texts: tuple[str, ...]) -> list[int]:

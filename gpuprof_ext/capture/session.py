@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -28,6 +29,9 @@ _PATIENCE_NS = 2 * 10**9
 _GAVE_WAY = (
     "torch.profiler was started during this trace. Only one tool can use CUPTI, so the trace ends there. "
     "Run one of them at a time."
+)
+_NOT_LEFT = (
+    "CUPTI stays attached, which slows launches: {}. The next trace tries again; a restart also ends it."
 )
 _FORKED_WITH_CUPTI = (
     'it was forked while CUPTI was attached, which does not survive that; use the start method "spawn"'
@@ -253,3 +257,6 @@ class Session:
             _turn.release()
         # Detaching waits for work from before the trace, and the code must not go on launching meanwhile.
         self._collector.wait_until_released(self._settings.timeout_ns if detach else _PATIENCE_NS)
+        if failure := self._collector.parting_failure():
+            # Not a warning of the trace, which is whole and may already be on show.
+            print(_NOT_LEFT.format(failure), file=sys.stderr)

@@ -74,6 +74,8 @@ def test_clears_what_torch_profiler_left_but_not_another_tool(gpu, monkeypatch):
     gpu.set(foreign_subscriber=1, devices=2)
     assert "--detach always" in only_warning(gpu.launch)
     gpu.set(devices=1)
+    gpu.fail("cuptiFinalize")
+    assert "left CUPTI attached, and cuptiFinalize returned CUPTI_ERROR_UNKNOWN" in only_warning(gpu.launch)
     monkeypatch.delitem(sys.modules, "torch")
     assert "another profiler" in only_warning(gpu.launch)
 
@@ -123,7 +125,10 @@ def test_other_cupti_versions(gpu, version, sentence):
         "cuptiActivityRegisterCallbacks",
         "cuptiActivityEnable",
         "cuptiEnableCallback",
+        "cuptiActivityDisable",
         "cuptiActivityFlushAll",
+        "cuptiActivityGetNextRecord",
+        "cuptiActivityGetNumDroppedRecords",
     ],
 )
 def test_a_failing_call_is_named(gpu, call, warmup):
@@ -131,7 +136,21 @@ def test_a_failing_call_is_named(gpu, call, warmup):
     warnings = " ".join(traced(lambda: (time.sleep(0.05), gpu.launch()), warmup=warmup).summary().warnings)
     assert f"{call} returned CUPTI_ERROR_UNKNOWN (999)" in warnings
     assert "gpuprof doctor" in warnings
-    cupti.load(cupti.find()).finalize()
+    gpu.reset()
+    assert traced(gpu.launch).summary().kernels == 1
+
+
+@pytest.mark.parametrize(("call", "detach"), [("cuptiFinalize", "auto"), ("cuptiUnsubscribe", "never")])
+def test_a_failure_to_leave_cupti_is_named_and_made_good(gpu, capsys, call, detach):
+    gpu.fail(call)
+    for _ in range(2):
+        summary = traced(gpu.launch, detach=detach).summary()
+        assert (summary.kernels, summary.warnings) == (1, [])
+        assert f"slows launches: {call} returned CUPTI_ERROR_UNKNOWN (999)" in capsys.readouterr().err
+    gpu.reset()
+    assert traced(gpu.launch).summary().kernels == 1
+    assert not capsys.readouterr().err
+    assert not cupti.load(cupti.find()).is_subscribed_to()
 
 
 def test_records_that_never_come_are_counted(gpu):

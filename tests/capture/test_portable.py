@@ -60,7 +60,13 @@ def test_follows_cuptis_clock(tmp_path, before):
 
 
 @pytest.mark.parametrize(
-    "call", ["cuptiActivityRegisterCallbacks", "cuptiActivityEnable", "cuptiActivityFlushAll"]
+    "call",
+    [
+        "cuptiActivityRegisterCallbacks",
+        "cuptiActivityEnable",
+        "cuptiActivityDisable",
+        "cuptiActivityFlushAll",
+    ],
 )
 def test_a_failing_call_is_named_and_the_code_runs(tmp_path, call):
     source = f"""
@@ -81,3 +87,16 @@ def test_a_failing_call_is_named_and_the_code_runs(tmp_path, call):
             assert recording.trace.summary().kernels == 1
     """
     assert "Traceback" not in run_script(tmp_path, source, standin.environment())
+
+
+def test_a_failure_to_detach_is_named(tmp_path):
+    source = """
+        import gpuprof_ext as gp
+        from tests.standin import Gpu
+        gpu = Gpu()
+        gpu.fail("cuptiFinalize")
+        with gp.record(collector="portable") as recording:
+            gpu.launch()
+        assert recording.trace.summary().kernels == 1
+    """
+    assert "cuptiFinalize returned CUPTI_ERROR_UNKNOWN" in run_script(tmp_path, source, standin.environment())

@@ -285,3 +285,4 @@ def outcomes(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_fault(outcomes, case):
     assert outcomes[case].result().count(case) == 1
+    assert "CUPTI stays attached" not in outcomes[case].result()

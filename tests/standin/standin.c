@@ -321,6 +321,7 @@ int cuptiSubscribe(void **subscriber, __typeof__(callback) function, void *unuse
     return (void)unused, taken ? 39 : 0;
 }
 int cuptiUnsubscribe(void *subscriber) {
+    MAY_FAIL;
     LOCKED(callback = NULL; memset(callbacks, 0, sizeof callbacks));
     return !subscriber;
 }
@@ -357,6 +358,7 @@ int cuptiActivityEnable(uint32_t kind) {
     return 0;
 }
 int cuptiActivityDisable(uint32_t kind) {
+    MAY_FAIL;
     LOCKED(kinds[kind] = false);
     return 0;
 }
@@ -367,6 +369,7 @@ int cuptiActivityFlushAll(uint32_t forced) {
     return 0;
 }
 int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, void **record) {
+    MAY_FAIL;
     *record = *record ? (uint8_t *)*record + RECORD : buffer;
     return (uint8_t *)*record + RECORD > buffer + valid ? 12 : 0;
 }
@@ -376,6 +379,7 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *co
     return context || stream;
 }
 int cuptiFinalize(void) {
+    MAY_FAIL;
     pthread_mutex_lock(&lock);
     callback = NULL, custom_clock = NULL, request = NULL;
     memset(callbacks, 0, sizeof callbacks);

@@ -15,6 +15,7 @@ CUPTI_FUNCTIONS(DECLARE)
 static void *subscriber;
 static bool stayed_attached;
 static _Thread_local bool finalize_here;
+static _Atomic int reading_result, finalize_result, unsubscribe_result;
 
 static const char *failure(const char *call, int result) {
     static _Thread_local char message[256];
@@ -44,8 +45,13 @@ static const char *resolve(void) {
 }
 
 bool cupti_next_record(uint8_t *buffer, size_t valid, void **record) {
-    return !cuptiActivityGetNextRecord(buffer, valid, record);
+    int result = cuptiActivityGetNextRecord(buffer, valid, record);
+    /* These two mark the end of a buffer's complete records. */
+    if (result && result != ABI_ERROR_MAX_LIMIT_REACHED && result != ABI_ERROR_INVALID_KIND) reading_result = result;
+    return !result;
 }
+
+const char *cupti_reading_failure(void) { return failure("cuptiActivityGetNextRecord", reading_result); }
 
 /* A CUPTI that is newer than the driver names calls that it then refuses, so one success is enough. */
 static const char *enable_calls(uint32_t domain) {
@@ -66,11 +72,15 @@ const char *cupti_enable_records(bool on) {
     const uint32_t kinds[] = {ABI_ACTIVITY_KIND_CONCURRENT_KERNEL, ABI_ACTIVITY_KIND_MEMCPY,
                               ABI_ACTIVITY_KIND_MEMCPY2, ABI_ACTIVITY_KIND_MEMSET};
     const bool wanted[] = {config.kernels, config.copies, config.copies, config.memsets};
+    const char *message = NULL;
     for (size_t index = 0; index < COUNT(kinds); index++) {
-        if (wanted[index] && on) TRY(cuptiActivityEnable, kinds[index]);
-        if (wanted[index] && !on) cuptiActivityDisable(kinds[index]);
+        if (!wanted[index]) continue;
+        if (on) TRY(cuptiActivityEnable, kinds[index]);
+        /* One kind that stays on is no reason to leave the others on. */
+        int result = on ? 0 : cuptiActivityDisable(kinds[index]);
+        if (result) message = failure("cuptiActivityDisable", result);
     }
-    return NULL;
+    return message;
 }
 
 static void learn_call_names(void) {
@@ -105,9 +115,11 @@ const char *cupti_attach(void) {
     /* If CUPTI stayed attached, a thread can still hold a buffer that this recording would not wait for,
        and records that came between the recordings count as dropped. */
     if (stayed_attached) {
+        uint64_t earlier;
         cupti_flush(true);
-        cupti_dropped();
+        cupti_dropped(&earlier);
     }
+    reading_result = finalize_result = unsubscribe_result = 0;
     return NULL;
 }
 
@@ -116,11 +128,12 @@ const char *cupti_flush(bool forced) {
     return NULL;
 }
 
-/* UINT64_MAX if records were dropped and CUPTI does not say how many. */
-uint64_t cupti_dropped(void) {
+/* The count is UINT64_MAX if records were dropped and CUPTI does not say how many. */
+const char *cupti_dropped(uint64_t *count) {
     size_t dropped = 0;
-    bool known = !cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    return (known && dropped) || !buffer_refused ? dropped + surplus_records : UINT64_MAX;
+    int result = cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
+    *count = (!result && dropped) || !buffer_refused ? dropped + surplus_records : UINT64_MAX;
+    return failure("cuptiActivityGetNumDroppedRecords", result);
 }
 
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread) {
@@ -137,7 +150,7 @@ uint32_t cupti_version(void) {
 void cupti_finalize_if_asked(void) {
     if (!finalize_here) return;
     finalize_here = false;
-    cuptiFinalize();
+    finalize_result = cuptiFinalize();
 }
 
 /* Python holds the GIL meanwhile, so its threads begin no new calls. */
@@ -167,11 +180,17 @@ void cupti_detach(Parting parting) {
             get_context(&context);
         /* No callback comes while CUDA is not initialised, and then nothing needs synchronising. */
         cupti_finalize_if_asked();
+        if (finalize_result) return;
         stayed_attached = false;
-    } else {
-        cuptiUnsubscribe(subscriber);
+    } else if ((unsubscribe_result = cuptiUnsubscribe(subscriber))) {
+        return;
     }
     subscriber = NULL;
+}
+
+/* Why the last recording could not leave CUPTI, or NULL. */
+EXPORT const char *gp_parting_failure(void) {
+    return finalize_result ? failure("cuptiFinalize", finalize_result) : failure("cuptiUnsubscribe", unsubscribe_result);
 }
 
 EXPORT int gp_is_subscribed(void) { return subscriber != NULL; }

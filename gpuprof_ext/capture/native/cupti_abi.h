@@ -11,6 +11,8 @@ enum {
     ABI_API_EXIT = 1,
     ABI_DRIVER_TRACE_CBID_cuCtxGetCurrent = 304,
     ABI_ACTIVITY_FLAG_FLUSH_FORCED = 1,
+    ABI_ERROR_MAX_LIMIT_REACHED = 12,
+    ABI_ERROR_INVALID_KIND = 21,
     /* Above every callback id of either domain. */
     CALLBACK_ID_LIMIT = 2048,
 };

@@ -150,7 +150,7 @@ static void flush_if_due(Flushing *last) {
     bool paused = stored == last->stored_at_tick && (stored != last->stored_at_flush || buffers_out);
     if (paused || now() - last->flushed_at > LONGEST_UNFLUSHED) {
         pthread_mutex_lock(&flush_lock);
-        cupti_flush(false);
+        cupti_flush(false); /* A failure is noted by the last flush, which fetches the same records. */
         pthread_mutex_unlock(&flush_lock);
         spill();
         last->flushed_at = now();
@@ -184,7 +184,7 @@ static bool drain(void) {
     /* A launch under way has yet to get its record. But it may never be seen to return. */
     for (uint64_t deadline = now() + 1000 * MILLISECOND; launches_in_flight && !giving_up && now() < deadline;) usleep(100);
     pthread_mutex_lock(&switch_lock);
-    cupti_enable_records(false);
+    note_failure(cupti_enable_records(false));
     pthread_mutex_unlock(&switch_lock);
 
     for (useconds_t pause = 100; !note_failure(cupti_flush(false)); pause += pause < 5000 ? pause / 4 : 0) {
@@ -192,7 +192,8 @@ static bool drain(void) {
         usleep(pause);
     }
     bool finished = !buffers_out;
-    if (!finished) cupti_flush(true);
+    if (!finished) note_failure(cupti_flush(true));
+    note_failure(cupti_reading_failure());
     /* A call that waited for that work returns about now. */
     for (int tries = 0; calls_in_flight && tries < 50; tries++) usleep(200);
     return finished;
@@ -202,7 +203,8 @@ static void *watch(void *unused) {
     prctl(PR_SET_NAME, "gpuprof");
     await_close();
     bool finished = drain();
-    uint64_t dropped = cupti_dropped();
+    uint64_t dropped;
+    note_failure(cupti_dropped(&dropped));
     if (dropped && !buffer_refused && !surplus_records && !out_of_memory) gp_note("{\"dropped_by_cupti\": true}");
 
     pthread_mutex_lock(&host_lock);
