@@ -21,6 +21,17 @@ _BACKLOG_NS = 2 * 10**9
 _callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 # Whether the GPU may be running work whose end no trace has seen.
 _work_left = False
+# Whether a graph with conditional nodes was built under CUPTI. After a detach its records never complete.
+_conditional_graphs = False
+
+
+def has_conditional_graphs() -> bool:
+    return _conditional_graphs
+
+
+def note_conditional_graphs(events: Events) -> None:
+    global _conditional_graphs
+    _conditional_graphs |= any("GraphConditionalHandleCreate" in name for name in events.names)
 
 
 class Attachment:
@@ -33,6 +44,8 @@ class Attachment:
             return "--detach never forbids detaching it; leave that option out"
         if self._detach == "auto" and len(self._driver.devices_in_use()) > 1:
             return "with several GPUs detaching it may crash; restart the kernel, or risk --detach always"
+        if self._detach == "auto" and _conditional_graphs:
+            return "a graph with conditional nodes depends on it; restart the kernel, or give --detach always"
         if threading.current_thread() is not threading.main_thread() or any(t.is_alive() for t in _callers):
             return (
                 "it cannot be detached while other threads use CUDA; trace from the main thread, without them"

@@ -48,6 +48,12 @@ def doubts(notes: dict[str, Any], status: Status, calls: Calls, tally: Tally) ->
             f"GPU work seems to start up to {format_duration(tally.earliest_ns)} before its launch: "
             "the GPU's and the host's clocks disagree by at least that much."
         )
+    conditional = notes.get("conditional_graphs") or calls.named("ConditionalHandleCreate").any()
+    if conditional and calls.named("GraphLaunch").any():
+        yield (
+            "A graph with conditional nodes was built during a trace, so CUPTI may leave out the work inside "
+            "those nodes. Restart the kernel, and build the graph before the first trace."
+        )
     # A launch into a graph that is being captured runs nothing.
     if "kernel" in notes.get("activities", ["kernel"]) and not calls.named("Capture").any():
         missing = int((calls.named("Launch.*Kernel") & calls.succeeded & ~tally.answered).sum())

@@ -31,7 +31,8 @@ _KINDS |= {"runtime": ["RUNTIME"]}
 _LAUNCHES_WORK = re.compile(r"^(?!.*(Node|Occupancy|LaunchHostFunc)).*(Launch|Memcpy|Memset)")
 _RECORDED = re.compile(
     _LAUNCHES_WORK.pattern + "|^(?!.*Node).*(Synchronize|Malloc|MemAlloc|Free|HostAlloc|HostRegister"
-    "|WaitEvent|BeginCapture|EndCapture|GraphInstantiate|ModuleLoad|LibraryLoad|cuLink|MemCreate)"
+    "|WaitEvent|BeginCapture|EndCapture|GraphInstantiate|ModuleLoad|LibraryLoad|cuLink|MemCreate"
+    "|ConditionalHandleCreate)"
 )
 _SLOWER = (
     "The portable collector made this trace: it slows the code more than the native one, "

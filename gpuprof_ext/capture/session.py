@@ -1,6 +1,7 @@
 """One recording of this process, from the guard to the decoded events."""
 
 import atexit
+import ctypes
 import json
 import os
 import sys
@@ -15,7 +16,7 @@ from typing import Any
 
 from ..model.events import Events
 from . import clocks, forks, guard, identity, library, nvtx, sources, torch_hooks
-from .attachment import Attachment
+from .attachment import Attachment, has_conditional_graphs, note_conditional_graphs
 from .decode import decode
 from .driver import Driver, runtime_version
 from .native_collector import Collector, NativeCollector
@@ -139,6 +140,7 @@ class Session:
             activities=settings.activities,
             max_buffer=settings.max_buffer,
             warms_up=settings.warms_up,
+            conditional_graphs=has_conditional_graphs(),
             epoch_offset=clocks.offset_of(time.CLOCK_REALTIME),
             gpus=[asdict(gpu) for gpu in self._driver.gpus()],
         )
@@ -235,6 +237,7 @@ class Session:
                 )
                 raw.add_note(note)
                 self.events = decode(raw)
+                note_conditional_graphs(self.events)
             return self.events
 
     def _leave(self) -> None:
@@ -260,3 +263,6 @@ class Session:
         if failure := self._collector.parting_failure():
             # Not a warning of the trace, which is whole and may already be on show.
             print(_NOT_LEFT.format(failure), file=sys.stderr)
+        elif detach:
+            # What CUPTI leaks splits the 10 MB that it frees, so malloc would keep those and take 10 more.
+            ctypes.CDLL(None).malloc_trim(0)

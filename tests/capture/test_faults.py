@@ -357,6 +357,19 @@ def test_several_gpus_stay_attached_unless_told(gpu):
     assert not gpu.get("attached")
 
 
+def test_a_conditional_graph_built_in_a_trace_is_doubted_and_keeps_cupti(gpu, monkeypatch):
+    monkeypatch.setattr(attachment, "_conditional_graphs", False)
+
+    def replay():
+        gpu.replay("node", 2)
+
+    assert traced(replay).summary().warnings == []
+    assert "conditional nodes" in only_warning(lambda: (gpu.add_conditional_node(), replay()))
+    assert "conditional nodes" in only_warning(replay)
+    assert traced(gpu.launch).summary().warnings == []
+    assert gpu.get("attached")
+
+
 def test_stays_attached_while_a_thread_that_used_cuda_lives(gpu):
     launched, done = threading.Event(), threading.Event()
     thread = threading.Thread(target=lambda: (gpu.launch(), launched.set(), done.wait()))

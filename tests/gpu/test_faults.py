@@ -34,11 +34,6 @@ BUSY_THREADS = """
     threads = [threading.Thread(target=repeat, args=[action], daemon=True) for action in ACTIONS]
     for thread in threads:
         thread.start()
-    def where():
-        # Tells a leak from freed memory that malloc keeps, huge pages, and code that was paged in.
-        print([line.split() for line in open("/proc/self/status") if line.startswith("Rss")], flush=True)
-        print("huge", sum(int(line.split()[1]) for line in open("/proc/self/smaps") if "AnonHuge" in line))
-        ctypes.CDLL(None).malloc_stats()
     began, warnings = time.monotonic(), set()
     for turn in range(TRACES):
         with gp.record() as recording:
@@ -48,11 +43,9 @@ BUSY_THREADS = """
         assert sum(row.kernels for row in recording.trace.lines() if "x.add_" in row.source) == 10
         warnings.update(recording.trace.summary().warnings)
         if turn == 9:
-            where()
             resident = psutil.Process().memory_info().rss
     growth = psutil.Process().memory_info().rss - resident
     print("grew", growth / 1e6, "MB in", time.monotonic() - began, "s", sorted(warnings)[:9])
-    where()
     done.set()
     for thread in threads:
         thread.join()

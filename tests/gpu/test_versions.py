@@ -109,7 +109,7 @@ def test_a_graph_that_overflows_the_cap(tmp_path, prelude):
 
 
 def test_graphs_with_a_conditional_node(tmp_path, prelude):
-    """Instantiating these under CUPTI is reported to crash (pytorch/pytorch#134308)."""
+    """Built under CUPTI, these lose their inner kernels, and are reported to crash (pytorch#134308)."""
     run_script(
         tmp_path,
         f"""{prelude}{EMPTY_KERNEL}
@@ -130,15 +130,18 @@ def test_graphs_with_a_conditional_node(tmp_path, prelude):
             call("cuGraphLaunch", runnable, stream)
             call("cuStreamSynchronize", stream)
         build()
-        for _ in range(3):
-            with gp.record(timeout="3s") as earlier:
+        for _ in range(2):
+            with gp.record(timeout="3s") as recording:
                 replay()
-            with gp.record(timeout="3s") as inside:
-                for _ in range(50):
+            assert (recording.trace.summary().kernels, recording.trace.summary().warnings) == (3, [])
+        for builds in (50, 0, 0):
+            with gp.record(timeout="3s") as recording:
+                for _ in range(builds):
                     build()
-                    replay()
+                replay()
+            summary = recording.trace.summary()
+            print(summary.kernels)
+            assert len(summary.warnings) == 1 and "conditional nodes" in summary.warnings[0], summary
             replay()
-            for recording in (earlier, inside):
-                print(recording.trace.summary().kernels, recording.trace.summary().warnings)
         """,
     )

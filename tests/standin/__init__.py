@@ -75,6 +75,9 @@ class Gpu:
     def replay(self, name, kernels):
         self._library.standin_replay(c_char_p(name.encode()), c_uint32(kernels))
 
+    def add_conditional_node(self):
+        self._library.standin_add_condition()
+
     def copy(self, size, direction=HOST_TO_DEVICE, source=PAGEABLE, destination=DEVICE):
         self._library.standin_copy(c_uint64(size), *map(c_uint8, (direction, source, destination)))
 

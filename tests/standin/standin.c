@@ -17,14 +17,14 @@
 #include "../../gpuprof_ext/capture/native/cupti_abi.h"
 
 enum { DRIVER = 1, RUNTIME = 2, RECORD = 216, DRIVER_RECORD = 4, RUNTIME_RECORD = 5 };
-enum { LAUNCH = 1, COPY, SET, DEVICE_SYNC, STREAM_SYNC, GRAPH, ALLOCATE, QUERY, GET_CONTEXT, CALL_COUNT };
+enum { LAUNCH = 1, COPY, SET, DEVICE_SYNC, STREAM_SYNC, GRAPH, ALLOCATE, QUERY, GET_CONTEXT, CONDITION, CALL_COUNT };
 static const char *NAMES[3][CALL_COUNT] = {
     {0},
     {0, "cuLaunchKernel", "cuMemcpyAsync", "cuMemsetD8Async", "cuCtxSynchronize", "cuStreamSynchronize",
-     "cuGraphLaunch", "cuMemAlloc_v2", "cuEventQuery", "cuCtxGetCurrent"},
+     "cuGraphLaunch", "cuMemAlloc_v2", "cuEventQuery", "cuCtxGetCurrent", "cuGraphConditionalHandleCreate"},
     {0, "cudaLaunchKernel_v7000", "cudaMemcpyAsync_v3020", "cudaMemsetAsync_v3020", "cudaDeviceSynchronize_v3020",
      "cudaStreamSynchronize_v3020", "cudaGraphLaunch_v10000", "cudaMalloc_v3020", "cudaEventQuery_v3020",
-     "cudaGetDevice_v3020"}};
+     "cudaGetDevice_v3020", "cudaGraphConditionalHandleCreate_v12030"}};
 
 typedef struct Buffer { uint8_t *bytes; size_t size, used; struct Buffer *next; } Buffer;
 typedef struct Name { char *text; struct Name *next; } Name;
@@ -256,6 +256,11 @@ void standin_allocate(void) {
     Call call = enter(ALLOCATE, 0);
     if (hang_allocation) hang_allocation++;
     while (hang_allocation) usleep(100);
+    leave(&call);
+}
+
+void standin_add_condition(void) {
+    Call call = enter(CONDITION, 0);
     leave(&call);
 }
 

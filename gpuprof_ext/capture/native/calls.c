@@ -32,7 +32,8 @@ void calls_learn(uint32_t domain, uint32_t id, const char *name) {
     if (MENTIONS(name, "Node", "Occupancy", "LaunchHostFunc")) return;
     if (MENTIONS(name, "Launch", "Memcpy", "Memset")) *trait = RECORDED | LAUNCHES_WORK;
     if (MENTIONS(name, "Synchronize", "Malloc", "MemAlloc", "Free", "HostAlloc", "HostRegister", "WaitEvent",
-                 "BeginCapture", "EndCapture", "GraphInstantiate", "ModuleLoad", "LibraryLoad", "cuLink", "MemCreate"))
+                 "BeginCapture", "EndCapture", "GraphInstantiate", "ModuleLoad", "LibraryLoad", "cuLink", "MemCreate",
+                 "ConditionalHandleCreate"))
         *trait = RECORDED;
     if (MENTIONS(name, "EventQuery", "StreamQuery")) *trait = RECORDED | POLLS;
     if (MENTIONS(name, "StreamSynchronize", "StreamWaitEvent", "StreamQuery")) *trait |= NAMES_STREAM;
