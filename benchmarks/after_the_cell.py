@@ -55,7 +55,8 @@ def measure(tool, task, path):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for task in ("operators", "kernels"):
+        # The short task comes last, when scripts/gpu has the fewest tests running beside it.
+        for task in ("kernels", "operators"):
             commands = (
                 [sys.executable, "-m", __spec__.name, tool, task, f"{folder}/{tool}.json.gz"]
                 for tool in ("gpuprof", "torch.profiler")
