@@ -33,7 +33,7 @@ def doubts(notes: dict[str, Any], status: Status, calls: Calls, tally: Tally) ->
             f"CUPTI {release_of(notes['cupti'])} is newer than any that this version was checked against. "
             "Records with implausible times are left out, and counted as without a time."
         )
-    if status.dropped:
+    if status.dropped and not notes.get("no_drop_seen"):
         count = "Some records" if status.dropped == UNCOUNTED else counted(status.dropped, "record")
         if notes.get("dropped_by_cupti"):
             yield f"CUPTI dropped {count}, although the buffer had room. Trace again."

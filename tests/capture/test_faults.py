@@ -153,6 +153,13 @@ def test_a_failure_to_leave_cupti_is_named_and_made_good(gpu, capsys, call, deta
     assert not cupti.load(cupti.find()).is_subscribed_to()
 
 
+def test_drops_are_unknown_when_their_counter_fails(gpu):
+    gpu.fail("cuptiActivityGetNumDroppedRecords")
+    trace = traced(gpu.launch)
+    assert trace._events.losses.dropped is None
+    assert [warning.split(":")[0] for warning in trace.summary().warnings] == ["Recording failed"]
+
+
 def test_records_that_never_come_are_counted(gpu):
     gpu.set(lose_records=1)
     assert "No kernel was recorded for 2 launches" in only_warning(lambda: (gpu.launch(), gpu.launch()))

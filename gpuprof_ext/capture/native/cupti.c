@@ -128,11 +128,11 @@ const char *cupti_flush(bool forced) {
     return NULL;
 }
 
-/* The count is UINT64_MAX if records were dropped and CUPTI does not say how many. */
+/* The count is UINT64_MAX where CUPTI does not say how many records were dropped. */
 const char *cupti_dropped(uint64_t *count) {
     size_t dropped = 0;
     int result = cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    *count = (!result && dropped) || !buffer_refused ? dropped + surplus_records : UINT64_MAX;
+    *count = !result && (dropped || !buffer_refused) ? dropped + surplus_records : UINT64_MAX;
     return failure("cuptiActivityGetNumDroppedRecords", result);
 }
 

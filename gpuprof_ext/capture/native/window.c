@@ -204,8 +204,9 @@ static void *watch(void *unused) {
     await_close();
     bool finished = drain();
     uint64_t dropped;
-    note_failure(cupti_dropped(&dropped));
-    if (dropped && !buffer_refused && !surplus_records && !out_of_memory) gp_note("{\"dropped_by_cupti\": true}");
+    bool uncounted = note_failure(cupti_dropped(&dropped));
+    if (dropped && !buffer_refused && !surplus_records && !out_of_memory)
+        gp_note(uncounted ? "{\"no_drop_seen\": true}" : "{\"dropped_by_cupti\": true}");
 
     pthread_mutex_lock(&host_lock);
     status.dropped = out_of_memory ? UINT64_MAX : dropped;
