@@ -101,4 +101,7 @@ def _provenance(notes: dict[str, Any], status: Status) -> Provenance:
         driver_version=notes.get("driver", ""),
         activities=tuple(notes.get("activities", ())),
         ends_early=not status.complete or status.reason != CloseReason.REQUEST or "not_after" in notes,
+        cut_short=not status.complete
+        or status.reason in (CloseReason.CAP, CloseReason.FAILURE)
+        or bool(status.gave_up or status.fault or notes.get("fault")),
     )

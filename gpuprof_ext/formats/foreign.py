@@ -30,7 +30,7 @@ def read_foreign(scanner: Scanner, warnings: list[str]) -> Events:
     events = _assemble(slices, scanner.header, warnings)
     if not scanner.incomplete:
         return events
-    provenance = replace(events.provenance, ends_early=True)
+    provenance = replace(events.provenance, ends_early=True, cut_short=True)
     return replace(events, losses=replace(events.losses, dropped=None), provenance=provenance)
 
 

@@ -49,7 +49,7 @@ def read_own(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str
             f"The file lacks {missing:,} of the {counted(tables.events, 'event')} that were exported."
         )
         losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
-        provenance = replace(provenance, ends_early=True)
+        provenance = replace(provenance, ends_early=True, cut_short=True)
     start -= tables.shift_ns
     correlation[correlation != UNKNOWN] -= tables.correlation_shift
     counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))

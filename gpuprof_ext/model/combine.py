@@ -59,7 +59,11 @@ def merge(parts: Sequence[Events]) -> Events:
         counters=tuple(counters),
         processes=tuple(processes),
         origin_ns=origin,
-        provenance=replace(parts[0].provenance, ends_early=any(part.provenance.ends_early for part in parts)),
+        provenance=replace(
+            parts[0].provenance,
+            ends_early=any(part.provenance.ends_early for part in parts),
+            cut_short=any(part.provenance.cut_short for part in parts),
+        ),
         losses=Losses(*(None if None in counts else sum(counts) for counts in losses)),
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         listing=parts[0].listing,

@@ -40,6 +40,8 @@ class Provenance:
     activities: tuple[str, ...] = ()
     # The code ran on after the trace's end, so the absence of a later call proves nothing.
     ends_early: bool = False
+    # Work that was asked for is missing: the buffer filled, a wait or process ended, or the file is cut off.
+    cut_short: bool = False
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
     file: str = ""
 
