@@ -1,8 +1,8 @@
 """Names and source text for the files in a recording's stacks. Only the traced process has them."""
 
-import linecache
 from typing import Any
 
+from ..model.masking import source_line
 from ..model.source_names import cell_label, short_path
 from .raw import NONE, Raw, Stream
 
@@ -25,6 +25,6 @@ def describe(raw: Raw, with_text: bool, traced_cell: str | None) -> dict[str, An
     text: dict[str, dict[str, str]] = {}
     if with_text:
         for file, line in set(frames[frames["role"] == USER_FRAME][["file", "line"]].tolist()):
-            source = linecache.getline(strings[file], line).rstrip()[:_LONGEST_LINE]
+            source = source_line(strings[file], line).rstrip()[:_LONGEST_LINE]
             text.setdefault(strings[file], {})[str(line)] = source
     return {"labels": labels, "source": text}

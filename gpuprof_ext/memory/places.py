@@ -7,6 +7,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from ..model.events import Frame
+from ..model.masking import source_line
 from ..model.source_names import CELL_HEADER, cell_label, library_paths, short_path
 
 # A file, a line and a function. A plain tuple, since one is made for each line that runs.
@@ -38,5 +39,5 @@ def is_header(frame: FrameType) -> bool:
 
 def for_report(place: Place) -> Frame:
     file, line, function = place
-    source = linecache.getline(file, line).strip()
+    source = source_line(file, line).strip()
     return Frame(cell_label(file) or short_path(file), line, function, "user", source)

@@ -12,6 +12,7 @@ from itertools import chain, islice
 from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from ..model.secrets import mask
 from .arrays import Block, Contents, Reader, Readers
 
 TIME_LIMIT_S = 2.0
@@ -154,7 +155,7 @@ def _named_parts(root: Any) -> list[tuple[str, Any]]:
     if type(entries) is not dict or len(entries) > _MOST_PARTS:
         return []
     named = [(key, value) for key, value in list(entries.items()) if type(key) is str and key[:1] != "_"]
-    return [(spelling.format(key), value) for key, value in named if gc.is_tracked(value)]
+    return [(mask(spelling.format(key)), value) for key, value in named if gc.is_tracked(value)]
 
 
 def _is_library(item: Any) -> bool:

@@ -1,8 +1,14 @@
 """Errors whose message is written for the user: front doors show them without a traceback."""
 
+from .secrets import mask_credentials
+
 
 class GpuprofError(Exception):
     """The base of this package's errors. The message names the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        # It may name a URL, and notebooks store their errors.
+        super().__init__(mask_credentials(message))
 
 
 class OptionError(GpuprofError, ValueError):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from ..model.secrets import mask_credentials
 from ..model.units import format_bytes, format_duration, format_share
 
 # Control characters, overrides of the writing direction, and what cannot be encoded.
@@ -39,7 +40,12 @@ def as_cell(value: str | Cell) -> Cell:
 
 
 def printable(text: str) -> str:
-    """One line that cannot steer a terminal: control characters are spelled as Python spells them."""
+    """One line that cannot steer a terminal: control characters are spelled as Python spells them.
+
+    All that is shown passes here, so this is also where URLs lose their credentials.
+    """
+    if "://" in text:
+        text = mask_credentials(text)
     return text if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -55,5 +61,5 @@ def clip(text: str, length: int) -> str:
 def file_name(path: str) -> str:
     """The last part of a path from any system, or of a URL, whose query may hold a token."""
     if "://" in path:
-        path = path.partition("?")[0]
+        path = mask_credentials(path).partition("?")[0]
     return path.replace("\\", "/").rstrip("/").rpartition("/")[2]

@@ -1,11 +1,11 @@
 """The costly parts of a report, each worked out once and only when it is needed."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ..model.events import Events
+from ..model.masking import without_secrets
 from ..model.units import format_duration
 from .content import Content, report_content
 from .layout import Layout, lay_out
@@ -14,9 +14,9 @@ _MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes f
 _SKETCHED_FROM = 300_000  # events, from which a sketch is shown while the rest is prepared
 
 
-@dataclass(frozen=True)
 class Prepared:
-    events: Events
+    def __init__(self, events: Events) -> None:
+        self.events = without_secrets(events)
 
     @property
     def is_large(self) -> bool:
