@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
@@ -12,15 +12,20 @@ from numpy.typing import NDArray
 
 from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, own_line
 from ..model.kernel_names import short_name
-from ..model.units import format_duration, format_share
+from ..model.masking import without_secrets
+from ..model.units import counted, format_duration, format_share
 from .groups import amounts, busy_by, durations, of_kind, split_by, sum_by
 from .lines import NO_LINE
 from .steps import is_cut, steps_of
 
-Verdict = Literal["grew", "shrank", "came", "went", "noise", "same"]
+Verdict = Literal["grew", "shrank", "came", "went", "noise", "same", "unknown"]
 _Samples = NDArray[Any]  # one value for each step, or one for the whole trace
 # Fewer kernels or lines than this can change in step by chance.
 _LEAST_IN_STEP = 3
+_A_WINDOW = (
+    "The trace ends before its code did, so faster code shows as more work, not as less time. "
+    "Trace the whole cell, or give both traces steps with --iterations or gp.step()."
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Changes:
     kernels: list[ChangeRow]  # largest change first
     lines: list[ChangeRow]  # empty unless both traces have lines
     warnings: list[str]
+    inconclusive: list[str]  # why there is no verdict, each with its fix; empty if there is one
 
 
 class _Side(NamedTuple):
@@ -80,6 +86,7 @@ class _Item(NamedTuple):
 
 
 def changes(before: Events, after: Events) -> Changes:
+    before, after = without_secrets(before), without_secrets(after)
     sides = [_by_step(before), _by_step(after)]
     steps = [len(side.times) for side in sides]
     per_step = all(steps)
@@ -93,19 +100,52 @@ def changes(before: Events, after: Events) -> Changes:
         _lines(side, own, by_source) if has_lines else {} for side, own in zip(sides, frames, strict=True)
     ]
     kernel_rows, line_rows = _rows(_kernels(sides[0]), _kernels(sides[1])), _rows(*lines)
+    totals = {name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old}
+    inconclusive = [
+        f"{label}: {reason}"
+        for label, events in (("Before", before), ("After", after))
+        if (
+            reason := _missing_work(events)
+            or (_A_WINDOW if events.provenance.ends_early and not per_step else "")
+        )
+    ]
+    if inconclusive:
+        totals["span_ns"] = replace(totals["span_ns"], fraction=None, verdict="unknown")
+    # Windows that the user chose lack nothing, so all but their lengths can be compared.
+    if _missing_work(before) or _missing_work(after):
+        totals = {name: replace(total, fraction=None, verdict="unknown") for name, total in totals.items()}
+        kernel_rows = [replace(row, verdict="unknown") for row in kernel_rows]
+        line_rows = [replace(row, verdict="unknown") for row in line_rows]
     return Changes(
         per_step=per_step,
         before_steps=steps[0],
         after_steps=steps[1],
-        **{name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old},
+        **totals,
         kernels=kernel_rows,
         lines=line_rows,
         warnings=[
+            *inconclusive,
             *_warnings("Before", sides[0], per_step),
             *_warnings("After", sides[1], per_step),
-            *([] if per_step else _unequal_lengths([*kernel_rows, *line_rows], old, new)),
+            *([] if per_step or inconclusive else _unequal_lengths([*kernel_rows, *line_rows], old, new)),
         ],
+        inconclusive=inconclusive,
     )
+
+
+def _missing_work(events: Events) -> str | None:
+    """What is missing from a trace could hide any change."""
+    if events.provenance.cut_short:
+        return (
+            "The trace was cut short, so work is missing from it. Record it again: with a larger "
+            "--max-buffer if that was full, or as a few whole steps with --iterations."
+        )
+    if lost := (events.losses.dropped or 0) + (events.losses.without_time or 0):
+        return (
+            f"The trace lost {counted(lost, 'record')}, so work is missing from it. "
+            "Record it again, with a larger --max-buffer if that was full."
+        )
+    return None
 
 
 def regression(found: Changes, limit: float) -> tuple[str, float] | None:
@@ -244,11 +284,6 @@ def _warnings(label: str, side: _Side, per_step: bool) -> list[str]:
     sentences = list(events.warnings)
     if not len(work):
         sentences.append("The trace holds no GPU work.")
-    if events.provenance.ends_early and not per_step:
-        sentences.append(
-            "The trace ends before its code did, so faster code shows as more work, not as less time. "
-            "Trace the whole cell, or use --iterations."
-        )
     whole = int(durations(events, work).sum())
     if outside := whole - int(durations(events, side.work).sum()):
         sentences.append(

@@ -18,7 +18,8 @@ def register(commands: Commands) -> None:
         "--fail-above",
         type=_percentage,
         metavar="PERCENT",
-        help="Exit with status 1 if the time grew by more than this, such as 5%%, and beyond noise.",
+        help="Exit with status 1 if the time grew by more than this, such as 5%%, and beyond noise; "
+        "and with 2 if the traces cannot show that.",
     )
     parser.set_defaults(run=run)
 
@@ -28,15 +29,19 @@ def run(arguments: argparse.Namespace) -> int:
     from ..comparison import compare
 
     found, limit = compare(arguments.before, arguments.after), arguments.fail_above
-    # A trace that recorded nothing must not pass as a fast one.
-    for path, busy_ns in ((arguments.before, found.busy_ns.before), (arguments.after, found.busy_ns.after)):
-        if limit is not None and not busy_ns:
-            raise GpuprofError(f"{path} holds no GPU work, so --fail-above cannot judge it: record it again.")
     if arguments.json:
         print_json(asdict(found))
     else:
         print(found)
-    if limit is None or not (grown := regression(found, limit / 100)):
+    if limit is None:
+        return 0
+    if found.inconclusive:
+        raise GpuprofError(" ".join(["--fail-above cannot judge these traces.", *found.inconclusive]))
+    # A trace that recorded nothing must not pass as a fast one.
+    for path, busy_ns in ((arguments.before, found.busy_ns.before), (arguments.after, found.busy_ns.after)):
+        if not busy_ns:
+            raise GpuprofError(f"{path} holds no GPU work, so --fail-above cannot judge it: record it again.")
+    if not (grown := regression(found, limit / 100)):
         return 0
     print(f"gpuprof: {grown[0]} grew by {grown[1]:.1%}, which is above {limit:g}%.", file=sys.stderr)
     return 1

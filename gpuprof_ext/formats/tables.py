@@ -4,6 +4,7 @@ Users keep these files, so this is version 1 for ever: a field may be added with
 and any other change needs a new version beside this one.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -23,12 +24,18 @@ from ..model.events import (
     Lane,
     blank_details,
 )
+from ..model.masking import without_secrets
 from ..model.provenance import Losses, Process, Provenance
 from ..model.version import VERSION
 from .limits import Unusable
 
 _FORMAT_VERSION = 1
 FORM_COLUMNS = ("kind", "name", "lane", "detail", "args", "stack")
+# How exports without the field `cut_short` say so.
+_SAYS_CUT_SHORT = re.compile(
+    "at the buffer cap of|This trace is incomplete|Recording failed|The GPU faulted|The GPU was still working"
+    "|Some records|The file lacks|The file is cut off"
+)
 
 
 class Tables(msgspec.Struct):
@@ -70,7 +77,8 @@ def distinct_rows(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.
 
 
 def publishable(events: Events) -> Events:
-    """Without table entries that no event uses, or source text that launched no GPU work."""
+    """Without table entries that no event uses, source text that launched no GPU work, or secrets."""
+    events = without_secrets(events)
 
     def used(column: NDArray[np.int32], size: int, keep_first: bool = True) -> tuple[list[int], Any]:
         wanted = np.zeros(size, bool)
@@ -144,10 +152,19 @@ def parse_tables(field: Any) -> tuple[Tables, Events] | None:
         )
     try:
         tables = msgspec.convert(field, Tables, strict=False)
+        if "cut_short" not in field["provenance"]:
+            tables.provenance = replace(tables.provenance, cut_short=_was_cut_short(tables))
         forms = _forms(tables)
     except (ValueError, TypeError, LookupError, OverflowError, msgspec.ValidationError):
         return None
-    return (tables, forms) if _consistent(tables, forms) else None
+    return (tables, without_secrets(forms)) if _consistent(tables, forms) else None
+
+
+def _was_cut_short(tables: Tables) -> bool:
+    # The portable collector may be unable to count drops even in a whole trace.
+    counts_drops = tables.provenance.collector != "portable"
+    stopped_counting = counts_drops and tables.provenance.ends_early and tables.losses.dropped is None
+    return stopped_counting or any(map(_SAYS_CUT_SHORT.search, tables.warnings))
 
 
 def _forms(tables: Tables) -> Events:

@@ -42,6 +42,8 @@ class Provenance:
     ends_early: bool = False
     # Work that was asked for is missing: the buffer filled, a wait or process ended, or the file is cut off.
     cut_short: bool = False
+    # Where a slice begins on the timeline. Earlier host events are there only as the cause of its GPU work.
+    sliced_from_ns: int | None = None
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
     file: str = ""
 

@@ -20,6 +20,9 @@ _Table = tuple[list[str], Grid, tuple[int, ...]]
 
 
 def verdict(found: Changes) -> str:
+    if found.inconclusive:
+        which = "Neither trace holds" if len(found.inconclusive) > 1 else "One trace does not hold"
+        return f"No verdict. {which} all the work, so the figures are only of what was recorded."
     time = found.span_ns
     subject = "A step takes" if found.per_step else "The GPU's span is"
     times = f"{subject} {format_duration(time.after)}, against {format_duration(time.before)} before"
@@ -116,6 +119,8 @@ def show(found: Changes) -> None:
 
 
 def _basis(found: Changes) -> str:
+    if found.inconclusive and not found.per_step:
+        return "The figures are totals of each trace."
     if found.per_step:
         caveat = " One step cannot tell noise from change." if found.span_ns.spread is None else ""
         return f"Per step: {counted(found.before_steps, 'step')} before, {found.after_steps:,} after.{caveat}"
@@ -190,6 +195,9 @@ def _table(noun: str, rows: Sequence[ChangeRow]) -> _Table:
 
 
 def _rest(noun: str, rows: Sequence[ChangeRow]) -> str:
+    if rows and rows[0].verdict == "unknown":
+        hidden = len(rows) - len(_changed(rows))
+        return f"Not shown: {counted(hidden, noun)} with less difference." if hidden else ""
     steady = sum(row.verdict in ("same", "noise") for row in rows)
     smaller = len(rows) - steady - len(_changed(rows))
     sentences = [f"{counted(smaller, f'more {noun}')} changed by less."] if smaller else []

@@ -118,10 +118,12 @@ def _lines(events: Events) -> Table:
     in_cell = {
         row.line: row for row in found if row.file == listing.file and 0 < row.line <= len(listing.lines)
     }
+    unrecorded = _unrecorded_lines(events, listing, in_cell)
     cell = [
         (values(in_cell[number]) if number in in_cell else {})
+        | ({"note": "not recorded"} if number in unrecorded else {})
         | {"place": str(number), "source": listing.lines[number - 1].expandtabs(4)}
-        for number in _listed_lines(listing, set(in_cell))
+        for number in _listed_lines(listing, set(in_cell), sorted(unrecorded)[:_OTHER_LINES])
     ]
     others = [row for row in found if row.line and in_cell.get(row.line) is not row]
     # A line on which the host waits can cost as much as one that keeps the GPU busy.
@@ -132,9 +134,27 @@ def _lines(events: Events) -> Table:
     without_line = [row for row in found if not row.line]
     shown = [*cell[:_CELL_LINES], *map(values, costliest + without_line)]
     rows = [*shown, *cell[_CELL_LINES:], *map(values, others[_OTHER_LINES:])]
-    return Table(
-        "lines", "Lines", columns, rows, shown=len(shown), optional=["source", "memcpy_bytes", "blocked_ns"]
-    )
+    caption = ""
+    if events.provenance.cut_short or events.provenance.ends_early:
+        caption = "The trace ends before the code did, so each line counts only its work until then."
+    if unrecorded:
+        columns.insert(2, Column("note", "", "text"))
+        caption += f" From line {min(unrecorded)} on, no GPU work was recorded."
+    optional = ["source", "memcpy_bytes", "blocked_ns"]
+    return Table("lines", "Lines", columns, rows, caption, shown=len(shown), optional=optional)
+
+
+def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineRow]) -> set[int]:
+    """The code after the last statement that the trace reached. Left blank, it would read as idle."""
+    if not (events.provenance.cut_short or events.provenance.ends_early):
+        return set()
+    working = {number: row for number, row in in_cell.items() if row.inclusive_gpu_ns or row.blocked_ns}
+    reached = max((number for number, row in working.items() if row.function == "<module>"), default=0)
+    return {
+        number
+        for number, text in enumerate(listing.lines, 1)
+        if number > reached and number not in working and text.strip()[:1] not in ("", "#", ")", "]", "}")
+    } - ({1} if listing.lines and listing.lines[0].startswith("%%") else set())
 
 
 def _place(row: LineRow) -> _Row:
@@ -149,13 +169,13 @@ def _place(row: LineRow) -> _Row:
     }
 
 
-def _listed_lines(listing: Listing, working: set[int]) -> list[int]:
-    """All lines of a short cell; of a long one, those with GPU work and the line before each."""
+def _listed_lines(listing: Listing, working: set[int], also: list[int]) -> list[int]:
+    """All lines of a short cell; of a long one, those with GPU work and the line before each, and `also`."""
     written = [number for number, text in enumerate(listing.lines, 1) if text.strip()]
     written = [number for number in written if number > 1 or not listing.lines[0].startswith("%%")]
     if len(written) <= _WHOLE_CELL:
         return written
-    return [number for number in written if number in working or number + 1 in working]
+    return [number for number in written if number in working or number + 1 in working or number in also]
 
 
 def _ranges(events: Events) -> Table:

@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 from html import unescape
 
 import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.model.provenance import Losses, Provenance
 from tests.support.synthetic import MS, US, Builder, line
 
 
@@ -166,10 +168,64 @@ def test_a_limit_needs_its_percent_sign(command, capsys, limit):
 
 
 @pytest.mark.parametrize("steps", [False, True])
-def test_windows_of_a_fixed_length_need_steps(steps):
+def test_windows_of_a_fixed_length_need_steps(command, steps):
     window = run(10, 10, 10, 10, steps=steps).between(0, "25ms")
-    warnings = " ".join(gp.compare(window, window).warnings)
-    assert ("ends before its code did" in warnings) == (not steps)
+    assert ("ends before its code did" in str(gp.compare(window, window))) == (not steps)
+    assert command(window, window, "--fail-above", "5%")[0] == (0 if steps else 2)
+    found = gp.compare(window, window)
+    assert (found.span_ns.verdict, found.kernels[0].verdict) == ("same" if steps else "unknown", "same")
+
+
+@pytest.mark.parametrize("steps", [False, True])
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ({"provenance": Provenance(cut_short=True)}, "cut short"),
+        ({"losses": Losses(dropped=7)}, "lost 7 records"),
+        ({"losses": Losses(without_time=1)}, "lost 1 record"),
+    ],
+)
+def test_a_trace_that_lacks_work_gets_no_verdict_and_fails_the_gate(command, flaw, cause, side, steps):
+    traces = [run(10, 10, steps=steps, extra=["old"]), run(10.1, 10.1, steps=steps)]
+    traces[side] = gp.Trace(replace(traces[side]._events, **flaw))
+    status, output = command(*traces, "--fail-above", "5%", "--json")
+    found = json.loads(output.out)
+    assert status == 2
+    assert cause in output.err
+    assert "--max-buffer" in output.err
+    assert [reason.split(":")[0] for reason in found["inconclusive"]] == [("Before", "After")[side]]
+    assert (found["span_ns"]["verdict"], found["span_ns"]["fraction"]) == ("unknown", None)
+    assert {row["verdict"] for row in found["kernels"] + found["lines"]} == {"unknown"}
+    status, output = command(*traces)
+    assert (status, output.out[:11]) == (0, "No verdict.")
+    assert "%" not in output.out
+
+
+@pytest.mark.parametrize(
+    ("collector", "dropped", "warning", "status"),
+    [
+        ("native", None, "", 2),
+        ("native", 0, "", 0),
+        ("native", 0, "The GPU was still working when the wait for it ended.", 2),
+        ("torch.profiler", None, "", 2),
+        ("portable", None, "", 0),
+        ("portable", None, "Recording stopped 1 s into the window, at the buffer cap of 1 MB.", 2),
+    ],
+)
+def test_exports_that_do_not_say_whether_they_were_cut_short(tmp_path, collector, dropped, warning, status):
+    events = replace(
+        run(10, 10)._events,
+        provenance=Provenance(collector, ends_early=True),
+        losses=Losses(dropped=dropped),
+        warnings=(warning,),
+    )
+    path = tmp_path / "old.json"
+    gp.Trace(events).save(path)
+    text = path.read_text()
+    assert '"cut_short":false,' in text
+    path.write_text(text.replace('"cut_short":false,', ""))
+    assert main(["compare", str(path), str(path), "--fail-above", "5%"]) == status
 
 
 def labels_shown(found):

@@ -10,11 +10,12 @@ from playwright.sync_api import expect
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.model.events import Listing
 from gpuprof_ext.model.provenance import Provenance
 from gpuprof_ext.model.units import format_bytes, format_duration
 from tests.support.browser import ROOT, new_page
 from tests.support.live_viewer import Timeline
-from tests.support.synthetic import MS, US, Builder
+from tests.support.synthetic import MS, US, Builder, line
 from tests.support.viewer_traces import MARKUP, kernels, markup, training
 
 pytestmark = pytest.mark.browser
@@ -35,6 +36,15 @@ def open_page(browser, tmp_path):
     for page in pages:
         assert (page.errors, page.outside) == ([], [])
         page.context.close()
+
+
+def test_lines_after_a_cut_are_not_recorded(open_page):
+    trace = Builder()
+    trace.kernel("k", 10 * US, US, launch=0, stack=line(2, "train()"))
+    listing = Listing("Cell In[1]", ("x = 1", "train()", "evaluate(token='hunter2')"))
+    page = open_page(trace.events(listing=listing, provenance=Provenance(cut_short=True)))
+    rows = page.locator("[data-table=lines] tbody tr")
+    expect(rows.filter(has_text="not recorded")).to_have_text(["3evaluate(token='***')not recorded"])
 
 
 def test_it_is_interactive_and_holds_the_export(open_page, tmp_path):
