@@ -9,11 +9,22 @@ from .usage import Usage
 
 _SIGNS = re.compile(
     "CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|"
-    "would exceed allowed memory|^Out of memory allocating|RESOURCE_EXHAUSTED: Out of memory"
+    "would exceed allowed memory|^Out of memory allocating|"
+    "(?:RESOURCE_EXHAUSTED|Resource exhausted): Out of memory|Failed to allocate request for [0-9]|"
+    "Out of memory while trying to allocate|Not enough memory for workspace!|"
+    # cuBLAS, cuDNN, cuFFT, cuRAND, cuSOLVER, cuSPARSE and cuTENSOR; but not cuDNN's failure on the host.
+    r"\bCU[A-Z]+_(?:STATUS_)?(?:INTERNAL_ERROR_DEVICE_)?ALLOC(?:ATION)?_FAILED|"
+    r"Triton Error \[CUDA\]: out of memory|Cuda failure (?:2 )?'out of memory'|"
+    # All that some versions of torch say under cudaMallocAsync.
+    r"^Allocation on device *[0-9]* *(?:\n|$)"
 )
 _SIZE = r"([0-9][0-9,]*(?:\.[0-9]+)?) ?(bytes|B|KiB|MiB|GiB|TiB|PiB|EiB)"
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _LONGEST_CHAIN = 10
+# What cudaMallocAsync's limit reads as until one is set.
+_NO_LIMIT = 2**63
+# A GPU with less than this free is full, whatever the size of the request that failed.
+_FULL_BELOW = 256 * 2**20
 
 
 class Request(NamedTuple):
@@ -35,22 +46,27 @@ def failed_request(error: BaseException | None) -> Request | None:
             return None
         message = " ".join(part for part in error.args if isinstance(part, str))
         if _SIGNS.search(message):
-            device = re.search(r"GPU ([0-9]+) has", message)
+            device = re.search(r"(?:GPU(?= [0-9]+ has)|on device(?: ordinal)?) ([0-9]+)", message)
+            allowed = _size(message, "{} allowed", "limit set to: {}", r"memory fraction\)\s*: {}")
             return Request(
-                "PyTorch" in message,
+                "PyTorch" in message or message.startswith("Allocation on device"),
                 int(device[1]) if device else None,
-                _size(rf"(?:allocate|allocating|Requested +:) {_SIZE}", message),
-                _size(rf"{_SIZE} is free", message),
-                _size(rf"{_SIZE} is reserved by PyTorch but unallocated", message),
-                _size(rf"{_SIZE} is allocated by PyTorch", message),
-                _size(rf"{_SIZE} allowed", message) or _size(rf"limit set to: {_SIZE}", message),
+                _size(
+                    message, r"request for \S+ \({}\)", "(?:allocate|allocating|request for|Requested +:) {}"
+                ),
+                _size(message, "{} is free", r"Free \(according to CUDA\): {}"),
+                _size(message, "{} is reserved by PyTorch but unallocated"),
+                _size(message, "{} is allocated by PyTorch", "Currently allocated +: {}"),
+                allowed if allowed is not None and allowed < _NO_LIMIT else None,
             )
         error = error.__cause__ or error.__context__
     return None
 
 
-def _size(pattern: str, message: str) -> int | None:
-    if not (match := re.search(pattern, message)):
+def _size(message: str, *patterns: str) -> int | None:
+    """By the first pattern that is found. {} stands for the size."""
+    matches = (re.search(pattern.format(_SIZE), message) for pattern in patterns)
+    if not (match := next(filter(None, matches), None)):
         return None
     power = _UNITS.index(match[2]) if match[2] in _UNITS else 0
     return int(float(match[1].replace(",", "")) * 1024**power)
@@ -83,8 +99,10 @@ def diagnose(request: Request, usage: Usage | None, usage_is_later: bool) -> Sho
     verdict, advice = _EXPLANATIONS[cause]
     if cause == "fragmentation" and expandable:
         advice = "Expandable segments are already on. The gaps may belong to other streams or to CUDA graphs."
-    if not request.by_torch or cached is None:
+    if not request.by_torch:
         fragmentation = "Fragmentation: unknown, since the error does not come from torch's allocator."
+    elif cached is None:
+        fragmentation = "Fragmentation: unknown, since this error of torch's does not say what it had cached."
     else:
         fragmentation = f"Fragmentation: {'the' if cause == 'fragmentation' else 'not the'} cause. "
         unused = f"less than {format_memory(2**20)}" if cached < 2**20 else format_memory(cached)
@@ -97,8 +115,10 @@ def diagnose(request: Request, usage: Usage | None, usage_is_later: bool) -> Sho
 
 
 def _cause(request: Request, total: int | None, free: int | None, cached: int, others: int | None) -> str:
-    if request.size is None or free is None:
+    if free is None:
         return "unknown"
+    if request.size is None:
+        return _cause_without_size(request, total, free, cached, others)
     if total is not None and request.size > total:
         return "size"
     if request.allowed is not None and (request.allocated or 0) + request.size > request.allowed:
@@ -106,10 +126,23 @@ def _cause(request: Request, total: int | None, free: int | None, cached: int, o
     if request.size <= free and request.allowed is None:
         return "unknown" if request.by_torch else "limit"
     if request.size <= free + cached:
-        return "fragmentation" if request.by_torch else "torch's cache" if request.size > free else "limit"
+        if request.by_torch:
+            return "unknown" if request.cached is None else "fragmentation"
+        return "torch's cache" if request.size > free else "limit"
     if others is None:
         return "unknown"
     return "other processes" if request.size <= free + cached + others else "this process"
+
+
+def _cause_without_size(
+    request: Request, total: int | None, free: int, cached: int, others: int | None
+) -> str:
+    """A library's status, or CUDA's own, does not say how much was asked for."""
+    if free >= _FULL_BELOW or total is None or others is None:
+        return "unknown"
+    if cached >= _FULL_BELOW and not request.by_torch:
+        return "torch's cache"
+    return "other processes" if 2 * others > total else "this process"
 
 
 def _others(cause: str, usage: Usage | None) -> str:

@@ -15,6 +15,19 @@ def from_torch(asked, free, allocated, cached, allowed=""):
     )
 
 
+def from_async_backend(asked, free, allocated, limit="17179869184.00 GiB"):
+    return (
+        "Allocation on device 0 would exceed allowed memory. (out of memory)\n"
+        f"Currently allocated     : {allocated}\nRequested               : {asked}\n"
+        f"Device limit            : 79.51 GiB\nFree (according to CUDA): {free}\n"
+        f"PyTorch limit (set by user-supplied memory fraction)\n                        : {limit}"
+    )
+
+
+FROM_XLA = "RESOURCE_EXHAUSTED: Failed to allocate request for 20.00GiB (21474836481B) on device ordinal 0"
+FROM_CUBLAS = "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
+
+
 def explain(shell, message):
     shell.user_ns["message"] = message
     assert fail(shell, "%%gpumem -o memory\nraise RuntimeError(message)") is RuntimeError
@@ -37,6 +50,19 @@ def explain(shell, message):
         ("Out of memory allocating 1,099,511,627,776 bytes (allocated so far: 8,192 bytes).", 0, "size"),
         ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 20.00GiB.", 70 * GIB, "other processes"),
         ("CUDA error: out of memory", 0, "unknown"),
+        (FROM_XLA, 70 * GIB, "other processes"),
+        (FROM_CUBLAS, 0, "unknown"),
+        (FROM_CUBLAS, int(78.4 * GIB), "other processes"),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", 0, "unknown"),
+        ("cuFFT error: CUFFT_ALLOC_FAILED", 0, "unknown"),
+        ("CURAND_STATUS_ALLOCATION_FAILED", 0, "unknown"),
+        ("Allocation on device ", 0, "unknown"),
+        ("Not enough memory for workspace!", 0, "unknown"),
+        ("Triton Error [CUDA]: out of memory", 0, "unknown"),
+        ("ncclUnhandledCudaError: Last error:\nCuda failure 2 'out of memory'", 0, "unknown"),
+        (from_async_backend("2.00 GiB", "27.19 MiB", "78.00 GiB"), 0, "this process"),
+        (from_async_backend("2.00 GiB", "0 bytes", "8.00 GiB"), 70 * GIB, "other processes"),
+        (from_async_backend("2.00 GiB", "70.00 GiB", "7.00 GiB", "8.00 GiB"), 0, "limit"),
     ],
 )
 def test_the_cause(shell, nvml, allocator, monkeypatch, message, others, cause):
@@ -61,8 +87,23 @@ def test_the_report_follows_the_error_and_names_locals(shell, allocator, monkeyp
     assert capsys.readouterr().out == ""
 
 
-def test_other_errors_get_no_report(shell, allocator):
-    assert explain(shell, "DefaultCPUAllocator: can't allocate memory") is None
+def test_the_figures_are_read(shell, allocator):
+    assert explain(shell, FROM_XLA).asked_bytes == 20 * GIB + 1
+    found = explain(shell, from_async_backend("2.00 GiB", "1.00 GiB", "78.00 GiB"))
+    assert (found.asked_bytes, found.free_bytes) == (2 * GIB, GIB)
+    assert "does not come from torch" not in repr(found)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "DefaultCPUAllocator: can't allocate memory",
+        "CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED",
+        "Failed to allocate request for rail 3",
+    ],
+)
+def test_other_errors_get_no_report(shell, allocator, message):
+    assert explain(shell, message) is None
 
 
 def test_expandable_segments_claim_no_zero(shell, allocator, monkeypatch, capsys):
