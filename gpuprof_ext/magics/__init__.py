@@ -5,6 +5,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from .awaiting import Awaiter
 from .cells import CellWrapper
 from .config import GpuProf
 from .gpumem import MemoryMagics
@@ -33,7 +34,9 @@ def load(shell: InteractiveShell) -> None:
     cells = CellWrapper(shell, {"gputrace": tracing.around_cell, "gpumem": memory.around_cell})
     cells.install()
     undo.callback(cells.uninstall)
-    undo.callback(memory.close)
+    awaiter = Awaiter(shell, {"gputrace": tracing, "gpumem": memory})
+    awaiter.install()
+    undo.callback(awaiter.uninstall)
     undo.callback(tracing.close)
 
 

@@ -4,13 +4,14 @@ import argparse
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
 from ..model.errors import GpuprofError
+from ..model.secrets import mask_credentials
 from ..options import Option, add_flags
 
 _WORD = re.compile(r"""\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)""")
@@ -33,6 +34,7 @@ def usage_errors() -> Iterator[None]:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = mask_credentials(message)
         raise UsageError(f"{message}{'' if message.endswith('?') else '.'} {self.prog}? lists the options.")
 
 
@@ -71,6 +73,12 @@ class Arguments:
     def parse(self, shell: InteractiveShell, line: str, cell: str | None) -> tuple[dict[str, Any], str]:
         """For a line magic or a cell magic. A cell's code keeps its line numbers."""
         return self._parse(shell, line) if cell is None else (self.parse_cell(shell, line), f"\n{cell}")
+
+    def code_of(self, line: str, cell: str | None = None) -> str:
+        """What `parse` would give to run, found without expanding or checking anything."""
+        with suppress(UsageError):
+            return self._split(line)[1] if cell is None else cell
+        return ""
 
     def _check_spelling(self, flag: str) -> None:
         known = [option.flag for option in self._options.values()]

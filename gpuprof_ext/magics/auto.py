@@ -7,15 +7,20 @@ from collections.abc import Callable
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from .cells import as_numbered
+from .timing import times_code
 from .traced import Cell, Traced
 
 _TRACES_ITSELF = re.compile(r"%gputrace|\b(gp|gpuprof_ext)\.record\(")
+_LEFT_ALONE = (
+    "Not traced: this cell times code, which tracing would slow. %%gputrace above it traces it anyway."
+)
 
 
 class EveryCell:
     def __init__(self, shell: InteractiveShell, trace: Callable[[], Traced]) -> None:
         self._shell, self._trace = shell, trace
         self._running: tuple[ExecutionInfo, Traced] | None = None
+        self._untraced: ExecutionInfo | None = None
         self._refusal: str | None = None
         # Bad options are refused now, and not under each cell.
         trace()
@@ -23,7 +28,12 @@ class EveryCell:
         shell.events.register("post_run_cell", self._after)
 
     def _before(self, info: ExecutionInfo) -> None:
-        if self._running or _TRACES_ITSELF.search(info.raw_cell or ""):
+        cell = info.raw_cell or ""
+        if self._running or self._untraced or _TRACES_ITSELF.search(cell):
+            return
+        if times_code(cell, self._shell.transform_cell, self._shell.user_ns):
+            self._untraced = info
+            print(_LEFT_ALONE, file=sys.stderr)
             return
         traced = self._trace()
         traced.__enter__()
@@ -33,6 +43,8 @@ class EveryCell:
         self._refusal = traced.refusal
 
     def _after(self, result: ExecutionResult | None) -> None:
+        if not result or result.info is self._untraced:
+            self._untraced = None
         # A magic such as %%capture runs a cell of its own inside the traced one.
         if self._running and result and result.info is self._running[0]:
             info, traced = self._running

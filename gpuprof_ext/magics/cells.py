@@ -129,16 +129,25 @@ class Source:
         self.file: str = shell.compile.cache(code, number, raw_code=text)
         self._tree = shell.transform_ast(shell.compile.ast_parse(code, self.file))
 
+    def compiled(self) -> list[CodeType]:
+        """To be evaluated in turn. The last gives the value."""
+        # IPython's compiler remembers __future__ imports. It takes trees too, though its types do not say so.
+        compile_tree: Callable[..., CodeType] = self._shell.compile
+        body = self._tree.body
+        last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
+        codes = [compile_tree(self._tree, self.file, "exec")]
+        if isinstance(last, ast.Expr):
+            codes.append(compile_tree(ast.Expression(last.value), self.file, "eval"))
+        return codes
+
     # The collector knows this name: it reads no stack beyond it.
     def run_code(self, local_ns: dict[str, Any] | None = None) -> Any:
         """Returns the last value."""
         __tracebackhide__ = True
-        body, global_ns = self._tree.body, self._shell.user_global_ns
-        # IPython's compiler remembers __future__ imports. It takes trees too, though its types do not say so.
-        compile_tree: Callable[..., CodeType] = self._shell.compile
-        last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
-        exec(compile_tree(self._tree, self.file, "exec"), global_ns, local_ns)
-        return last and eval(compile_tree(ast.Expression(last.value), self.file, "eval"), global_ns, local_ns)
+        value = None
+        for code in self.compiled():
+            value = eval(code, self._shell.user_global_ns, local_ns)
+        return value
 
 
 def running_cell(shell: InteractiveShell) -> tuple[str, str]:

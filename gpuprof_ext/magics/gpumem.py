@@ -31,6 +31,7 @@ _HELP = """Show how much GPU memory is in use, and who holds it.
 @magics_class
 class MemoryMagics(Magics):
     shell: InteractiveShell
+    arguments = _ARGUMENTS
 
     @no_var_expand
     @needs_local_scope
@@ -53,10 +54,8 @@ class MemoryMagics(Magics):
     def around_cell(self, line: str) -> AbstractContextManager[Any]:
         return _Measured(self.shell, _ARGUMENTS.parse_cell(self.shell, line))
 
-    def close(self) -> None:
-        """On unloading."""
-        if peaks := sys.modules.get("gpuprof_ext.memory.torch_peaks"):
-            peaks.forget_earlier_peaks()
+    def around_code(self, given: dict[str, Any], file: str, source: str) -> AbstractContextManager[Any]:
+        return _Measured(self.shell, given)
 
     def _now(self, given: dict[str, Any]) -> None:
         from ..measurement import MemoryState, Release

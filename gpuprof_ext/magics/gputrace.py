@@ -39,6 +39,7 @@ Times are written as 250us, 500ms, 1.5s or 2m. `%config GpuProf` lists and sets 
 @magics_class
 class TraceMagics(Magics):
     shell: InteractiveShell
+    arguments = _ARGUMENTS
 
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
@@ -56,13 +57,13 @@ class TraceMagics(Magics):
         if not text:
             return self._run_mode(given)
         source = Source(self.shell, text)
-        with self._around_code(given, source.file, text):
+        with self.around_code(given, source.file, text):
             return source.run_code(local_ns)
 
     gputrace.__doc__ = _HELP + _ARGUMENTS.help()
 
     def around_cell(self, line: str) -> AbstractContextManager[Any]:
-        return self._around_code(_ARGUMENTS.parse_cell(self.shell, line), *running_cell(self.shell))
+        return self.around_code(_ARGUMENTS.parse_cell(self.shell, line), *running_cell(self.shell))
 
     def close(self) -> None:
         """On unloading."""
@@ -70,7 +71,7 @@ class TraceMagics(Magics):
         remote.unwatch(self.shell)
         library.withdraw_from_nvtx()
 
-    def _around_code(self, given: dict[str, Any], file: str, source: str) -> "Traced":
+    def around_code(self, given: dict[str, Any], file: str, source: str) -> "Traced":
         from .traced import Cell
 
         if modes := _modes(given):

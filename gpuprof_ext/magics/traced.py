@@ -8,9 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from ..analysis.findings import find
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events, Listing
+from ..model.masking import without_secrets
 from ..model.source_names import cell_label, short_path
+from ..model.units import format_duration
 from ..recording import Recorder, export_target
 from ..remote.saving import joined
 from ..trace import Trace, load, remember
@@ -94,11 +97,12 @@ class Traced:
             events = replace(events, listing=Listing(label, tuple(self.cell.source.rstrip().split("\n"))))
         if self._given.get("auto") and not events.is_kind(*GPU_KINDS).any():
             return
+        events = without_secrets(events)
         trace = remember(Trace(events))
         self._assign(trace)
         saved = self._save(trace)
         if self._given.get("auto"):
-            print(f"{verdict(events)} · gp.last() has the report")
+            print(printable(_one_line(events)))
         elif not self._given.get("quiet"):
             trace.show()
         if self._given.get("auto") or self._given.get("quiet"):
@@ -125,6 +129,17 @@ class Traced:
         except GpuprofError as error:
             _tell(f"{error} The trace is still in memory: gp.last().save(path) tries again.")
             return None
+
+
+def _one_line(events: Events) -> str:
+    """The top finding comes first: a GPU that is busy throughout may still be busy with the wrong thing."""
+    parts = [verdict(events), "gp.last() has the report"]
+    if findings := find(events):
+        top = findings[0]
+        cost = f", about {format_duration(top.cost_ns)}" if top.cost_ns else ""
+        place = f" ({top.file}, line {top.line})" if top.line else ""
+        parts.insert(0, f"{top.rule}{cost}{place}: {top.message}")
+    return " · ".join(parts)
 
 
 def _tell(sentence: str) -> None:

@@ -3,6 +3,7 @@
 torch keeps one peak per device, which can be reset but not set. A window has to reset it. So while a peak
 from before that reset still matters, torch's functions that read and reset peaks are wrapped: readers get the
 higher of the two, and a reset by the user does not reach the open windows. Then the wrappers go.
+They outlast the extension if need be, since nothing else knows those peaks.
 """
 
 import functools
@@ -66,13 +67,6 @@ class Window:
             if self in _windows:
                 _windows.remove(self)
             _unwrap_if_idle()
-
-
-def forget_earlier_peaks() -> None:
-    """Leave torch as it was found. Its peaks then count from the last measurement's start."""
-    with _lock:
-        _earlier.clear()
-        _unwrap_if_idle()
 
 
 def _reading(stats: _Stats) -> Reading:

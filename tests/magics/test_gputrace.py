@@ -11,6 +11,7 @@ from IPython.core.error import UsageError
 
 import gpuprof_ext as gp
 from gpuprof_ext.capture.session import active_session
+from gpuprof_ext.cli import main
 from tests import standin
 from tests.support.notebooks import run_cells, text_of
 
@@ -197,6 +198,109 @@ def test_auto_adds_one_line_under_cells_that_use_the_gpu(run):
     assert run("gpu.launch()")[1] == ""
 
 
+def test_auto_leads_with_the_top_finding(run):
+    run("import time\n%gputrace --auto")
+    shown = run("for _ in range(3):\n    gpu.launch()\n    time.sleep(0.05)")[1]
+    run("%gputrace --stop")
+    assert shown.startswith(f"{gp.last().findings()[0].rule}, about ")
+    assert shown.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "traced"),
+    [
+        ("%timeit -n1 -r1 note()", False),
+        ("%%timeit -n1 -r1\nnote()", False),
+        ("%%capture\n%time note()", False),
+        ("x = 1\nx = %time note()", False),
+        ("%prun -q note()", False),
+        ("timeit.Timer(note).repeat(1, 1)", False),
+        ("again(note, number=1, repeat=1)", False),
+        ("bench()", False),
+        ("def do_bench(f): f()\ndo_bench(note)", False),
+        ("a = time.perf_counter()\nnote()\ntime.perf_counter() - a", False),
+        ("import cProfile\nwith cProfile.Profile():\n    note()", False),
+        ("import timeit  # %timeit\nnote()\nx = 'timeit()'", True),
+        ("def later():\n    timeit.timeit(note)\nnote()", True),
+    ],
+)
+def test_auto_leaves_cells_that_time_code_untraced(run, shell, cell, traced):
+    seen = []
+    shell.user_ns["note"] = lambda: seen.append(bool(active_session()))
+    run("import time, timeit\nfrom timeit import repeat as again\ndef bench(): timeit.timeit(note, number=1)")
+    run("%gputrace --auto")
+    result, shown = run(cell)
+    run("note()")
+    run("%gputrace --stop")
+    assert result.success
+    assert (seen[0], seen[-1], shown.count("Not traced")) == (traced, True, not traced)
+
+
+AWAITING = [
+    "{line} x = await f()",
+    "x = {line} await f()",
+    "é = 1\nif é:\n    é, x = {line} 1, await f()",
+    "  y = 1\n  {line} x = await f()",
+    "{line} async with asyncio.Lock(): x = await f()",
+    "async def g(local):\n    y = {line} await f() + local\n    return y\nx = await g(0)",
+    "%{line}\n  async with asyncio.Lock():\n    x = await f()",
+    "%%gpumem -q\n{line} x = await f()",
+]
+DEFINES_F = "import asyncio\nasync def f():\n    await asyncio.sleep(0.001)\n    launch()\n    return 21"
+
+
+@pytest.mark.parametrize("magic", ["gputrace", "gpumem"])
+@pytest.mark.parametrize("cell", AWAITING)
+def test_await_in_a_statement(run, shell, magic, cell):
+    run(f"launch = gpu.launch\n{DEFINES_F}")
+    result, shown = run(cell.format(line=f"%{magic} -q -o t"))
+    assert result.success, shown
+    assert shell.user_ns["x"] == 21
+    if magic == "gputrace":
+        assert next((row.source, row.kernels) for row in shell.user_ns["t"].lines()) == ("    launch()", 1)
+
+
+def test_await_keeps_the_value_the_error_and_other_text(run, shell):
+    run(f"launch = gpu.launch\n{DEFINES_F}")
+    assert run("%gputrace -q await f()")[0].result == 21
+    result, shown = run("%gputrace await f() / 0")
+    assert isinstance(result.error_in_exec, ZeroDivisionError)
+    assert "1 kernel" in shown
+    assert "gpuprof_ext/" not in shown
+    text = "\nget_ipython().run_line_magic('gputrace', 'await f()')\n"
+    assert run(f'"""{text}"""')[0].result == text
+    assert run("%gputrace --nonsense await f()")[1].startswith("UsageError")
+
+
+def test_await_in_a_kernel(tmp_path):
+    cells = [
+        f"x = 0\n{cell}\nprint(x * 2)"
+        if cell[0] not in " %"
+        else f"{cell}\n{'  ' * ('  ' in cell)}print(x * 2)"
+        for magic in ("gputrace", "gpumem")
+        for cell in (cell.format(line=f"%{magic} -q") for cell in AWAITING)
+    ]
+    done = run_cells(f"%load_ext gpuprof_ext\nlaunch = int\n{DEFINES_F}", *cells, folder=tmp_path)
+    assert all("42" in text_of(cell).split() for cell in done[1:])
+
+
+def test_lines_after_the_window_are_not_recorded(run):
+    shown = run(
+        "%%gputrace --iterations 1\nimport gpuprof_ext as gp\nfor _ in range(3):\n"
+        "    gpu.launch(); gp.step()\n# later\ngpu.launch('late')"
+    )[1]
+    assert [row.split()[0] for row in shown.splitlines() if "not recorded" in row] == ["6"]
+
+
+def test_cells_that_fill_the_buffer_get_no_verdict(run, tmp_path):
+    cell = "%%gputrace --max-buffer 1MB {}\nfor _ in range({}):\n    gpu.launch(ns=10)\ngpu.launch('late')"
+    shown = run(cell.format(f"-o a --export {tmp_path}/a.json", 6000))[1]
+    assert [row.split()[0] for row in shown.splitlines() if "not recorded" in row] == ["4"]
+    shown = run(cell.format(f"-q --compare a --export {tmp_path}/b.json", 12_000))[1]
+    assert shown.startswith("No verdict. Neither trace")
+    assert main(["compare", f"{tmp_path}/a.json", f"{tmp_path}/b.json", "--fail-above", "5%"]) == 2
+
+
 def test_open_and_compare(run, tmp_path):
     run(f"%gputrace -q --export {tmp_path}/before.json.gz gpu.launch('old')")
     shown = run(f"%gputrace --open {tmp_path}/before.json.gz -o before")[1]
@@ -220,6 +324,7 @@ def test_failed_export_keeps_the_trace(run, tmp_path):
 def test_unloading_leaves_nothing(run, shell, mode):
     def state():
         lists = (shell.configurables, shell.ast_transformers, shell.input_transformers_cleanup)
+        lists += (shell.input_transformers_post,)
         return [len(each) for each in (*lists, *shell.events.callbacks.values())], dict(os.environ)
 
     run("%unload_ext gpuprof_ext")

@@ -211,11 +211,17 @@ def test_every_window_and_the_user_see_their_own_peak(allocator, seed):
         assert memory.peak_bytes == peak
 
 
-def test_unloading_leaves_torch_as_it_was(notebook, allocator):
+@pytest.mark.parametrize("magic", ["%reload_ext", "%unload_ext"])
+def test_unloading_keeps_torchs_peaks(notebook, allocator, magic):
     before = hooks()
     allocator.spike(GIB)
+    stats = torch.cuda.memory_stats(0)
     run(notebook, "%gpumem gpu.spike(1)")
-    run(notebook, "%reload_ext gpuprof_ext")
+    run(notebook, f"{magic} gpuprof_ext")
+    assert torch.cuda.max_memory_allocated(0) == GIB
+    peaks = [name for name in stats if name.endswith(".peak")]
+    assert [torch.cuda.memory_stats(0)[name] for name in peaks] == [stats[name] for name in peaks]
+    torch.cuda.reset_peak_memory_stats(0)
     assert hooks() == before
 
 
