@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .events import COLUMNS, Counter, Events, Frame, Lane
+from .events import CALL_KINDS, COLUMNS, Counter, Events, Frame, Indices, Kind, Lane, Mask
+from .intervals import Times
+from .projection import calling_lanes, positions_by, positions_by_thread, with_callers_noted
 from .provenance import Losses, Process
 
 _Entry = TypeVar("_Entry", bound=Hashable)
@@ -49,6 +51,11 @@ def merge(parts: Sequence[Events]) -> Events:
         arg_rows += len(part.arg_sets)
         counters += (replace(c, process=process[c.process], time=c.time + shift) for c in part.counters)
     losses = zip(*(astuple(part.losses) for part in parts), strict=True)
+    cuts = [
+        part.provenance.sliced_from_ns + part.origin_ns - origin
+        for part in parts
+        if part.provenance.sliced_from_ns is not None
+    ]
     return Events.of(
         **{column: np.concatenate([part[column] for part in columns]) for column in COLUMNS},
         names=tuple(names),
@@ -63,7 +70,9 @@ def merge(parts: Sequence[Events]) -> Events:
             parts[0].provenance,
             ends_early=any(part.provenance.ends_early for part in parts),
             cut_short=any(part.provenance.cut_short for part in parts),
+            sliced_from_ns=min(cuts) if len(cuts) == len(parts) else None,
         ),
+        read_from=frozenset().union(*(part.read_from for part in parts)),
         losses=Losses(*(None if None in counts else sum(counts) for counts in losses)),
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         listing=parts[0].listing,
@@ -73,21 +82,53 @@ def merge(parts: Sequence[Events]) -> Events:
 def between(events: Events, start: int, end: int) -> Events:
     """The events that overlap [start, end), clipped to it, with the launches of their GPU work.
 
-    A launch that lies wholly before the slice stays as it is, so that its work keeps its cause.
+    A launch that lies wholly before the slice stays as it is, so that its work keeps its cause. So do the
+    steps, ranges, operators and Python functions around it, back to the first such launch.
     """
     inside = (events.start < end) & ((events.end > start) | (events.start >= start))
+    kept, launches = inside.copy(), events.launch[inside]
+    kept[launches[launches >= 0]] = True
+    calls = np.flatnonzero(kept & events.is_kind(*CALL_KINDS))
+    calls = calls[np.argsort(events.start[calls], kind="stable")]
+    callers, early = calling_lanes(events, calls), ~inside[calls] & (events.start[calls] < start)
+    causes = _scopes_around(events, calls[early], callers[early])
+    begins = np.where(inside, np.maximum(events.start, start), events.start)
+    begins[causes] = np.maximum(events.start[causes], events.start[calls[early]].min(initial=start))
+    kept[causes] = inside[causes] = True
+    provenance = events.provenance
+    if (events.start >= end).any():
+        provenance = replace(provenance, ends_early=True)
+    if early.any():
+        cuts = (start, provenance.sliced_from_ns)
+        provenance = replace(provenance, sliced_from_ns=max(cut for cut in cuts if cut is not None))
     clipped = replace(
-        events,
-        start=np.where(inside, np.maximum(events.start, start), events.start),
+        with_callers_noted(events, calls, callers),
+        start=begins,
         end=np.where(inside, np.minimum(events.end, end), events.end),
-        provenance=replace(events.provenance, ends_early=True)
-        if (events.start >= end).any()
-        else events.provenance,
+        provenance=provenance,
         counters=tuple(counter_between(counter, start, end) for counter in events.counters),
     )
-    launches = events.launch[inside]
-    inside[launches[launches >= 0]] = True
-    return clipped.take(inside)
+    # Scopes that are clipped to the same times nest by their order.
+    order = np.flatnonzero(kept)
+    return clipped.take(order[np.lexsort((-events.end[order], events.start[order]))])
+
+
+def _scopes_around(events: Events, calls: Indices, callers: NDArray[np.int32]) -> Indices:
+    """The scopes to which the calls, given in order of time, are charged."""
+
+    def holds(scopes: Indices, times: Times) -> Mask:
+        return np.searchsorted(times, events.start[scopes]) < np.searchsorted(times, events.end[scopes])
+
+    times, found = events.start[calls], [calls[:0]]
+    for kinds, owners, calls_of in (
+        ((Kind.STEP,), events.process_of(), positions_by(events.process_of(calls))),
+        ((Kind.RANGE, Kind.PYTHON), events.lane, positions_by_thread(events.lane[calls], callers)),
+        ((Kind.OPERATOR,), events.lane, positions_by(events.lane[calls])),
+    ):
+        scopes = np.flatnonzero(events.is_kind(*kinds))
+        for owner, part in positions_by(owners[scopes]).items():
+            found.append(scopes[part][holds(scopes[part], times[calls_of[owner]])])
+    return np.concatenate(found)
 
 
 def counter_between(counter: Counter, start: int, end: int) -> Counter:

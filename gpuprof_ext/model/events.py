@@ -1,6 +1,6 @@
 """Events: a struct of arrays, with the small tables that its columns index."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -170,6 +170,8 @@ class Events:
     losses: Losses = field(default_factory=Losses)
     warnings: tuple[str, ...] = ()  # whole sentences
     listing: Listing | None = None
+    # Identifies the files that the events were read from, which saving them must not replace.
+    read_from: frozenset[Hashable] = frozenset()
 
     @classmethod
     def of(cls, **fields: Any) -> "Events":
@@ -189,6 +191,11 @@ class Events:
     def duration(self) -> Times:
         return self.end - self.start
 
+    def duration_in_slice(self, which: Indices) -> Times:
+        """Without the time that a slice's launches, and the scopes around them, spent before it."""
+        start, first = self.start[which], self.provenance.sliced_from_ns
+        return np.maximum(self.end[which] - (start if first is None else np.maximum(start, first)), 0)
+
     def is_kind(self, *kinds: Kind) -> Mask:
         found: Mask = self.kind == int(kinds[0])
         for kind in kinds[1:]:
@@ -201,7 +208,15 @@ class Events:
         return values
 
     def process_of(self, which: Mask | Indices | slice = slice(None)) -> NDArray[np.int64]:
-        return np.array([lane.process for lane in self.lanes], np.int64)[self.lane[which]]
+        return self._process_of_lane[self.lane[which]]
+
+    @cached_property
+    def _process_of_lane(self) -> NDArray[np.int64]:
+        return np.array([lane.process for lane in self.lanes], np.int64)
+
+    @cached_property
+    def counted_devices(self) -> frozenset[int]:
+        return frozenset(counter.device for counter in self.counters)
 
     def take(self, which: Mask | Indices) -> "Events":
         """The chosen events, with the same tables."""

@@ -153,12 +153,16 @@ def with_gpu_ranges(events: Events) -> Events:
 
 
 def _projected(events: Events, scopes: Indices, work: Indices) -> list[Events]:
-    """The columns of the scopes' GPU ranges, stream by stream."""
+    """The columns of the GPU ranges of scopes that are sorted by start, stream by stream."""
     parts = []
     edges = np.stack([events.start[scopes], events.end[scopes]])
+    reached = np.maximum.accumulate(edges[1])
     for stream, part in positions_by(events.lane[work]).items() if len(scopes) else ():
         own = work[part]
-        bounds = np.searchsorted(events.start[events.launch[own]], edges)
+        launched = events.start[events.launch[own]]
+        # A stream that lives for one request need not look at the scopes of all the others.
+        near = slice(np.searchsorted(reached, launched[0]), np.searchsorted(edges[0], launched[-1], "right"))
+        bounds = np.searchsorted(launched, edges[:, near])
         used = bounds[0] < bounds[1]
         first, stop = bounds[:, used]
         parts.append(
@@ -166,7 +170,7 @@ def _projected(events: Events, scopes: Indices, work: Indices) -> list[Events]:
                 start=reduce_slices(np.minimum, events.start[own], first, stop),
                 end=reduce_slices(np.maximum, events.end[own], first, stop),
                 kind=np.full(used.sum(), Kind.GPU_RANGE),
-                name=events.name[scopes[used]],
+                name=events.name[scopes[near][used]],
                 lane=np.full(used.sum(), stream),
             )
         )
