@@ -13,6 +13,8 @@ from ..model.events import Events
 from ..model.split import by_process
 from . import export, limits, storage
 from .foreign import read_foreign
+from .hip import with_grids_in_blocks
+from .originals import check_keeps, protecting
 from .own import read_own
 from .progress import Progress
 from .scanner import OWN_KEY, Scanner
@@ -32,14 +34,14 @@ def read(source: Any) -> Events:
         from .torch_profile import read_profile
 
         return read_profile(source, _read_file)
-    parts = [_read_file(path) for path in storage.matching(source)]
+    parts = [protecting(_read_file(path), [path]) for path in storage.matching(source)]
     events = parts[0] if len(parts) == 1 else merge(parts)
     return replace(events, provenance=replace(events.provenance, file=os.fspath(source)))
 
 
 def _read_file(path: str) -> Events:
     try:
-        return _parse(path)
+        return with_grids_in_blocks(_parse(path))
     except limits.Unusable as cause:
         raise TraceFileError(f"Cannot read {path}: {cause}") from None
     except RecursionError:
@@ -78,6 +80,7 @@ def save(events: Events, path: Location) -> str:
     pattern = storage.locate(path)
     _check_suffix(pattern, (".gz", ".json"))
     names = {storage.expand(pattern, [process]) for process in events.processes}
+    check_keeps(events, names)
     if len(names) == 1:
         return _write(events, names.pop())
     files: defaultdict[str, list[Events]] = defaultdict(list)

@@ -1,9 +1,9 @@
-"""The habits of torch.profiler and Kineto, from 2021 on, for CUDA and ROCm."""
+"""The habits of torch.profiler and Kineto, from 2021 on, for CUDA, ROCm and other accelerators."""
 
 import re
 from typing import Any
 
-from ..model.events import DIRECTIONS, GPU_KINDS, MEMORY_KINDS, Kind, Lane
+from ..model.events import DIRECTIONS, GPU_KINDS, MEMORY_KINDS, Kind, Lane, copy_name
 from ..model.provenance import Gpu, Process, Provenance
 from .meaning import Meaning, index_of, known_details
 from .records import integer
@@ -25,11 +25,20 @@ CATEGORIES = {
 }
 _KINDS: dict[str, Kind] = {category: kind for kind, category in CATEGORIES.items() if kind != Kind.STEP}
 _KINDS |= {"memcpy": Kind.MEMCPY, "memset": Kind.MEMSET, "runtime": Kind.RUNTIME, "operator": Kind.OPERATOR}
+_KINDS |= {f"{backend}_runtime": Kind.RUNTIME for backend in ("xpu", "mtia", "glow", "privateuse1")}
+_KINDS |= {f"{backend}_driver": Kind.DRIVER for backend in ("xpu", "privateuse1")}
+_KINDS |= {"hpu_op": Kind.RUNTIME, "mtia_ccp_events": Kind.KERNEL}
 COUNTER_MODE = "cuda_profiler_range"
+# Their pid is a device, but they are not its work.
+_ON_DEVICE = (COUNTER_MODE, "cuda_event", "mtia_insight", "mtia_counters", "xpu_scope_profiler")
 _ALL_STREAMS = (-1, 2**32 - 1)
 _STEP = re.compile(r"ProfilerStep#\d+")
 _COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
 _MEMSET = re.compile(r"Memset \((.*)\)")
+# Intel names each end of a copy by a letter: plain memory, host allocation, device or shared.
+_INTEL_ROUTE = re.compile(r"([MHDS])2([MHDS])")
+_INTEL_ENDS = {"M": ("H", "Pageable"), "H": ("H", "Pinned"), "D": ("D", "Device"), "S": ("D", "Managed")}
+_FEWEST_RESIDENT_THREADS = 1024  # on a multiprocessor of any GPU
 
 
 def meaning(form: Form, slices: Slices) -> Meaning | None:
@@ -39,12 +48,24 @@ def meaning(form: Form, slices: Slices) -> Meaning | None:
     kind = _KINDS.get(form.category.lower(), Kind.OTHER)
     if kind in (Kind.RANGE, Kind.OPERATOR) and _STEP.fullmatch(form.name):
         kind = Kind.STEP
-    if kind in (*GPU_KINDS, Kind.GPU_RANGE, Kind.SYNC) or form.category == COUNTER_MODE:
-        return Meaning(kind, form.name, _stream(form), _details(kind, form))
+    if kind in (*GPU_KINDS, Kind.GPU_RANGE, Kind.SYNC) or form.category in _ON_DEVICE:
+        details = _details(kind, form)
+        return Meaning(kind, _full_name(form.name, details), _stream(form), details)
     if form.category == "overhead":
         return Meaning(kind, form.name, Lane(0, None, "overhead", "profiler overhead"), {})
     name = slices.thread_names.get((form.pid, form.tid), "")
-    return Meaning(kind, form.name, Lane(0, None, form.tid, name), {})
+    # On ROCm, a kernel's sizes may be on its launch alone.
+    details = _details(Kind.KERNEL, form) if kind == Kind.RUNTIME and "grid" in form.args else {}
+    return Meaning(kind, form.name, Lane(0, None, form.tid, name), details)
+
+
+def _full_name(name: str, details: dict[str, Any]) -> str:
+    """torch's CUPTI monitor gives all copies one name, and all memsets another."""
+    if name == "Memcpy" and details.get("direction"):
+        return copy_name(details["direction"], details["source"], details["destination"])
+    if name == "Memset" and details.get("destination"):
+        return f"Memset ({MEMORY_KINDS[details['destination']]})"
+    return name
 
 
 def _stream(form: Form) -> Lane:
@@ -75,13 +96,20 @@ def _details(kind: Kind, form: Form) -> dict[str, Any]:
         source_device=args.get("fromDevice"),
         destination_device=args.get("toDevice"),
     )
+    if kind == Kind.MEMSET:
+        memory = memset[1] if (memset := _MEMSET.match(form.name)) else args.get("memory kind")
+        return details | {"destination": index_of(memory, MEMORY_KINDS)}
+    route: tuple[Any, ...] = args.get("copy kind"), args.get("src kind"), args.get("dst kind")
     if copy := _COPY.match(form.name):
-        details["direction"] = index_of(copy[1], DIRECTIONS)
-        details["source"] = index_of(copy[2], MEMORY_KINDS)
-        details["destination"] = index_of(copy[3], MEMORY_KINDS)
-    elif memset := _MEMSET.match(form.name):
-        details["destination"] = index_of(memset[1], MEMORY_KINDS)
-    return details
+        route = tuple(named or given for named, given in zip(copy.groups(), route, strict=True))
+        if ends := _INTEL_ROUTE.fullmatch(copy[1]):
+            (origin, source), (target, destination) = (_INTEL_ENDS[end] for end in ends.groups())
+            route = f"{origin}to{target}", source, destination
+    return details | {
+        "direction": index_of(route[0], DIRECTIONS),
+        "source": index_of(route[1], MEMORY_KINDS),
+        "destination": index_of(route[2], MEMORY_KINDS),
+    }
 
 
 def process(header: dict[str, Any], pid: int, name: str) -> Process:
@@ -101,11 +129,15 @@ def process(header: dict[str, Any], pid: int, name: str) -> Process:
 
 def _gpu(index: int, device: dict[str, Any]) -> Gpu:
     major, minor = integer(device.get("computeMajor")), integer(device.get("computeMinor"))
+    # torch's Python exporter has no numSms, and writes that number under the wrong key.
+    misfiled = integer(device.get("maxThreadsPerMultiprocessor"), 0)
     return Gpu(
         index=integer(device.get("id"), index),
         name=str(device.get("name", "")),
         memory_bytes=integer(device.get("totalGlobalMem")),
-        multiprocessors=integer(device.get("numSms")),
+        multiprocessors=integer(
+            device.get("numSms"), misfiled if 0 < misfiled < _FEWEST_RESIDENT_THREADS else None
+        ),
         compute_capability=None if major is None or minor is None else (major, minor),
     )
 

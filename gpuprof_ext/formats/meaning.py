@@ -30,7 +30,9 @@ def known_details(**values: Any) -> dict[str, Any]:
     return details
 
 
-def index_of(word: str | None, table: tuple[str, ...]) -> int:
-    """The word's place in DIRECTIONS or MEMORY_KINDS, where 0 is unknown."""
-    wanted = (word or "").lower().replace("_", " ")
+def index_of(word: Any, table: tuple[str, ...]) -> int:
+    """The place of a word, or of CUPTI's number, in DIRECTIONS or MEMORY_KINDS, where 0 is unknown."""
+    if isinstance(word, int):
+        return int(word) if 0 <= word < len(table) else 0
+    wanted = str(word).lower().replace("_", " ")
     return next((index for index, entry in enumerate(table) if entry.lower() == wanted), 0)

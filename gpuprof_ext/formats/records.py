@@ -42,6 +42,7 @@ KEPT_ARGS = (
 _READ_ARGS = (
     *("correlation", "device", "stream", "grid", "block", "registers per thread", "shared memory"),
     *("graph id", "bytes", "fromDevice", "toDevice", "Input dims", "name"),
+    *("copy kind", "src kind", "dst kind", "memory kind"),
     *("Device Type", "Device Id", "Total Allocated", "Total Reserved"),
     *("correlation_id", "kernel_details", "memcpy_details", "memset_details", "cuda_graph_id", "step_num"),
 )

@@ -81,7 +81,9 @@ class _Collector:
         slices = [event for event in batch if event.ph == "X"]
         others = [event for event in batch if event.ph not in _SLICES_AND_FLOWS]
         self.saw_event = self.saw_event or any(event.ph for event in batch)
-        memory = []
+        # torch's Python exporter writes instants as slices without a duration.
+        if memory := [event for event in slices if event.name == _MEMORY and _tells_memory(event)]:
+            slices = [event for event in slices if event.name != _MEMORY or not _tells_memory(event)]
         for event in others:
             if event.ph in ("i", "I") and event.name == _MEMORY:
                 memory.append(event)
@@ -193,6 +195,10 @@ class _Collector:
             self._warnings.append(f"Left out {counted(stray, 'stray end')} of a range that never began.")
         if unclosed := sum(map(len, begun.values())):
             self._warnings.append(f"Left out {counted(unclosed, 'range')} that began but never ended.")
+
+
+def _tells_memory(event: Record) -> bool:
+    return event.args is not None and event.args.Device_Type is not NULL
 
 
 def _finite(number: str) -> float | None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from ..formats import export_bytes, storage
+from ..formats.originals import check_keeps
 from ..model.events import Events
 from . import html, wire
 from .prepared import Prepared
@@ -17,12 +18,14 @@ _POLICY = (
 )
 
 
-def save_page(events: Events, path: str | os.PathLike[str]) -> str:
+def save_page(events: Events, path: str | os.PathLike[str], ending: bytes = b"") -> str:
     """Returns the path, with {rank}, {pid} and {host} filled in."""
     path = storage.expand(path, events.processes)
+    check_keeps(events, [path])
     with storage.writing(path) as file:
         for part in _page(Prepared(events)):
             file.write(part.encode())
+        file.write(ending)
     return path
 
 
