@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Counter, Events, Kind, Lane, Mask, blank_details
+from ..model.projection import positions_by
 from ..model.provenance import Losses, Provenance
 from ..model.units import counted, format_duration
 from . import kineto, xla
@@ -153,9 +154,9 @@ def _untimed(slices: Slices, on_gpu: Mask) -> Mask:
 def _memory_counters(memory: NDArray[np.int64], first: int) -> tuple[Counter, ...]:
     counters = []
     memory = memory[np.argsort(memory[:, 0], kind="stable")]
-    for device in np.unique(memory[:, 2]).tolist():
+    for device, part in positions_by(memory[:, 2]).items():
         for name, column in (("allocated", 3), ("reserved", 4)):
-            rows = memory[(memory[:, 2] == device) & (memory[:, column] >= 0)]
+            rows = memory[part[memory[part, column] >= 0]]
             if len(rows) and device >= 0:
                 counters.append(Counter(name, 0, device, rows[:, 0] - first, rows[:, column].copy()))
     return tuple(counters)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.events import UNKNOWN, Counter, Events
+from ..model.projection import positions_by
 from ..model.units import counted
 from .records import NO_TIME, OwnRecord, nanoseconds, whole_numbers
 from .scanner import Scanner
@@ -68,8 +69,10 @@ def _counters(
     tables: Tables, which: NDArray[np.int64], time: NDArray[np.int64], value: NDArray[np.int64]
 ) -> tuple[Counter, ...]:
     counters = []
+    timed = np.flatnonzero(time != NO_TIME)
+    samples_of = positions_by(which[timed])
     for index, (name, process, device) in enumerate(tables.counters):
-        here = np.flatnonzero((which == index) & (time != NO_TIME))
+        here = timed[samples_of[index]]
         here = here[np.argsort(time[here], kind="stable")]
         counters.append(Counter(name, process, device, time[here] - tables.shift_ns, value[here]))
     return tuple(counters)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..model.combine import intern
 from ..model.events import CALL_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ..model.intervals import Times
+from ..model.projection import autograd_lanes, positions_by
 
 _FUNCTION = re.compile(r"(.*)\((\d{1,9})\): (.*)")
 # torch cuts sys.path off its file names, so an installed package is known only by its name.
@@ -31,9 +33,9 @@ def with_stacks(events: Events) -> Events:
         return events
     # For a function its caller, and for a call the innermost function around it.
     parent = np.full(len(events), UNKNOWN, np.intp)
-    for lane in np.unique(events.lane[functions]):
-        here = functions[events.lane[functions] == lane]
-        _link(events, here, calls[events.lane[calls] == lane], parent)
+    calls_on = positions_by(events.lane[calls])
+    for lane, part in positions_by(events.lane[functions]).items():
+        _link(events, functions[part], calls[calls_on[lane]], parent)
     _adopt_backward_calls(events, functions, calls[parent[calls] == UNKNOWN], parent)
 
     calls = calls[parent[calls] != UNKNOWN]
@@ -75,6 +77,8 @@ def _adopt_backward_calls(events: Events, functions: Indices, orphans: Indices, 
     passes = functions[is_backward[events.name[functions]]]
     if not len(passes):
         return
+    if (is_autograd := autograd_lanes(events)).any():
+        orphans = orphans[is_autograd[events.lane[orphans]]]
     passes = passes[np.argsort(events.start[passes])]
     latest = passes[np.maximum(np.searchsorted(events.start[passes], events.start[orphans], "right") - 1, 0)]
     during = (events.start[latest] <= events.start[orphans]) & (events.start[orphans] < events.end[latest])
@@ -86,8 +90,9 @@ def _stacks_of(
 ) -> tuple[tuple[tuple[Frame, ...], ...], Indices]:
     """The distinct stacks, and which of them each of the given functions ends."""
     # Climb from all of them at once; those that have met the same names so far share a path.
-    paths: list[tuple[Frame, ...]] = [()]
-    path = np.zeros(len(innermost), np.intp)
+    # A path is only its outermost frame and the path within: whole tuples would cost the depth squared.
+    outermost, within = [np.zeros(1, np.intp)], [np.zeros(1, np.intp)]
+    path, count = np.zeros(len(innermost), np.intp), 1
     climbing, at = np.arange(len(innermost)), innermost
     # Many names give no frame, and a built-in method's differs with its object's address.
     distinct: dict[tuple[Frame, ...], int] = {}
@@ -99,15 +104,22 @@ def _stacks_of(
         steps, which = np.unique(
             path[climbing] * len(frames) + frame_of[events.name[at]], return_inverse=True
         )
-        path[climbing] = len(paths) + which
-        for step in steps.tolist():
-            inner, outer = divmod(step, len(frames))
-            paths.append(frames[outer] + paths[inner])
+        path[climbing] = count + which
+        count += len(steps)
+        within.append(steps // len(frames))
+        outermost.append(steps % len(frames))
         more = parent[at] != UNKNOWN
         climbing, at = climbing[more], parent[at[more]]
     used, which = np.unique(path, return_inverse=True)
+    frame_at, inner = np.concatenate(outermost).data, np.concatenate(within).data
+
+    def frames_along(step: int) -> Iterator[Frame]:
+        while step:
+            yield from frames[frame_at[step]]
+            step = inner[step]
+
     stacks: dict[tuple[Frame, ...], int] = {(): 0}
-    found = intern(stacks, (paths[index] for index in used.tolist()))
+    found = intern(stacks, (tuple(frames_along(step)) for step in used.tolist()))
     return tuple(stacks), found[which].astype(np.intp)
 
 

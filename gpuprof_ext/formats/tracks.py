@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.events import GPU_KINDS, Events, Lane, Mask
-from ..model.intervals import Times, pack_rows
+from ..model.intervals import Times, pack_rows, reduce_slices
 from ..model.provenance import Process
 from .tables import distinct_rows
 
@@ -117,11 +117,9 @@ def _crossed(start: Times, end: Times) -> Mask:
     first, stop = np.searchsorted(ends, start, side="right"), np.searchsorted(ends, end)
     holding = np.flatnonzero(first < stop)
     crossed = np.zeros(len(start), bool)
-    if len(holding):
-        # reduceat also reduces what lies between two ranges: sorted, that is little.
-        holding = holding[np.argsort(first[holding])]
-        bounds = np.stack((first[holding], stop[holding]), axis=1).ravel()
-        crossed[holding] = np.minimum.reduceat(start[by_end], bounds)[::2] < start[holding]
+    crossed[holding] = (
+        reduce_slices(np.minimum, start[by_end], first[holding], stop[holding]) < start[holding]
+    )
     return crossed
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from ..model.events import Events, Indices
+from ..model.events import Counter, Events, Indices
 from ..model.units import format_duration
 from .cells import clip, plot_text
 from .colors import BLUE, PALETTE
@@ -36,12 +36,7 @@ def timeline_figure(events: Events) -> Any:
         figure.add_trace(_heat_map(events, rows, scale))
     elif rows:
         figure.add_trace(_bars(layout, rows, scale))
-    for counter in events.counters:
-        times, values = thinned(counter, 4000)
-        name = plot_text(counter_label(events, counter))
-        figure.add_scatter(
-            x=times / scale, y=values / 2**20, name=name, mode="lines", line_shape="hv", yaxis="y2"
-        )
+    figure.add_traces([_curve(events, counter, scale) for counter in events.counters])
     lanes, curve = _ROW * max(len(rows), 2), _CURVE if events.counters else 0
     split = curve / (lanes + curve)
     figure.update_layout(
@@ -63,6 +58,12 @@ def timeline_figure(events: Events) -> Any:
     if events.counters:
         figure.update_layout(yaxis2={"title": "MiB", "domain": (0, 0.9 * split), "rangemode": "tozero"})
     return figure
+
+
+def _curve(events: Events, counter: Counter, scale: float) -> Any:
+    times, values = thinned(counter, 4000)
+    name = plot_text(counter_label(events, counter))
+    return go.Scatter(x=times / scale, y=values / 2**20, name=name, mode="lines", line_shape="hv", yaxis="y2")
 
 
 def _bars(layout: Layout, rows: list[Indices], scale: float) -> Any:

@@ -10,6 +10,7 @@ from ..model.intervals import Times
 from .layout import extent, process_label
 
 _OVERVIEW_BINS = 2048
+_OVERVIEW_CELLS = 2**20  # lanes times bins: thousands of lanes get fewer bins
 _BLOCK = 2**16  # events that stay in the processor's cache from one pass to the next
 
 
@@ -50,7 +51,7 @@ def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.int64]]:
 
 def counter_label(events: Events, counter: Counter) -> str:
     label = counter.name
-    if len({other.device for other in events.counters}) > 1:
+    if len(events.counted_devices) > 1:
         label += f", GPU {counter.device}"
     if len(events.processes) > 1:
         label += f", {process_label(events.processes[counter.process])}"
@@ -63,8 +64,9 @@ def overview(events: Events) -> Events:
     It takes one pass and no sorting, so overlapping events count twice, up to a full bin.
     """
     first, last = extent(events)
-    shift = ((last - first) // _OVERVIEW_BINS).bit_length()
-    width, size = 1 << shift, len(events.lanes) * (_OVERVIEW_BINS + 1)
+    count = min(_OVERVIEW_BINS, _OVERVIEW_CELLS // (len(events.lanes) + 1) + 1)
+    shift = ((last - first) // count).bit_length()
+    width, size = 1 << shift, len(events.lanes) * (count + 1)
     drawn = np.isin(np.arange(len(Kind)), [*GPU_KINDS, *CALL_KINDS])
     busy, running = np.zeros(size), np.zeros(size, np.int64)
     block = max(_BLOCK, size)
@@ -72,14 +74,14 @@ def overview(events: Events) -> Events:
         part = slice(at, at + block)
         start = events.start[part] - first
         duration = (events.end[part] - events.start[part]) * drawn[events.kind[part]]
-        bins = events.lane[part] * (_OVERVIEW_BINS + 1) + (start >> shift)
+        bins = events.lane[part] * (count + 1) + (start >> shift)
         busy += np.bincount(bins, duration, size)
         long = np.flatnonzero(duration > width)
         np.add.at(running, bins[long], 1)
         np.add.at(running, bins[long] + (duration[long] >> shift), -1)
     busy = np.where(np.cumsum(running) > 0, width, np.minimum(busy, width))
     filled = np.flatnonzero(busy)
-    lane, position = np.divmod(filled, _OVERVIEW_BINS + 1)
+    lane, position = np.divmod(filled, count + 1)
     on_host = np.array([entry.device is None for entry in events.lanes], bool)[lane]
     start = first + position * width
     return Events.of(
