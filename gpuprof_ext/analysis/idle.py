@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.events import GPU_KINDS, UNKNOWN, Events, Indices
-from ..model.intervals import Times
+from ..model.events import GPU_KINDS, UNKNOWN, Events, Indices, Mask
+from ..model.intervals import Spans, Times
 from .groups import covered, in_order, of_kind, split_by
 
 # Launched work that nothing holds back starts within about 10 µs. Twice that is a wait for something else.
 LAUNCH_LATENCY_NS = 20_000
+# Python and torch need some 10 µs between two launches. A hundred times that is other work.
+STALL_NS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class Gaps(NamedTuple):
     @property
     def host_ns(self) -> Times:
         return self.ready - self.start
+
+    def touching(self, spans: Spans) -> Mask:
+        """Whether each gap overlaps any of the spans."""
+        count = len(self.start) + 1
+        first = np.searchsorted(self.end, spans.start, side="right")
+        beyond = np.searchsorted(self.start, spans.end)
+        return np.cumsum(np.bincount(first, minlength=count) - np.bincount(beyond, minlength=count))[:-1] > 0
 
 
 def gaps_in(events: Events, work: Indices) -> Gaps:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ..model.intervals import Times
-from ..model.projection import work_by_launch
-from .groups import amounts, busy_by, durations, of_kind, reached_before, split_by, sums_by
+from ..model.projection import positions_by, work_by_launch
+from .groups import amounts, busy_by, of_kind, reached_before, split_by, sums_by
 from .idle import LAUNCH_LATENCY_NS
 
 _NUMBER = re.compile(r"#([0-9]{1,18})$")
@@ -72,16 +72,18 @@ def steps_of(events: Events) -> Steps:
     marks = marks[np.lexsort((events.start[marks], events.process_of(marks)))]
     start, end, processes = events.start[marks], events.end[marks], events.process_of(marks)
     work = work_by_launch(events) if len(marks) else marks
-    step, owners = np.full(len(work), UNKNOWN, np.intp), events.process_of(work)
+    step, work_of = np.full(len(work), UNKNOWN, np.intp), positions_by(events.process_of(work))
     for process, own in split_by(processes, np.arange(len(marks))):
-        mine = np.flatnonzero(owners == process)
+        mine = work_of[process]
         launched = events.start[events.launch[work[mine]]]
         latest = own[np.searchsorted(start[own], launched, side="right") - 1]
         step[mine] = np.where((start[latest] <= launched) & (launched < end[latest]), latest, UNKNOWN)
-        start[own[0]] += _backlog_ns(events, work[step == own[0]])
+        start[own[0]] += _backlog_ns(events, work[mine[step[mine] == own[0]]])
     work, step = work[step != UNKNOWN], step[step != UNKNOWN]
     np.maximum.at(end, step, events.end[work])
     begun = np.maximum(start, reached_before(processes, end))
+    if events.provenance.sliced_from_ns is not None:
+        begun = np.maximum(begun, events.provenance.sliced_from_ns)
     return Steps(marks, begun, np.maximum(begun, end), work, step)
 
 
@@ -93,7 +95,7 @@ def step_rows(events: Events) -> list[StepRow]:
             begun,
             done,
             done - begun,
-            durations(events, marks),
+            events.duration_in_slice(marks),
             sums_by(step, amounts(events, work), len(marks)),
             busy_by(events, step, work, len(marks)),
         ]

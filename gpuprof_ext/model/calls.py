@@ -7,16 +7,20 @@ import numpy as np
 from .events import CALL_KINDS, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Indices, Mask
 
 # A call with Node in its name only describes a part of a graph.
-_WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*(Async|Node)).*Memcpy")
+_WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*(Async|Node|DtoD|Peer)).*Memcpy")
+_WITHIN_GPUS = [DIRECTIONS.index(direction) for direction in ("DtoD", "PtoP", "AtoA", "AtoD", "DtoA")]
 
 
 def waiting_calls(events: Events) -> Mask:
     """Host calls that return only when the GPU has caught up.
 
     These are the synchronising calls, and copies to pageable memory, which wait even if named Async.
+    A copy that stays on the GPUs never waits, and calls that order a stream hold up only that stream.
     """
     by_name = np.array([bool(_WAITS.search(name)) for name in events.names], bool)
     waiting: Mask = events.is_kind(*CALL_KINDS) & by_name[events.name]
+    launches = events.launch[np.isin(events.details["direction"], _WITHIN_GPUS)[events.detail]]
+    waiting[launches[launches != UNKNOWN]] = False
     waiting[_pageable_calls(events, "DtoH", "destination")] = True
     return waiting
 

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from gpuprof_ext.cli import main
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Kind
 from gpuprof_ext.model.provenance import Gpu, Provenance
+from gpuprof_ext.model.units import format_share
 from tests.support.synthetic import H100, MS, US, Builder, line
 
 GEMM = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_NNT"
@@ -136,6 +138,14 @@ def first_call(program, faulty):
         program.kernel(3 * MS, "triton_poi_fused_0")
 
 
+def recompiling(program, faulty):
+    for _ in range(8):
+        program.kernel(MS, "scale").kernel(3 * MS)
+        if faulty:
+            program.host(100 * MS).call("cuModuleLoadData", 200 * US)
+    program.kernel(MS, "scale")
+
+
 def unsynced_copy(program, faulty):
     program.kernel(5 * MS).sync().copy("DtoH", 10**6)
     if not faulty:
@@ -155,6 +165,7 @@ FAULTS = [
     layout_conversion,
     exposed_communication,
     first_call,
+    recompiling,
     unsynced_copy,
 ]
 
@@ -182,12 +193,13 @@ def test_a_rule_sees_its_fault_and_nothing_else(fault):
         (idle_gap, "idle-gap", 36),
         (frequent_sync, "frequent-sync", 5.9),
         (pageable_copy, "pageable-copy", 30),
-        (allocator_churn, "allocator-churn", 15),
+        (allocator_churn, "allocator-churn", 13.5),
         (small_grid, "small-grid", 37.6),
         (exposed_communication, "exposed-communication", 20),
         (stray_float64, "stray-float64", 5),
         (layout_conversion, "layout-conversion", 5),
         (first_call, "first-call", 799),
+        (recompiling, "recompiling", 770),
     ],
 )
 def test_cost(fault, rule, cost_ms):
@@ -220,7 +232,7 @@ def test_reads_cost_the_host_even_if_the_gpu_is_already_done():
 @pytest.mark.parametrize(
     ("scope", "evidence", "advice"),
     [
-        (None, "between the launches of line 2 and line 4", "ahead of time"),
+        (None, "between the launches of line 2 and line 4 of Cell In[1]", "ahead of time"),
         ("tokenize", "was in tokenize", "ahead of time"),
         ("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", "DataLoader", "num_workers"),
     ],
@@ -285,6 +297,14 @@ def test_tensor_cores_are_advised_only_where_they_exist(gpu, name, advice):
         ([("cudaEventSynchronize", -1)], True),
         ([("cudaEventQuery", -1)], True),
         ([("cuLaunchHostFunc", -1)], True),
+        ([("cudaLaunchHostFunc_ptsz", 7)], True),
+        ([("cuLaunchHostFunc", 8)], False),
+        ([("cuStreamAddCallback", 7)], True),
+        ([("cuStreamWriteValue32_v2", 7)], True),
+        ([("cuStreamWaitValue32_v2", 7)], False),
+        ([("cuEventRecord", 7)], False),
+        ([("cudaEventRecordWithFlags", 7), ("cudaEventQuery", -1)], True),
+        ([("cuEventRecord", 7), ("cuStreamWaitEvent", 8), ("cuLaunchHostFunc", 8)], True),
         ([("cudaStreamSynchronize", -1)], True),
         ([("cudaStreamSynchronize", 8)], False),
         ([("cudaStreamWaitEvent", 8)], False),
@@ -298,6 +318,59 @@ def test_what_counts_as_a_wait_for_a_copy(calls, is_safe):
     for name, stream in calls:
         program.call(name, stream=stream)
     assert list(program.findings()) == ([] if is_safe else ["unsynced-copy"])
+
+
+@pytest.mark.parametrize(
+    ("collector", "calls", "is_safe"),
+    [
+        ("native", ["cuStreamWaitEvent"], True),
+        ("native", ["cuEventRecord", "cuStreamWaitEvent"], False),
+        ("torch.profiler", ["cudaEventRecord"], True),
+    ],
+)
+def test_a_trace_that_may_lack_the_wait_raises_no_alarm(collector, calls, is_safe):
+    program = Program().copy("DtoH", 1000)
+    for name in calls:
+        program.call(name, stream=8)
+    assert bool(program.findings(provenance=Provenance(collector))) != is_safe
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            "cuEventRecordWithFlags",
+            "cudaLaunchHostFunc",
+            "cudaStreamAddCallback_ptsz",
+            "cuStreamWaitValue64_v2",
+        ),
+        *("cuStreamWriteValue32", "cuStreamBatchMemOp", "cudaMemcpyBatchAsync", "cuMemcpy3DBatchAsync_v2"),
+        *("cuMemcpyDtoD_v2", "cudaMemcpyPeer"),
+    ],
+)
+def test_a_call_that_only_queues_is_neither_a_wait_nor_start_up(name):
+    program = Program()
+    for _ in range(10):
+        program.kernel(MS).call(name, 3 * MS)
+    assert list(program.findings()) == ["idle-gap"]
+
+
+@pytest.mark.parametrize(("kernel", "host"), [(0, 5), (2, 10), (2, 40), (30, 5), (60, 8)])
+@pytest.mark.parametrize("memory", ["Pinned", "Pageable"])
+def test_a_loop_of_items_in_a_tenth_of_the_trace(kernel, host, memory):
+    program = Program()
+    for _ in range(200):
+        if kernel:
+            program.kernel(kernel * US)
+        program.host(host * US).copy("DtoH", 4, memory).sync()
+    assert list(program.kernel(9 * program.now).findings()) == ["frequent-sync"]
+
+
+def test_one_read_in_each_of_many_steps_is_left_alone():
+    program = Program()
+    for _ in range(200):
+        program.host(50 * US).kernel(3 * MS).copy("DtoH", 4).sync()
+    assert not program.findings()
 
 
 def test_a_later_blocking_copy_is_a_wait():
@@ -315,6 +388,39 @@ def test_the_line_is_the_innermost_that_holds_half_of_the_cost():
     for turn in range(300):
         program.host(8 * US).kernel(2 * US, stack=line(9) + line(5) + line(20 + turn % 3))
     assert program.findings()["launch-bound"].line == 5
+
+
+def test_the_range_is_the_innermost_that_holds_half_of_the_cost():
+    program = Program()
+    for turn in range(300):
+        began = program.now
+        program.host((90 if turn == 7 else 8) * US).kernel(2 * US)
+        for name in [f"layer {turn % 3}", *["block", "block"] * (turn > 50), *["odd"] * 200 * (turn == 7)]:
+            program.trace.scope(Kind.RANGE, name, began, program.now - began)
+    program.trace.scope(Kind.RANGE, "epoch", 0, program.now)
+    assert program.findings()["launch-bound"].range == "block"
+
+
+def test_shares_have_the_headlines_base():
+    early = played(idle_gap, pid=1).trace.events()
+    late = Program(pid=2).host(60 * MS).kernel(20 * MS).trace.events()
+    (finding,) = find(merge([early, late]))
+    assert "36 ms (45% of the trace)" in finding.message
+
+
+def test_figures_and_places_agree_in_every_public_trace(shared):
+    paths = [*(shared / "traces").glob("*.gz"), *(shared / "traces").glob("*/*.gz")]
+    assert len(paths) > 10
+    for path in paths:
+        trace = gp.load(path)
+        span = trace.summary().span_ns
+        for found in trace.findings():
+            assert found.cost_ns <= span, path
+            assert bool(found.line) == bool(found.file), path
+            assert not re.search(r"line \d+\b(?! of | and line)", found.message), path
+            time = 2 * found.cost_ns if found.rule == "stray-float64" else found.cost_ns
+            for share in re.findall(r"\((\S+) of the trace", found.message):
+                assert share == format_share(time, span), path
 
 
 def test_the_worst_rank_is_named():

@@ -113,7 +113,7 @@ def exposed_communication(data, faulty):
     products(data, 1)
 
 
-def first_call(data, faulty):
+def first_call(data, faulty, count=20):
     import cupy
 
     data.small.add_(1)
@@ -122,7 +122,12 @@ def first_call(data, faulty):
         name = f"scale_{uuid.uuid4().hex}"
         data.scale = cupy.RawKernel(source.replace("NAME", name), name)
     data.scale((1,), (256,), (cupy.uint64(data.small.data_ptr()),))
-    products(data, 20)
+    products(data, count)
+
+
+def recompiling(data, faulty):
+    for _ in range(6):
+        first_call(data, faulty, count=5)
 
 
 def unsynced_copy(data, faulty):
@@ -167,6 +172,7 @@ def check(cell, data):
         stray_float64,
         layout_conversion,
         first_call,
+        recompiling,
         unsynced_copy,
     ],
 )

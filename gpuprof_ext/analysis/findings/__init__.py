@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...model.events import Events
-from . import copies, host, kernels, stale
+from . import compiling, copies, host, kernels, stale, stalls, waits
 from .finding import Finding
 from .scene import Scene, scenes
 
@@ -13,10 +13,11 @@ __all__ = ["Finding", "find", "shortlist"]
 _MOST_SHOWN = 5
 
 _RULES: tuple[Callable[[Scene], Finding | None], ...] = (
-    host.first_call,
+    compiling.first_call,
+    compiling.recompiling,
     host.launch_bound,
-    host.idle_gap,
-    host.frequent_sync,
+    stalls.idle_gap,
+    waits.frequent_sync,
     host.allocator_churn,
     copies.pageable_copy,
     copies.small_copies,

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from ...model.events import UNKNOWN, Indices, Mask
+from ...model.events import UNKNOWN, Indices, Kind, Mask
 from ...model.intervals import Times
 from ...model.units import counted, format_bytes, format_duration
-from ..groups import durations
+from ..groups import durations, named, of_kind
+from ..idle import STALL_NS
+from . import remedies
 from .finding import Finding
-from .scene import MANY, STALL_NS, Scene
+from .scene import MANY, Scene
 
 # The driver stages pageable copies. From this size on, that takes longer than the call itself.
 _SIZEABLE_BYTES = 256 * 1024
@@ -36,17 +38,16 @@ def pageable_copy(scene: Scene) -> Finding | None:
     if time and (sizes != UNKNOWN).all():
         moved = f", {format_bytes(sizes.sum())} at {format_bytes(sizes.sum() * 1e9 / time)}/s"
     uploading = lost[np.isin(copies, scene.copies_going("HtoD"))].sum() / lost.sum()
-    remedies = {
-        "Pin what you upload once, with DataLoader(pin_memory=True) or tensor.pin_memory(), and copy it with "
-        "non_blocking=True.": uploading,
-        "Download into one reused buffer from torch.empty(..., pin_memory=True), with "
-        "buffer.copy_(tensor).": 1 - uploading,
-    }
+    upload = scene.say(remedies.PIN_UPLOADS)
+    scopes = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON)
+    if scene.framework == "torch" and named(events, scopes, lambda name: "DataLoader" in name).any():
+        upload += " For batches, DataLoader(pin_memory=True) does the pinning."
+    shares = {upload: uploading, scene.say(remedies.PIN_DOWNLOADS): 1 - uploading}
     return scene.finding(
         "pageable-copy",
         f"{counted(len(copies), 'copy', 'copies')} went through pageable host memory{moved}. Such a copy is "
         "staged by the driver and holds up the host, even if it is called async.",
-        " ".join(remedy for remedy, share in remedies.items() if share >= _WORTH_A_REMEDY),
+        " ".join(remedy for remedy, share in shares.items() if share >= _WORTH_A_REMEDY),
         cost_ns=int(lost.sum()),
         culprits=copies,
         weights=lost,
@@ -75,7 +76,7 @@ def small_copies(scene: Scene) -> Finding | None:
         "small-copies",
         f"{len(copies):,} copies between host and GPU moved only {format_bytes(sizes.sum())}, typically "
         f"{format_bytes(float(np.median(sizes)))} each, and took {format_duration(lost.mean())} apiece.",
-        "Gather them on one side, with torch.stack or torch.cat, and copy once. Keep constants on the GPU.",
+        scene.say(remedies.GATHER),
         cost_ns=int(lost.sum()),
         culprits=copies,
         weights=lost,
@@ -90,8 +91,9 @@ def _beside_no_kernel(scene: Scene, copies: Indices) -> Times:
 
 
 def _awaited(scene: Scene, copies: Indices) -> Mask:
-    """Whether each copy's call, or the call right after it, is a wait."""
+    """Whether each copy's call, or the call right after it and its event record, is a wait."""
     waiting = np.zeros(len(scene.events) + 1, bool)  # the spare entry answers for an unknown launch
     waiting[scene.waits] = True
-    waiting[scene.calls[:-1]] |= waiting[scene.calls[1:]]
+    calls = scene.calls[~named(scene.events, scene.calls, lambda name: "EventRecord" in name)]
+    waiting[calls[:-1]] |= waiting[calls[1:]]
     return waiting[scene.events.launch[copies]]

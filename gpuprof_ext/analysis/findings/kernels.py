@@ -10,6 +10,7 @@ from ...model.kernel_names import is_communication, short_name
 from ...model.provenance import Gpu
 from ...model.units import counted, format_duration, format_share
 from ..groups import covered, durations, named, shared_ns, sum_by
+from . import remedies
 from .finding import Finding
 from .scene import COSTLY_KERNEL_NS, SUBSTANTIAL, Scene
 
@@ -21,6 +22,7 @@ _PLAIN_FLOAT32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32.*ffma|(dgrad\w*|wgr
 _TENSOR_CORES = re.compile(
     r"tf32|tensorop|tensor\d|[hs]884|[hs]1688|[hs]16816|[wg]mma|fp16|bf16|__half|bfloat"
 )
+_CONVOLUTION = re.compile(r"cudnn|fprop|dgrad|wgrad|convolve")
 _ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
 # torch's kernels have their element type as the first template argument of the kernel or of its functor.
 _TORCH_FLOAT64 = re.compile(r"at::native::.*<double\b")
@@ -76,8 +78,7 @@ def layout_conversion(scene: Scene) -> Finding | None:
         "layout-conversion",
         f"cuDNN converted tensors between NCHW and NHWC around its convolutions in "
         f"{counted(len(conversions), 'kernel')}, for {scene.of_the_trace(cost)}.",
-        "Keep the model and its input in NHWC: .to(memory_format=torch.channels_last), or channels_last_3d "
-        "for volumes.",
+        scene.say(remedies.CHANNELS_LAST),
         cost_ns=cost,
         culprits=conversions,
         weights=durations(events, conversions),
@@ -123,14 +124,13 @@ def _no_tensor_cores(scene: Scene, gpu: Gpu, kernels: Indices) -> Finding | None
     cost, times = covered(events, plain).total, durations(events, plain)
     if not scene.matters(cost, SUBSTANTIAL) or (generation := _generation(events, gpu, plain)) < 7:
         return None
+    convolving = 2 * times[named(events, plain, _CONVOLUTION.search)].sum() > times.sum()
+    tf32 = remedies.TF32_CONVOLUTIONS if convolving else remedies.TF32
     return scene.finding(
         "no-tensor-cores",
         f"{len(plain):,} float32 products and convolutions, above all {_costliest(events, plain, times)[0]}, "
         f"ran without tensor cores for {scene.of_the_trace(cost)}.",
-        'Allow TF32 with torch.set_float32_matmul_precision("high"), or run them under '
-        'torch.autocast("cuda", torch.bfloat16).'
-        if generation >= 8
-        else 'Run them under torch.autocast("cuda", torch.float16).',
+        scene.say(tf32 if generation >= 8 else remedies.FLOAT16),
         cost_ns=cost,
         culprits=plain,
         weights=times,
@@ -157,8 +157,7 @@ def _exposed_communication(scene: Scene, kernels: Indices) -> Finding | None:
         f"{counted(len(collectives), 'collective')} took {format_duration(communication.total)}, "
         f"{format_share(cost, communication.total)} of it with no compute beside them, above all "
         f"{name}. That includes any wait for a slower rank.",
-        "Look for a straggler with `gpuprof ranks`. If there is none, start collectives with "
-        "async_op=True and compute before waiting for them.",
+        f"Look for a straggler with `gpuprof ranks`. If there is none, {scene.say(remedies.OVERLAP)}",
         cost_ns=cost,
         culprits=collectives[its],
         weights=exposed[its],

@@ -1,7 +1,6 @@
 """One process's events, with the facts that several rules need."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -19,14 +18,18 @@ from ...model.events import (
     Indices,
     Kind,
     Mask,
-    user_frames,
 )
-from ...model.intervals import Spans, Times
+from ...model.intervals import Spans, Times, union
+from ...model.projection import autograd_lanes
 from ...model.provenance import Gpu
 from ...model.units import format_duration, format_share
 from ..groups import covered, durations, in_order, named, of_kind, split_by, split_by_device, sum_by
-from ..idle import Gaps, gaps_in
+from ..idle import STALL_NS, Gaps, gaps_in
 from .finding import Finding
+from .frameworks import Framework, framework_of
+from .places import calls_of, line_of, range_of
+from .remedies import Remedy
+from .repeats import Repeats, repeated_compilation
 from .startup import startup_spans
 
 # Two runs of the same code differ by a few percent, so a smaller gain could not be shown.
@@ -34,13 +37,11 @@ _NOTICEABLE = 0.05
 # For rules that see a trade-off rather than a slip, and whose remedy takes real work.
 SUBSTANTIAL = 0.10
 # One hiccup of the operating system can take this long.
-_LEAST_COST_NS = 500_000
+LEAST_COST_NS = 500_000
 # Fewer repeats than this are not a loop: set-up code also frees, copies and waits a few times.
 LOOP = 5
-# Below this many launches or copies, their fixed cost of some 10 µs each stays under _LEAST_COST_NS.
+# Below this many launches or copies, their fixed cost of some 10 µs each stays under LEAST_COST_NS.
 MANY = 50
-# Python and torch need some 10 µs between two launches. A hundred times that is other work.
-STALL_NS = 1_000_000
 # Shorter kernels are mostly launch and ramp-up, which no better kernel removes.
 COSTLY_KERNEL_NS = 50_000
 # A backward pass is some two thirds of training. From half of that on, its line crowds out the model's.
@@ -48,24 +49,30 @@ _MUCH_BACKWARD = 1 / 3
 # With more than this in it, the fault is the backward pass's own.
 _ONLY_BACKWARD = 0.85
 
-_ALLOCATION = re.compile(r"^(?!.*(Async|Node|Pool|Get))\w*(Malloc|MemAlloc|HostAlloc|MemCreate|HostRegister)")
-_RELEASE = re.compile(r"^(?!.*(Async|Node))\w*(Free|MemRelease|HostUnregister)")
+# With expandable segments, torch creates and maps memory in place of cudaMalloc.
+_ALLOCATION = re.compile(
+    r"^(?!.*(Async|Node|Pool|Get))\w*(Malloc|HostAlloc|HostRegister|Mem(Alloc|Create|Map|SetAccess|AddressReserve))"
+)
+_RELEASE = re.compile(r"^(?!.*(Async|Node))\w*(Free|MemRelease|MemUnmap|HostUnregister)")
 
 
 class Scene:
-    def __init__(self, events: Events, process: int, label: str = "") -> None:
+    def __init__(self, events: Events, process: int, trace_ns: int, label: str = "") -> None:
         self.events = events
+        self.trace_ns = trace_ns  # the headline's span, of all processes
         self.label = label  # what starts a message, where there are several processes
         self.gpus = {gpu.index: gpu for gpu in events.processes[process].gpus}
         self.work = in_order(events, of_kind(events, *GPU_KINDS))
         self.kernels = self.work[events.kind[self.work] == Kind.KERNEL]
         self.copies = self.work[events.kind[self.work] == Kind.MEMCPY]
         self.calls = in_order(events, of_kind(events, *CALL_KINDS))
-        self.gaps: Gaps = gaps_in(events, self.work)
+        self.gaps = _certain_gaps(events, self.work, self.calls)
         self.busy = Spans(
             np.append(events.start[self.work[0]], self.gaps.end),
             np.append(self.gaps.start, events.end[self.work].max()),
         )
+        self.span_ns = int(self.busy.end[-1] - self.busy.start[0])
+        self.is_foreign = events.provenance.collector not in ("", "native", "portable")
         self._call_names = events.name[self.calls]
         self._distinct_calls = np.flatnonzero(np.bincount(self._call_names))
 
@@ -90,9 +97,19 @@ class Scene:
             yield self.gpus.get(device, Gpu(device)), kernels
 
     def idle_within(self, which: Indices) -> Times:
-        """How long the GPU stood still during each of the host's events."""
-        events = self.events
-        return durations(events, which) - self.busy.within(events.start[which], events.end[which])
+        """How long the GPU stood still, within its span, during each of the host's events."""
+        return Spans(self.gaps.start, self.gaps.end).within(self.events.start[which], self.events.end[which])
+
+    def say(self, remedy: Remedy) -> str:
+        return remedy.within(self.framework)
+
+    @cached_property
+    def framework(self) -> Framework:
+        return framework_of(self.events)
+
+    @cached_property
+    def step_starts(self) -> Times:
+        return np.sort(self.events.start[of_kind(self.events, Kind.STEP)])
 
     @cached_property
     def computing(self) -> Spans:
@@ -114,27 +131,34 @@ class Scene:
 
     @cached_property
     def startup(self) -> Spans:
-        """Idle time that a second run would not have."""
+        """Idle time that went to compiling, loading and setting up."""
         growth = self.allocator_calls if self.allocator_rounds < LOOP else self.calls[:0]
         usual = np.concatenate([self.waits, self.allocator_calls])
         return startup_spans(self.events, self.calls, self.kernels, self.gaps, self.busy, growth, usual)
 
     @cached_property
-    def starved_ns(self) -> Times:
-        """For each gap, the time that the GPU waited for the host, start-up apart."""
-        return self.gaps.host_ns - self.startup.within(self.gaps.start, self.gaps.ready)
+    def repeats(self) -> Repeats:
+        return repeated_compilation(
+            self.events, self.calls, self.kernels, self.gaps, self.startup, self.step_starts
+        )
 
     @cached_property
-    def whole_ns(self) -> int:
-        """What a cost is a share of: the GPU's span, and any start-up before it."""
-        return int(self.busy.end[-1] - self.startup.start.min(initial=self.busy.start[0]))
+    def building(self) -> Spans:
+        """The idle time that `first-call` and `recompiling` answer for."""
+        start, end = self.gaps.start[self.repeats.gaps], self.gaps.end[self.repeats.gaps]
+        return union(np.append(self.startup.start, start), np.append(self.startup.end, end))
+
+    @cached_property
+    def starved_ns(self) -> Times:
+        """For each gap, the time that the GPU waited for the host, building apart."""
+        return self.gaps.host_ns - self.building.within(self.gaps.start, self.gaps.ready)
 
     def matters(self, cost_ns: int, share: float = _NOTICEABLE) -> bool:
-        return cost_ns >= max(_LEAST_COST_NS, share * self.whole_ns)
+        return cost_ns >= max(LEAST_COST_NS, share * self.span_ns)
 
     def of_the_trace(self, ns: int) -> str:
-        share = f" ({format_share(ns, self.whole_ns)} of the trace)" if ns <= self.whole_ns else ""
-        return format_duration(ns) + share
+        ns = min(ns, self.span_ns)
+        return f"{format_duration(ns)} ({format_share(ns, self.trace_ns)} of the trace)"
 
     def finding(
         self,
@@ -162,10 +186,10 @@ class Scene:
                 )
         heaviest = int(culprits[np.argmax(weights)])
         start, end = zoom or (self.events.start[heaviest], self.events.end[heaviest])
-        frame = self._line_of(culprits, weights) or Frame("", 0, "")
-        call = heaviest if self.events.launch[heaviest] == UNKNOWN else int(self.events.launch[heaviest])
-        place = frame.file, frame.line, frame.source, self._range_around(call)
-        return Finding(rule, int(cost_ns), message, advice, int(start), int(end), *place)
+        frame = line_of(self.events, culprits, weights) or Frame("", 0, "")
+        place = frame.file, frame.line, frame.source, range_of(self.events, culprits, weights)
+        # Threads, streams and devices that lose time side by side lose it once.
+        return Finding(rule, min(int(cost_ns), self.span_ns), message, advice, int(start), int(end), *place)
 
     def stretch(self, which: Indices, count: int) -> tuple[int, int]:
         """The time of some consecutive events from the middle of a repeating pattern."""
@@ -175,30 +199,21 @@ class Scene:
 
     def _is_backward(self, which: Indices) -> Mask:
         """Whether each call, or each GPU event's call, was made by one of autograd's threads."""
-        events = self.events
-        launches = events.launch[which]
-        of_autograd = np.array(["pt_autograd" in lane.name for lane in events.lanes])
-        return np.take(of_autograd, events.lane[np.where(launches == UNKNOWN, which, launches)])
+        return np.take(autograd_lanes(self.events), self.events.lane[calls_of(self.events, which)])
 
-    def _line_of(self, culprits: Indices, weights: Times) -> Frame | None:
-        """The innermost line under which half of the weight lies; failing that, the heaviest."""
-        totals = sum_by(self.events.stack[culprits], weights + 1)
-        inclusive: Counter[tuple[Frame, ...]] = Counter()
-        for stack in np.flatnonzero(totals):
-            frames = tuple(user_frames(self.events.stacks[stack]))
-            inclusive.update({frames[: depth + 1]: int(totals[stack]) for depth in range(len(frames))})
-        half = totals.sum() / 2
-        paths = [path for path, weight in inclusive.items() if weight >= half]
-        best = max(paths, key=len) if paths else max(inclusive, key=inclusive.__getitem__, default=None)
-        return best[-1] if best else None
 
-    def _range_around(self, call: int) -> str:
-        events, ranges = self.events, of_kind(self.events, Kind.RANGE)
-        time, lane = events.start[call], events.lane[call]
-        around = ranges[
-            (events.lane[ranges] == lane) & (events.start[ranges] <= time) & (time < events.end[ranges])
-        ]
-        return events.names[events.name[around[np.argmin(durations(events, around))]]] if len(around) else ""
+def _certain_gaps(events: Events, work: Indices, calls: Indices) -> Gaps:
+    """Without those at a window's two ends, where the GPU may have run work launched outside it."""
+    gaps = gaps_in(events, work)
+    first = np.full(len(events.lanes), UNKNOWN, np.intp)
+    np.put(first, events.lane[work[::-1]], work[::-1])
+    first = first[(first != UNKNOWN) & (events.launch[first] != UNKNOWN)]
+    launched, started = events.end[events.launch[first]], events.start[first]
+    held = started - launched >= STALL_NS
+    certain = 2 * union(launched[held], started[held]).within(gaps.start, gaps.end) < gaps.end - gaps.start
+    if events.provenance.ends_early and len(calls):
+        certain &= gaps.start < events.end[calls].max()
+    return gaps if certain.all() else Gaps(*(column[certain] for column in gaps))
 
 
 def scenes(events: Events) -> Iterator[Scene]:
@@ -206,13 +221,15 @@ def scenes(events: Events) -> Iterator[Scene]:
     if events.provenance.activities and "kernel" not in events.provenance.activities:
         return  # the GPU would seem idle while it computes
     work = of_kind(events, *GPU_KINDS)
+    if not len(work):
+        return
+    span = int(events.end[work].max() - events.start[work].min())
     if len(events.processes) == 1:
-        if len(work):
-            yield Scene(events, 0)
+        yield Scene(events, 0, span)
         return
     times = sum_by(events.process_of(work), durations(events, work), len(events.processes))
     for process, own in split_by(events.process_of(), np.arange(len(events))):
         if times[process] > times.max() / 100:
             owner = events.processes[process]
             label = f"Process {owner.pid}: " if owner.rank is None else f"Rank {owner.rank}: "
-            yield Scene(events.take(own), process, label if np.count_nonzero(times) > 1 else "")
+            yield Scene(events.take(own), process, span, label if np.count_nonzero(times) > 1 else "")

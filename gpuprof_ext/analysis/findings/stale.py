@@ -8,14 +8,14 @@ from ...model.events import UNKNOWN, Indices, Kind
 from ...model.intervals import Times
 from ...model.units import counted
 from ..groups import NEVER, durations, named, of_kind, split_by
+from . import remedies
 from .finding import Finding
 from .scene import Scene
 
-_WAITS_FOR_ALL = re.compile(
-    r"(Device|Ctx|Thread|Event)Synchronize|EventQuery|LaunchHostFunc|StreamAddCallback"
-)
-_WAITS_FOR_STREAM = re.compile(r"Stream(Synchronize|Query)")
-_JOINS_STREAMS = re.compile(r"StreamWaitEvent")
+_WAITS_FOR_ALL = re.compile(r"(Device|Ctx|Thread|Event)Synchronize|EventQuery")
+# A host function, a callback or a flag that the stream writes tells the host how far the stream has come.
+_WAITS_FOR_STREAM = re.compile(r"Stream(Synchronize|Query|AddCallback|WriteValue|BatchMemOp)|LaunchHostFunc")
+_JOINS_STREAMS = re.compile(r"Stream(WaitEvent|WaitValue|BatchMemOp)")
 _RECORDS_EVENT = re.compile(r"EventRecord")
 
 
@@ -27,6 +27,8 @@ def unsynced_copy(scene: Scene) -> Finding | None:
     copies = scene.copies_going("DtoH", memory="Pinned")
     copies = copies[events.launch[copies] != UNKNOWN]
     copies = copies[named(events, events.launch[copies], lambda name: "Async" in name or "Graph" in name)]
+    if not len(copies) or scene.framework == "jax":  # which hands out no result before it has arrived
+        return None
     stale = [
         own[events.start[events.launch[own]] > _last_wait(scene, lane)]
         for lane, own in split_by(events.lane[copies], copies)
@@ -38,7 +40,7 @@ def unsynced_copy(scene: Scene) -> Finding | None:
         "unsynced-copy",
         f"{counted(len(copies), 'async copy', 'async copies')} to pinned host memory had no later wait on "
         "the stream, an event or the device. The host may read stale data.",
-        "Call torch.cuda.current_stream().synchronize() before reading the result.",
+        scene.say(remedies.WAIT_FOR_COPY),
         cost_ns=0,
         culprits=copies,
         weights=durations(events, copies),
@@ -60,9 +62,13 @@ def _last_wait(scene: Scene, lane: int) -> int:
     ]
     launches = events.launch[scene.copies[events.lane[scene.copies] == lane]]
     blocking_copies = np.intersect1d(launches, scene.waits)
-    # Where a trace shows events being recorded, one after the copy is there to be waited for.
-    others = scene.calls_named(_WAITS_FOR_ALL), scene.calls_named(_RECORDS_EVENT)
-    waits = np.concatenate([direct, blocking_copies, *passed_on, *others])
+    waits = np.concatenate([direct, blocking_copies, *passed_on, scene.calls_named(_WAITS_FOR_ALL)])
+    records = scene.calls_named(_RECORDS_EVENT)
+    if scene.is_foreign:  # another profiler may have stopped before the wait for a recorded event
+        waits = np.append(waits, records)
+    elif events.provenance.collector and not len(records):
+        # Joins without any record show a trace that lacks the host functions to which they may lead.
+        waits = np.append(waits, joins)
     return int(events.start[waits].max(initial=NEVER))
 
 

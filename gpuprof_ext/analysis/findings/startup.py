@@ -10,13 +10,15 @@ from ..groups import covered, durations, launches_of, named, of_kind
 from ..idle import Gaps
 
 # Triton, CuPy, Numba and XLA hand fresh code to the driver through these.
-_COMPILED = re.compile(r"ModuleLoad|LinkComplete")
+COMPILED = re.compile(r"ModuleLoad|LinkComplete")
 # CUDA loads a library's kernels when the first of them is needed.
 FIRST_USE = re.compile(r"LibraryLoad")
 _LOADING = re.compile(r"LibraryLoad|Init$|CtxCreate|PrimaryCtxRetain|GraphInstantiate")
 _COMPILING = re.compile(r"dynamo_timed|compile_inner|backend_compile|^Xla(Compil|Autotun)")
 # These are slow whenever a queue is full or another thread holds the driver's lock.
-_ROUTINE = re.compile(r"Launch|Memcpy|Memset|Event(Record|Query)|Stream(Wait|Query)|Captur")
+_ROUTINE = re.compile(
+    r"Launch|Memcpy|Memset|Event(Record|Query)|Stream(Wait|Query|Write|Batch|AddCallback)|Captur"
+)
 # A call that does not wait takes some µs. One that takes a hundred times that is loading something.
 _SLOW_CALL_NS = 500_000
 # Libraries do much of their set-up outside CUDA calls. A gap with this share inside them is all set-up.
@@ -36,10 +38,8 @@ def startup_spans(
     slow = slow[~np.isin(slow, usual)]
     if len(slow):
         slow = slow[~named(events, slow, _ROUTINE.search) | np.isin(slow, _first_launches(events, kernels))]
-    loads = calls[named(events, calls, lambda name: _COMPILED.search(name) or _LOADING.search(name))]
-    scopes = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, Kind.OTHER)
-    compiling = scopes[named(events, scopes, _COMPILING.search)]
-    setup = covered(events, np.concatenate([slow, loads, growth, compiling]))
+    loads = calls[named(events, calls, lambda name: COMPILED.search(name) or _LOADING.search(name))]
+    setup = covered(events, np.concatenate([slow, loads, growth, compilations(events, calls)]))
     if not len(setup.start):
         return setup
 
@@ -53,9 +53,17 @@ def startup_spans(
     # cuDNN's first convolution reads its own files for 100 ms or more, and then loads kernels in 1 ms.
     before, after = events.stack[gaps.previous], events.stack[gaps.next]
     within_one_line = np.append(False, (before == after) & (after != 0))
-    whole = hold(_COMPILED) | (hold(FIRST_USE) & within_one_line)
+    whole = hold(COMPILED) | (hold(FIRST_USE) & within_one_line)
     whole |= setup.within(start, end) >= _TELLING_SHARE * (end - start)
     return Spans(start[whole & (start < end)], end[whole & (start < end)])
+
+
+def compilations(events: Events, calls: Indices) -> Indices:
+    """The calls that hand over fresh code, and the scopes in which it is made."""
+    scopes = of_kind(events, Kind.RANGE, Kind.OPERATOR, Kind.PYTHON, Kind.OTHER)
+    return np.append(
+        calls[named(events, calls, COMPILED.search)], scopes[named(events, scopes, _COMPILING.search)]
+    )
 
 
 def _first_launches(events: Events, kernels: Indices) -> Indices:
