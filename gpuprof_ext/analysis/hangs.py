@@ -171,14 +171,23 @@ def _oldest_pending(dump: Dump) -> Call | None:
 def _transfer_waits(job: _Job) -> Iterator[_Wait]:
     """Each rank's first unfinished send or receive with each peer."""
     pending: dict[tuple[str, int, int, bool], Call] = {}
+    enqueued: Counter[tuple[str, int, int, bool]] = Counter()
+    from_the_first = set()
     for rank, dump in job.dumps.items():
         for call in dump.calls:
-            if call.point_to_point and not call.finished and (peers := _PEERS.search(call.op)):
+            if call.point_to_point and (peers := _PEERS.search(call.op)):
                 members = job.members[call.group]
+                if call.seq == 1:
+                    from_the_first.add((call.group, rank))
                 if (peer := int(peers[2])) < len(members):
-                    pending.setdefault((call.group, rank, members[peer], "->" in call.op), call)
+                    enqueued[way := (call.group, rank, members[peer], "->" in call.op)] += 1
+                    if not call.finished:
+                        pending.setdefault(way, call)
     for (group, rank, peer, sends), call in pending.items():
-        unmatched = peer in job.dumps and (group, peer, rank, not sends) not in pending
+        back = group, peer, rank, not sends
+        # A batch ends as a whole, so this peer may have done its part while another has not.
+        answered = (group, rank) in from_the_first and enqueued[back] >= enqueued[group, rank, peer, sends]
+        unmatched = peer in job.dumps and back not in pending and not answered
         blocked = job.blocked(call, [rank], [peer] if unmatched else [], [peer])
         yield _Wait(blocked, _oldest_pending(job.dumps[rank]) == call)
 

@@ -6,6 +6,8 @@ import math
 import pickle
 import re
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import msgspec
@@ -19,6 +21,9 @@ _LARGEST_DUMP = 2**28
 _SAME_SIZE = re.compile(
     r":_?(all_?reduce|broadcast|reduce|all_?gather(_base|_into_tensor)?|reduce_scatter_(base|tensor))$"
 )
+# These learn of an operation's end from the GPU. The entries of the others say "scheduled" for ever.
+_TIMED_BACKENDS = ("nccl:", "rccl:", "xccl:")
+_TRANSFER = re.compile(r":(send|recv)\b")
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|[/\\]torch[/\\]|^<frozen|^\?\?")
 
 
@@ -81,7 +86,7 @@ def parse_dump(data: bytes, rank: int, name: str) -> Dump:
     except Exception as error:  # a damaged pickle can raise almost anything
         cause = str(error) if data else "it is empty"
         raise TraceFileError(f"Cannot read {name} as a flight-recorder dump: {cause}.") from None
-    calls = tuple(map(_call, content.entries))
+    calls = tuple(_calls(content.entries))
     place = _place(content.main_thread_frames)
     return Dump(rank, calls, _groups(content), place, content.still_moving, content.quiet_ns)
 
@@ -96,7 +101,44 @@ def _group_name(entry: _Entry) -> str:
     return entry.process_group[0] if entry.process_group else str(entry.pg_id)
 
 
-def _call(entry: _Entry) -> Call:
+def _is_finished(entry: _Entry) -> bool:
+    """NCCL also retires what has timed out."""
+    is_timed = entry.state and entry.profiling_name.startswith(_TIMED_BACKENDS)
+    return entry.state == "completed" or (entry.retired and not is_timed)
+
+
+def _is_transfer(entry: _Entry) -> bool:
+    return entry.is_p2p or bool(_TRANSFER.search(entry.profiling_name))
+
+
+def _calls(entries: list[_Entry]) -> Iterator[Call]:
+    """The members of a batch have no state. It is in the "coalesced" entry after them, with their numbers."""
+    batches: dict[object, list[int]] = defaultdict(list)
+    for at, entry in enumerate(entries):
+        numbers = entry.collective_seq_id, entry.seq_id, entry.p2p_seq_id
+        batches[_group_name(entry), entry.profiling_name.partition(":")[0], numbers].append(at)
+    finished: list[bool | None] = list(map(_is_finished, entries))
+    only_unfinished = not any(finished)
+    for batch in batches.values():
+        members: list[int] = []
+        for at in batch:
+            if not entries[at].profiling_name.endswith("coalesced"):
+                members.append(at)
+                continue
+            for member in members:
+                finished[member] = finished[member] or finished[at]
+            # The sends and receives say it all, and an older torch counts their batch as a collective.
+            if members and _is_transfer(entries[members[-1]]):
+                finished[at] = None
+            members = []
+        # A dump of the unfinished entries lacks a finished batch's last one, but has its members.
+        if only_unfinished and len(members) > 1 and members[-1] + 1 < len(entries):
+            for member in members:
+                finished[member] = entries[member].p2p_seq_id > 0 or not _is_transfer(entries[member])
+    return (_call(entry, done) for entry, done in zip(entries, finished, strict=True) if done is not None)
+
+
+def _call(entry: _Entry, finished: bool) -> Call:
     seq = entry.seq_id if entry.collective_seq_id is None else entry.collective_seq_id
     payload = ""
     if _SAME_SIZE.search(entry.profiling_name) and entry.input_sizes:
@@ -105,9 +147,8 @@ def _call(entry: _Entry) -> Call:
         sys.intern(_group_name(entry)),
         entry.p2p_seq_id if entry.is_p2p else seq,
         sys.intern(entry.profiling_name),
-        entry.is_p2p,
-        # gloo's entries say "scheduled" for ever.
-        entry.retired or entry.state == "completed",
+        _is_transfer(entry),
+        finished,
         sys.intern(payload),
         sys.intern(_place(entry.frames)),
     )

@@ -34,7 +34,7 @@ def entry(seq, op="all_reduce", done=True, size=4, group="0"):
         "profiling_name": f"nccl:{op}",
         "input_sizes": [[size]],
         "input_dtypes": ["Float"],
-        "state": "scheduled",
+        "state": "completed" if done else "scheduled",
         "retired": done,
     }
 
@@ -77,8 +77,54 @@ def test_a_sound_job_blames_nobody(hang, tmp_path):
 
 
 def test_a_gloo_collective_that_timed_out_is_retired_and_still_blames(hang, tmp_path):
-    first, second = (entry(seq) | {"profiling_name": "gloo:all_reduce"} for seq in (1, 2))
+    first, second = (
+        entry(seq) | {"profiling_name": "gloo:all_reduce", "state": "scheduled"} for seq in (1, 2)
+    )
     assert hang(dumps(tmp_path, [first, second], [first, second], [first]))["culprits"] == [2]
+
+
+@pytest.mark.parametrize("state", ["scheduled", "started"])
+def test_an_nccl_collective_that_timed_out_is_not_finished(hang, tmp_path, state):
+    timed_out = [entry(1) | {"state": state}, entry(2, done=False)]
+    found = hang(dumps(tmp_path, [], timed_out, timed_out))
+    assert (found["culprits"], found["blocked"][0]["seq"]) == ([0], 1)
+
+
+def batch(number, *ops, done=True, closer_is_p2p=True):
+    numbers = {"p2p_seq_id": number, "is_p2p": True}
+    closer = entry(0, "coalesced", done) | numbers | {"is_p2p": closer_is_p2p}
+    return [*(entry(0, op, False) | numbers for op in ops), closer]
+
+
+def ring(rank, number, **how):
+    return batch(number, f"send {rank}->{(rank + 1) % 4}", f"recv {rank}<-{(rank - 1) % 4}", **how)
+
+
+@pytest.mark.parametrize("closer_is_p2p", [True, False])
+def test_finished_batches_hold_up_nobody(hang, tmp_path, closer_is_p2p):
+    past = [ring(rank, 1, closer_is_p2p=closer_is_p2p) + ring(rank, 2) for rank in range(4)]
+    assert hang(dumps(tmp_path, *past))["blocked"] == []
+    found = hang(dumps(tmp_path, past[0], *([*own, entry(1, done=False)] for own in past[1:])))
+    assert (found["culprits"], len(found["blocked"])) == ([0], 1)
+
+
+def test_a_stuck_batch_blames_only_the_peer_that_never_came(hang, tmp_path):
+    # Rank 3 has exchanged with both of its neighbours, which still wait for rank 1.
+    ranks = [ring(0, 1) + ring(0, 2, done=False), ring(1, 1), ring(2, 1) + ring(2, 2, done=False)]
+    assert hang(dumps(tmp_path, *ranks, ring(3, 1) + ring(3, 2)))["culprits"] == [1]
+
+
+def test_batched_collectives_and_dumps_of_only_the_unfinished(hang, tmp_path):
+    uneven = [entry(1, "_broadcast_oop", False)] * 2 + [entry(1, "ALLGATHER_coalesced")]
+    assert hang(dumps(tmp_path, uneven, [*uneven, entry(2, done=False)]))["culprits"] == [0]
+    found = hang(dumps(tmp_path, *([*ring(rank, 1)[:-1], entry(1, done=False)] for rank in range(4))))
+    assert [row["op"] for row in found["blocked"]] == ["nccl:all_reduce"]
+
+
+def test_dumps_in_an_archive(hang, tmp_path):
+    (tmp_path / "dumps").mkdir()
+    dumps(tmp_path / "dumps", [entry(1, done=False)], [])
+    assert hang(shutil.make_archive(tmp_path / "job", "zip", tmp_path, "dumps"))["culprits"] == [1]
 
 
 def test_when_all_have_joined_the_network_is_suspected(tmp_path, capsys):
