@@ -1,23 +1,26 @@
 """A trace in a dozen numbers. GPU events are kernels, copies and memsets."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Kind
+from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Indices, Kind
+from ..model.intervals import Spans, Times, union
 from ..model.kernel_names import is_communication
-from .groups import covered, durations, named, of_kind, shared_ns, split_by_device
+from .groups import covered, durations, named, of_kind, split_by_device
 
 
 @dataclass(frozen=True)
 class DeviceRow:
-    """One GPU of one process."""
+    """One GPU, as the first process that used it knows it."""
 
     pid: int
     rank: int | None
     device: int
     name: str
     busy_ns: int
+    processes: int  # that used it
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Summary:
     memcpys_without_bytes: int
     streams: int
     comm_ns: int  # the union of communication kernels
-    overlap_ns: int  # the part of that during which another kind of kernel ran
+    overlap_ns: int  # the part of that during which another kind of kernel ran on the same GPU
     devices: list[DeviceRow]
     warnings: list[str]
 
@@ -45,9 +48,8 @@ def summarize(events: Events) -> Summary:
     kernels = work[kinds == Kind.KERNEL]
     sizes = events.detail_of("bytes", work[kinds == Kind.MEMCPY])
     busy = covered(events, work)
-    communicates = named(events, kernels, is_communication)
-    communication = covered(events, kernels[communicates])
-    overlap = shared_ns(covered(events, kernels[~communicates]), communication) if communicates.any() else 0
+    collectives = kernels[named(events, kernels, is_communication)]
+    gpus = _split_by_gpu(events, work)
     return Summary(
         kernels=counts[Kind.KERNEL],
         memcpys=counts[Kind.MEMCPY],
@@ -59,19 +61,47 @@ def summarize(events: Events) -> Summary:
         memcpy_bytes=int(sizes[sizes != UNKNOWN].sum()),
         memcpys_without_bytes=int((sizes == UNKNOWN).sum()),
         streams=int(np.count_nonzero(np.bincount(events.lane[work]))),
-        comm_ns=communication.total,
-        overlap_ns=overlap,
+        comm_ns=covered(events, collectives).total,
+        overlap_ns=_overlap_ns(events, [own for _, own in gpus]) if len(collectives) else 0,
         devices=[
-            _device_row(
-                events, process, device, (busy if len(own) == len(work) else covered(events, own)).total
-            )
-            for process, device, own in split_by_device(events, work)
+            _device_row(events, users, (busy if len(gpus) == 1 else covered(events, own)).total)
+            for users, own in gpus
         ],
         warnings=list(events.warnings),
     )
 
 
-def _device_row(events: Events, process: int, device: int, busy_ns: int) -> DeviceRow:
+def _split_by_gpu(events: Events, work: Indices) -> list[tuple[list[tuple[int, int]], Indices]]:
+    """Each GPU's processes, with their numbers for it, and its work.
+
+    Without a UUID a number means something only in its process: CUDA_VISIBLE_DEVICES makes any GPU number 0.
+    """
+    shares: dict[object, dict[tuple[int, int], Indices]] = defaultdict(dict)
+    for process, device, own in split_by_device(events, work):
+        owner = events.processes[process]
+        uuid = next((gpu.uuid for gpu in owner.gpus if gpu.index == device), "")
+        known_as = (owner.host, owner.pid, owner.rank) if owner.host and owner.pid else process
+        shares[uuid or (known_as, device)][process, device] = own
+    return [(list(users), np.concatenate(list(users.values()))) for users in shares.values()]
+
+
+def _overlap_ns(events: Events, work_of_gpus: list[Indices]) -> int:
+    hidden = []
+    for work in work_of_gpus:
+        kernels = work[events.kind[work] == Kind.KERNEL]
+        communicates = named(events, kernels, is_communication)
+        hidden.append(_both(covered(events, kernels[communicates]), covered(events, kernels[~communicates])))
+    return union(*np.concatenate(hidden, axis=1)).total
+
+
+def _both(one: Spans, other: Spans) -> Times:
+    """Starts and ends of the time that both cover. Neither overlaps itself, so only neighbours can meet."""
+    start, end = np.sort(np.append(one.start, other.start)), np.sort(np.append(one.end, other.end))
+    return np.stack([start[1:], end[:-1]])[:, start[1:] < end[:-1]]
+
+
+def _device_row(events: Events, users: list[tuple[int, int]], busy_ns: int) -> DeviceRow:
+    process, device = users[0]
     owner = events.processes[process]
     name = next((gpu.name for gpu in owner.gpus if gpu.index == device), "")
-    return DeviceRow(owner.pid, owner.rank, device, name, busy_ns)
+    return DeviceRow(owner.pid, owner.rank, device, name, busy_ns, len(users))

@@ -4,14 +4,15 @@ import re
 from functools import lru_cache
 
 _COMMUNICATION = re.compile(
-    r"^(nccl|rccl|msccl|nvshmem)"
+    r"(^|::)(nccl|rccl|msccl|nvshmem)"
     # torch's symmetric memory, vLLM, TensorRT-LLM, FlashInfer, Transformer Engine and DeepEP
-    r"|cross_device_reduce|userbuffers_|^deep_ep::|multimem_"
+    r"|cross_device_reduce|userbuffers_|(^|::)(deep|hybrid)_ep::|multimem_"
     r"|(?<![a-z])all_?(reduce|gather|to_?all)|reduce_?scatter|(?-i:All(Reduce|Gather|ToAll))",
     re.IGNORECASE,
 )
 # Inductor names a kernel after the operations around it, and a block's all-reduce stays on one GPU.
-_LOCAL = re.compile(r"^triton_|(warp|block)_?all", re.IGNORECASE)
+# So does DeepEP's count of where tokens will go.
+_LOCAL = re.compile(r"^triton_|(warp|block)_?all|get_dispatch_layout", re.IGNORECASE)
 
 # torch runs most operations through a few generic kernels; the operation is a template argument.
 _GENERIC = re.compile(r"elementwise_\w*kernel|^(reduce|multi_tensor_apply)_kernel$")
@@ -53,7 +54,7 @@ def short_name(name: str) -> str:
 @lru_cache(maxsize=2**16)
 def is_communication(name: str) -> bool:
     """Whether a kernel is one of NCCL, RCCL or a known custom collective."""
-    function = _from_mangled(name) if name.startswith("_Z") else _split(name)[0]
+    function = _qualified_from_mangled(name) if name.startswith("_Z") else _split(name)[0]
     return bool(_COMMUNICATION.search(function)) and not _LOCAL.search(function)
 
 
@@ -89,6 +90,17 @@ def _operation(arguments: str) -> str:
             word = _WORD_START.sub("_", _DECORATION.sub("", candidate[0])).lower()
             return _SYNONYMS.get(word, word)
     return ""
+
+
+def _qualified_from_mangled(name: str) -> str:
+    """The namespaces and the function come first, each after its length."""
+    identifiers: list[str] = []
+    at = len(name) - len(name.removeprefix("_Z").lstrip("NL"))
+    while (length := _MANGLED_LENGTH.match(name, at)) and (name.startswith("_ZN") or not identifiers):
+        at = length.end() + int(length[0])
+        identifiers.append(name[length.end() : at])
+        at += name.startswith("L", at)  # of a static function
+    return "::".join(identifiers)
 
 
 def _from_mangled(name: str) -> str:

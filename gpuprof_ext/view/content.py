@@ -97,6 +97,7 @@ def _notes(events: Events, summary: Summary) -> list[str]:
 
 def _device_name(events: Events, device: DeviceRow) -> str:
     owner = f"process {device.pid}" if device.rank is None else f"rank {device.rank}"
+    owner += f" and {device.processes - 1:,} more" if device.processes > 1 else ""
     return f"GPU {device.device}" + (f" of {owner}" if len(events.processes) > 1 else "")
 
 

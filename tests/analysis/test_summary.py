@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +8,8 @@ from gpuprof_ext import Trace
 from gpuprof_ext.analysis.idle import idle_rows
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Kind
+from gpuprof_ext.model.provenance import Gpu, Process
+from gpuprof_ext.view.text import verdict
 from tests.support.synthetic import MS, US, Builder
 
 WORK = st.lists(
@@ -32,7 +36,12 @@ def test_times_agree_with_counting_nanoseconds(work, in_order):
     summary = Trace(trace.events()).summary()
     compute, communication = ticks(lambda row: row[0] == "gemm"), ticks(lambda row: row[0] != "gemm")
     assert summary.busy_ns == len(compute | communication)
-    assert (summary.comm_ns, summary.overlap_ns) == (len(communication), len(compute & communication))
+    hidden = [
+        ticks(lambda row, gpu=gpu: row[::3] == ("gemm", gpu))
+        & ticks(lambda row, gpu=gpu: row[::3] == ("ncclKernel_AllReduce", gpu))
+        for gpu in (0, 1)
+    ]
+    assert (summary.comm_ns, summary.overlap_ns) == (len(communication), len(hidden[0] | hidden[1]))
     assert summary.span_ns == max(row[1] + row[2] for row in work) - min(row[1] for row in work)
     for device in summary.devices:
         assert device.busy_ns == len(ticks(lambda row, index=device.device: row[3] == index))
@@ -80,6 +89,18 @@ def test_the_same_device_of_two_ranks_is_two_rows():
         (0, "NVIDIA H100", 10),
         (1, "NVIDIA H100", 11),
     ]
+
+
+@pytest.mark.parametrize(("uuid", "busy"), [("GPU-a", [30]), ("GPU-b", [20, 20]), ("", [20, 20])])
+def test_a_gpu_is_known_by_its_uuid_whatever_its_number(uuid, busy):
+    parts = []
+    for number, identity in enumerate(("GPU-a", uuid)):
+        trace = Builder()
+        trace.kernel("gemm", 10 * number, 20, device=number)
+        owner = Process(10 + number, "node", gpus=(Gpu(number, "H100", identity),))
+        parts.append(replace(trace.events(), processes=(owner,)))
+    assert [device.busy_ns for device in Trace(merge(parts)).summary().devices] == busy
+    assert verdict(merge(parts)).startswith("GPU busy 100%") == (len(busy) == 1)
 
 
 def test_kernels_by_total_time():
