@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model.combine import intern
-from ..model.events import GPU_KINDS, Events, Indices, Kind
+from ..model.events import CALL_KINDS, GPU_KINDS, Events, Indices, Kind
 from ..model.intervals import Times
 from ..model.kernel_names import is_communication, short_name
 from ..model.provenance import Process
@@ -25,6 +25,20 @@ _NOTABLE_BESIDE_WORST = 0.1
 # How far apart the members of one collective may see it end, beyond the time of its transfer.
 _SLACK_NS = 20_000
 _OPERATION = re.compile(r"all_?(reduce|gather|to_?all)|reduce_?scatter|send_?recv|broadcast|reduce", re.I)
+# torch's names for what NCCL calls these, without their underscores. A send's partner is a receive.
+_COLLECTIVES = {
+    "allreduce": "AllReduce",
+    "allgather": "AllGather",
+    "alltoall": "AllToAll",
+    "reducescatter": "ReduceScatter",
+    "broadcast": "Broadcast",
+    "reduce": "Reduce",
+    "send": "SendRecv",
+    "recv": "SendRecv",
+    "coalesced": "SendRecv",
+}
+# How the reader of another profiler's file names the threads of several processes.
+_OWNER = re.compile(r", process (.+)$")
 
 
 class Reduced(NamedTuple):
@@ -44,6 +58,8 @@ class Reduced(NamedTuple):
     label: NDArray[np.int32]  # of each communication kernel
     start: Times  # since the epoch
     end: Times
+    has_work: bool  # on a GPU
+    is_merged: bool  # from the files of several processes, by another tool
 
 
 @dataclass(frozen=True)
@@ -68,10 +84,13 @@ class StragglerRow:
     rank: int
     host: str
     caused_wait_ns: int
-    delay_ns: int  # the same for one waiting rank, on average
+    delay_ns: int  # the mean wait of the other members, summed over its collectives
     arrived_last: int
     collectives: int  # those that it shared with other ranks
     operation: str  # in which it caused the most waiting
+    waiting_ranks: int
+    least_wait_ns: int  # these two of one waiting rank, over the whole trace
+    most_wait_ns: int
 
 
 @dataclass(frozen=True)
@@ -117,7 +136,23 @@ def reduce_rank(events: Events, file: str) -> Reduced:
         label,
         events.start[collectives] + events.origin_ns,
         events.end[collectives] + events.origin_ns,
+        bool(len(work)),
+        _is_merged(events),
     )
+
+
+def _is_merged(events: Events) -> bool:
+    callers = np.flatnonzero(np.bincount(events.lane[of_kind(events, *CALL_KINDS)]))
+    return len({owner[1] for lane in callers if (owner := _OWNER.search(events.lanes[lane].name))}) > 1
+
+
+def _operation(kernel: str, collective: object) -> str:
+    """RCCL runs all in one generic kernel, and all-to-all runs as SendRecv: then only torch's name tells."""
+    own = found[0] if (found := _OPERATION.search(kernel)) else ""
+    if own not in ("", "SendRecv") or not collective:
+        return own or kernel
+    letters = str(collective).lower().replace("_", "")
+    return next((name for key, name in _COLLECTIVES.items() if key in letters), str(collective))
 
 
 def _labels(events: Events, collectives: Indices) -> tuple[tuple[str, ...], NDArray[np.int32]]:
@@ -127,8 +162,7 @@ def _labels(events: Events, collectives: Indices) -> tuple[tuple[str, ...], NDAr
     )
     texts = []
     for name, args in (divmod(key, count) for key in keys.tolist()):
-        kernel = short_name(events.names[name])
-        label = operation[0] if (operation := _OPERATION.search(kernel)) else kernel
+        label = _operation(short_name(events.names[name]), events.arg_sets[args].get("Collective name"))
         if (group := events.arg_sets[args].get("Process Group Name")) is not None:
             label += f" of group {group}"
         texts.append(label)
@@ -144,6 +178,8 @@ class _Waits:
         self.waited, self.delay, self.last, self.shared = np.zeros((4, count), np.int64)
         self.caused = np.zeros((labels, count), np.int64)
         self.collectives = 0
+        # In rows: who was late, who waited, and how long. A full table would grow with the ranks' square.
+        self._pairs = [np.zeros((3, 0), np.int64)]
 
     def add(self, label: int, owner: Indices, start: Times, end: Times, slack: int) -> None:
         """Takes all the kernels of one label, on one clock."""
@@ -163,6 +199,15 @@ class _Waits:
         self.last += np.bincount(latest[caused > 0], minlength=count)
         self.shared += np.bincount(owner[members[collective] > 1], minlength=count)
         self.collectives += int((members > 1).sum())
+        held_up = (caused > 0)[collective] & (owner != latest[collective])
+        pairs, pair = np.unique((latest[collective] * count + owner)[held_up], return_inverse=True)
+        self._pairs.append(np.stack([*np.divmod(pairs, count), sum_by(pair, wait[held_up], len(pairs))]))
+
+    def spread(self, late: int) -> tuple[int, int, int]:
+        """How many ranks waited for this one, and the least and the most that one of them did."""
+        _, waiting, wait = np.concatenate([rows[:, rows[0] == late] for rows in self._pairs], axis=1)
+        totals = sum_by(waiting, wait)[np.unique(waiting)]
+        return len(totals), int(totals.min()), int(totals.max())
 
 
 def _first_of_each_collective(owner: Indices, start: Times, end: Times, slack: int) -> Indices:
@@ -278,6 +323,7 @@ def _stragglers(rows: Sequence[RankRow], waits: _Waits, labels: Sequence[str]) -
             int(waits.last[at]),
             int(waits.shared[at]),
             labels[int(waits.caused[:, at].argmax())],
+            *waits.spread(at),
         )
         for at, row in enumerate(rows)
         if row.caused_wait_ns >= least_wait and waits.delay[at] >= least_delay

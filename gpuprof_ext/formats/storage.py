@@ -57,7 +57,29 @@ def matching(path: Location) -> list[str]:
     found = sorted((name for name in found if re.fullmatch(exact, name)), key=lambda name: (len(name), name))
     if not found:
         raise TraceFileError(f"Cannot read {path}: no file has such a name.")
-    return [filesystem.unstrip_protocol(name) for name in found] if is_url(path) else found
+    return [beside(path, inner, name) for name in found]
+
+
+def innermost(path: str) -> str:
+    """The link that names the file in a chain of URLs: ``zip://a.json`` of ``zip://a.json::s3://b/c.zip``."""
+    return next(link for link in path.split("::") if "://" in link) if is_url(path) else path
+
+
+def beside(path: str, inner: str, name: str) -> str:
+    """How to open `name`, listed on the filesystem that knows `path` as `inner`.
+
+    It keeps the rest of the URL, which fsspec's own names lack: the archive, or a server's host and user.
+    """
+    if not is_url(path):
+        return name
+    link = innermost(path)
+    scheme, _, address = link.partition("://")
+    server, found, options = address.rpartition(inner.strip("/")) if inner.strip("/") else (address, "/", "")
+    if not found:
+        # The filesystem has made a relative path absolute.
+        return path.replace(link, f"{scheme}://{name}", 1)
+    server += "/" if server and not server.endswith("/") else ""
+    return path.replace(link, f"{scheme}://{server}{name.lstrip('/')}{options.lstrip('/')}", 1)
 
 
 def filesystem_of(path: str) -> tuple[Any, str]:
@@ -119,7 +141,7 @@ def check_writable(path: Location) -> None:
             )
         return
     with _explained(f"Cannot write {path}", OSError):
-        probe = _beside(_local_target(path))
+        probe = _partial_path(_local_target(path))
         try:
             open(probe, "xb").close()
         finally:
@@ -137,7 +159,7 @@ def writing(path: Location) -> AbstractContextManager[IO[bytes]]:
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     with _explained(f"Cannot write {path}", OSError):
         target = _local_target(path)
-        partial = _beside(target)
+        partial = _partial_path(target)
         try:
             with open(partial, "xb") as file:
                 if os.path.exists(target):
@@ -205,7 +227,7 @@ def _local_target(path: str) -> str:
     return target
 
 
-def _beside(target: str) -> str:
+def _partial_path(target: str) -> str:
     return os.path.join(os.path.dirname(target), _partial_name())
 
 

@@ -19,7 +19,7 @@ def diagnose_folder(folder: Location) -> Hang:
     dumps: list[Dump] = []
     damaged: dict[int, str] = {}
     warnings: list[str] = []
-    for file in files_in(folder):
+    for file in files_in(folder, _RANK):
         if not (number := _RANK.search(file.name)):
             continue
         rank = int(number[1])
@@ -33,9 +33,10 @@ def diagnose_folder(folder: Location) -> Hang:
             files[rank] = file
             dumps.append(dump)
         elif file.name.partition(".")[0] != files[rank].name.partition(".")[0]:
+            pattern = file.path.replace(file.name, _RANK.sub("*", file.name))
             raise TraceFileError(
                 f"Rank {rank} has two dumps, {files[rank].name} and {file.name}. "
-                f"Choose one set with a pattern, such as '{_RANK.sub('*', file.path)}'."
+                f"Choose one set with a pattern, such as '{pattern}'."
             )
     if not dumps:
         raise TraceFileError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..analysis.ranks import ClockRow, RankRow, Ranks
+from ..analysis.ranks import ClockRow, RankRow, Ranks, StragglerRow
 from ..model.rank_lists import numbers
 from ..model.units import counted, format_duration, format_share
 from . import html
@@ -25,9 +25,23 @@ def ranks_verdict(job: Ranks) -> str:
     worst = job.stragglers[0]
     return (
         f"{count}: rank {worst.rank} arrives last at {worst.arrived_last:,} of "
-        f"{counted(worst.collectives, 'collective')}, "
-        f"and the others wait {format_duration(worst.delay_ns)} for it"
+        f"{counted(worst.collectives, 'collective')}, and {_waiting(worst)}"
     )
+
+
+def _waiting(late: StragglerRow) -> str:
+    if late.waiting_ranks == 1:
+        return f"one rank waits {_range(late)} for it"
+    mean = f", {_mean(late)} on average" if " to " in _range(late) else ""
+    return f"{late.waiting_ranks:,} ranks each wait {_range(late)} for it{mean}"
+
+
+def _range(late: StragglerRow) -> str:
+    return " to ".join(dict.fromkeys(map(format_duration, (late.least_wait_ns, late.most_wait_ns))))
+
+
+def _mean(late: StragglerRow) -> str:
+    return format_duration(late.caused_wait_ns // late.waiting_ranks)
 
 
 def _offset(ns: int | None) -> str:
@@ -41,14 +55,15 @@ def _straggler_table(job: Ranks) -> Table:
             str(row.rank),
             row.host,
             f"{row.arrived_last:,} of {row.collectives:,}",
-            format_duration(row.delay_ns),
+            _range(row),
+            _mean(row),
             format_duration(row.caused_wait_ns),
             format_share(row.caused_wait_ns, total),
             row.operation,
         ]
         for row in job.stragglers[:_SHOWN]
     ]
-    header = ["rank", "host", "last at", "each other waits", "all together", "of all waiting", "mostly in"]
+    header = ["rank", "host", "last at", "a rank waits", "mean", "sum", "of all waiting", "mostly in"]
     return Table("Stragglers", header, rows, ["host", "mostly in"])
 
 

@@ -13,7 +13,7 @@ from gpuprof_ext.analysis.ranks import compare_ranks, reduce_rank
 from gpuprof_ext.cli import main
 from gpuprof_ext.jobs import reducing
 from gpuprof_ext.model.combine import merge
-from gpuprof_ext.view.ranks import ranks_html
+from gpuprof_ext.view.ranks import ranks_html, ranks_verdict
 from tests.support.jobs import kernels_by_process
 from tests.support.jobs_generated import US, generate, save_all
 
@@ -47,6 +47,12 @@ def test_waits_are_exact():
     assert (late.delay_ns, late.caused_wait_ns) == (20 * 300 * US, 3 * 20 * 300 * US)
     assert [row.waited_ns for row in job.ranks] == [6 * MS, 6 * MS, 0, 6 * MS]
     assert [row.compute_ns for row in job.ranks] == [20 * MS, 20 * MS, 26 * MS, 20 * MS]
+
+
+def test_unequal_waits_are_given_as_a_range_and_a_labelled_mean():
+    job = compared(generate(3, late={1: 200 * US, 2: 300 * US}, jitter=0))
+    assert ranks_verdict(job).endswith("2 ranks each wait 2 ms to 6 ms for it, 4 ms on average")
+    assert ranks_verdict(compared(generate(2, {1: MS}, jitter=0))).endswith("one rank waits 20 ms for it")
 
 
 @given(
