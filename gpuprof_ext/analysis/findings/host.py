@@ -78,7 +78,7 @@ def allocator_churn(scene: Scene) -> Finding | None:
 
 
 def _remedy_for_launches(scene: Scene, late: Indices) -> str:
-    if scene.framework == "jax":  # XLA makes its own graphs
+    if scene.framework == "jax" or not len(scene.calls_named(_GRAPH_LAUNCH)):  # XLA makes its own graphs
         return scene.say(remedies.FEWER_LAUNCHES)
     if _in_graph(scene, late).mean() > 1 / 2:
         return "These launches are already CUDA graphs, but small ones. Capture more work in each."

@@ -40,6 +40,9 @@ def repeated_compilation(
 ) -> Repeats:
     """`steps` has the start of each."""
     lengths = gaps.end - gaps.start
+    nothing = Repeats(calls[:0], 0, 0)
+    if np.count_nonzero(lengths >= STALL_NS) < _LEAST_STEPS:
+        return nothing
     loads = calls[named(events, calls, FIRST_USE.search)]
     graphs = calls[named(events, calls, _GRAPH_BUILT.search)]
     building = gaps.touching(covered(events, np.append(compilations(events, calls), loads)))
@@ -47,7 +50,6 @@ def repeated_compilation(
         building |= gaps.touching(covered(events, graphs)) & gaps.touching(startup)
     building |= named(events, gaps.next, PLANNED.search) & (gaps.host_ns >= STALL_NS)
     stalls = np.flatnonzero(building & (lengths >= STALL_NS))
-    nothing = Repeats(stalls[:0], 0, 0)
     if len(stalls) < _LEAST_STEPS or not len(kernels):
         return nothing
 

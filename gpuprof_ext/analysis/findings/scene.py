@@ -108,6 +108,11 @@ class Scene:
         return framework_of(self.events)
 
     @cached_property
+    def has_threads(self) -> bool:
+        lanes = self.events.lane[self.calls]
+        return bool((lanes != lanes[:1]).any())
+
+    @cached_property
     def step_starts(self) -> Times:
         return np.sort(self.events.start[of_kind(self.events, Kind.STEP)])
 
@@ -176,7 +181,7 @@ class Scene:
 
         A `mirrored` fault is one that backward() repeats after the forward pass, where alone it can be fixed.
         """
-        if mirrored:
+        if mirrored and self.has_threads:
             backward = self._is_backward(culprits)
             part, whole = int(weights[backward].sum()), int(weights.sum())
             if _MUCH_BACKWARD * whole < part <= _ONLY_BACKWARD * whole:
@@ -205,6 +210,8 @@ class Scene:
 def _certain_gaps(events: Events, work: Indices, calls: Indices) -> Gaps:
     """Without those at a window's two ends, where the GPU may have run work launched outside it."""
     gaps = gaps_in(events, work)
+    if not len(gaps.start):
+        return gaps
     first = np.full(len(events.lanes), UNKNOWN, np.intp)
     np.put(first, events.lane[work[::-1]], work[::-1])
     first = first[(first != UNKNOWN) & (events.launch[first] != UNKNOWN)]

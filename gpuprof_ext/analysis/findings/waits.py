@@ -58,7 +58,8 @@ def repeated_waits(scene: Scene) -> tuple[Indices, Times, Times]:
         return waits[:0], gaps.start[:0], gaps.start[:0]
     gap = np.minimum(np.searchsorted(gaps.end, events.end[waits]), len(gaps.end) - 1)
     emptied = (gaps.start[gap] <= events.end[waits]) & (events.end[waits] <= gaps.end[gap])
-    emptied &= _hold_up_launches(scene, waits)
+    if scene.has_threads:
+        emptied &= _hold_up_launches(scene, waits)
     waits, gap = waits[emptied], gap[emptied]
     # One .item() is a copy and a synchronisation, which return in the same gap.
     first = np.diff(gap, prepend=UNKNOWN) != 0
