@@ -145,6 +145,11 @@ def _missing_work(events: Events) -> str | None:
             f"The trace lost {counted(lost, 'record')}, so work is missing from it. "
             "Record it again, with a larger --max-buffer if that was full."
         )
+    # CUPTI does not count these as dropped, so only the warning tells of them.
+    if any("No kernel was recorded for" in warning for warning in events.warnings):
+        return (
+            "The trace lacks the kernels of some launches. Record it again, with no other profiler running."
+        )
     return None
 
 

@@ -116,7 +116,8 @@ _PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)(?:(?!-----).)+", re.DOTALL)
 def _mask_prose(text: str) -> str:
     """The inside of a string or of a comment."""
     text = _PRIVATE_KEY.sub(lambda key: _blank(key[0]), mask_credentials(text))
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for named in _NAMED.finditer(text):
         name, sign = named[1], named[2].strip()
         if named.start() < done or not (sign or name.startswith("-") or name.lower() == "bearer"):

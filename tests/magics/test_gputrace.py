@@ -301,6 +301,13 @@ def test_cells_that_fill_the_buffer_get_no_verdict(run, tmp_path):
     assert main(["compare", f"{tmp_path}/a.json", f"{tmp_path}/b.json", "--fail-above", "5%"]) == 2
 
 
+def test_kernels_whose_records_never_came_are_no_gain(run):
+    run("%gputrace -q -o before gpu.launch()")
+    shown = run("%gputrace -q --compare before gpu.set(lose_records=1); gpu.launch()")[1]
+    assert shown.startswith("No verdict.")
+    assert "After: The trace lacks the kernels" in shown
+
+
 def test_open_and_compare(run, tmp_path):
     run(f"%gputrace -q --export {tmp_path}/before.json.gz gpu.launch('old')")
     shown = run(f"%gputrace --open {tmp_path}/before.json.gz -o before")[1]
