@@ -11,6 +11,10 @@ from .raw import UNCOUNTED, CloseReason
 
 # CUPTI maps the GPU's clock to the host's by interpolation, which can be off by this much.
 _CLOCK_TOLERANCE_NS = 20_000
+UNFINISHED = (
+    "This trace is incomplete: its process was killed, or CUPTI stopped answering. "
+    "It holds what had been flushed by then."
+)
 
 
 class Status(NamedTuple):
@@ -68,10 +72,7 @@ def _about_the_window(notes: dict[str, Any], status: Status) -> Iterator[str]:
     if "failure" in notes:
         yield f"Recording failed: {notes['failure']}. Run `gpuprof doctor`, or restart the kernel."
     if not status.complete:
-        yield (
-            "This trace is incomplete: its process was killed, or CUPTI stopped answering. "
-            "It holds what had been flushed by then."
-        )
+        yield UNFINISHED
     if status.reason == CloseReason.CAP:
         yield (
             f"Recording stopped {format_duration(status.closed - status.opened)} into the window, at the "

@@ -24,6 +24,8 @@ from ..recording import settings_for
 from .flags import Selection
 from .handover import collect, notice
 from .inbox import SAVING_SECONDS, Inbox
+from .pulse import BEAT_SECONDS, Pulses, is_stopped, why_silent
+from .requests import LEAD_NS
 
 # Once one process is ready, the others delay the common start by no more than this.
 _STRAGGLING_SECONDS = 5
@@ -46,6 +48,7 @@ class _Peer:
         self.card = card
         self.channel: Channel | None = None
         self.state, self.detail = "asked", ""
+        self.has_recorded = False
 
     def process(self) -> Process:
         return Process(**{key: self.card[key] for key in _IDENTITY if key in self.card})
@@ -65,7 +68,8 @@ class Attachment:
         self._peers: list[_Peer] = []
         self._selector = selectors.DefaultSelector()
         self._go: Message | None = None
-        self._answer_by = self._window_ends = 0.0
+        self._pulses = Pulses()
+        self._asked_at = self._answer_by = self._window_ends = 0.0
 
     def dump(self) -> list[tuple[int, bytes]]:
         """Each rank's flight recorder."""
@@ -106,18 +110,22 @@ class Attachment:
 
     def finish(self) -> Iterator[Events]:
         """Wait for windows that close by themselves, close the others, and give each process's events."""
-        self._wait(lambda: self._window_ends if self._in("ready", "recording") else self._answer_by)
+        self._wait(lambda: self._windows_closed() if self._in("ready", "recording") else self._answer_by)
         late = self._in("recording") if self._window_ends and self._settings.counts_steps else []
         for peer in self._in("ready", "recording"):
             self._tell(peer, {"verb": "stop"})
         self._go = None
         saved_by = time.monotonic() + self._timeout + SAVING_SECONDS
-        self._wait(lambda: saved_by if self._in("recording") else 0)
+        self._wait(lambda: min(saved_by, self._all_silent_at("recording")))
+        for peer in self._in("recording") if time.monotonic() < saved_by else ():
+            self._end(peer, "silent", f"it fell silent during the window; {why_silent(peer.card['pid'])}")
         self._give_up()
         if late:
             yield notice(f"The steps took longer than {self._patience()}: give a longer --timeout.")
         for peer in self._in("done", "ended", "silent"):
-            parts = list(collect(self._folder, peer.card["pid"])) if self._folder else []
+            pid = peer.card["pid"]
+            silent = {pid: why_silent(pid)} if peer.state == "silent" and peer.has_recorded else {}
+            parts = list(collect(self._folder, pid, silent)) if self._folder else []
             if peer.state == "done":
                 worked = any(part.is_kind(*GPU_KINDS).any() for part in parts)
                 peer.state, peer.detail = ("traced", "") if worked else ("unused", "it gave the GPU no work")
@@ -148,7 +156,8 @@ class Attachment:
         _clear_abandoned_results(self._home)
         prefix = f"{RESULTS_PREFIX}{os.getpid()}_"
         folder = self._folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self._home))
-        self._answer_by = time.monotonic() + self._timeout
+        self._asked_at = time.monotonic()
+        self._answer_by = self._asked_at + self._timeout
         for card in _cards(self._home):
             peer = _Peer(card)
             # Connecting is also what clears a stale socket, so it comes before the choice.
@@ -183,11 +192,27 @@ class Attachment:
     def _in(self, *states: str) -> list[_Peer]:
         return [peer for peer in self._peers if peer.state in states]
 
+    def _all_silent_at(self, *states: str) -> float:
+        assert self._folder
+        files = [self._folder / f"{peer.card['pid']}.pulse" for peer in self._in(*states)]
+        return max(map(self._pulses.silent_at, files), default=0)
+
+    def _windows_closed(self) -> float:
+        """A window that the clock has closed needs no --timeout in a process that cannot say so."""
+        if self._settings.counts_steps or self._in("ready"):
+            return self._window_ends
+        by_the_clock = self._window_ends - self._timeout + LEAD_NS / 1e9
+        return min(self._window_ends, max(by_the_clock, self._all_silent_at("recording")))
+
     def _wait(self, deadline: Callable[[], float]) -> None:
         while self._in(*_UNDER_WAY):
             left = deadline() - time.monotonic()
-            for key, _ in self._selector.select(min(max(left, 0), 3600)):
+            for key, _ in self._selector.select(min(max(left, 0), BEAT_SECONDS)):
                 self._hear(key.data)
+            waited = time.monotonic() - self._asked_at
+            for peer in self._in("asked", "ready") if waited > _STRAGGLING_SECONDS else ():
+                if is_stopped(peer.card["pid"]):
+                    self._end(peer, "silent", "it is stopped")
             if left <= 0:
                 return
 
@@ -196,6 +221,7 @@ class Attachment:
             while peer.channel and (message := peer.channel.receive(0)):
                 peer.card |= {key: message[key] for key in _IDENTITY if key in message}
                 peer.state, peer.detail = str(message.get("state")), str(message.get("detail", ""))
+                peer.has_recorded |= peer.state == "recording"
                 if peer.state not in _UNDER_WAY:
                     self._hang_up(peer)
                 elif peer.state == "ready" and self._go:
@@ -207,8 +233,7 @@ class Attachment:
 
     def _give_up(self) -> None:
         for peer in self._in(*_UNDER_WAY):
-            cause = "it is stopped" if _is_stopped(peer.card["pid"]) else "it may be holding the GIL"
-            self._end(peer, "silent", f"no answer within {self._patience()}; {cause}")
+            self._end(peer, "silent", f"no answer within {self._patience()}; {why_silent(peer.card['pid'])}")
 
     def _patience(self) -> str:
         return format_duration(self._settings.timeout_ns)
@@ -259,10 +284,3 @@ def listening_jobs() -> list[str]:
 def _matches(card: Message, chosen: Selection) -> bool:
     listed = not chosen.pids or card["pid"] in chosen.pids
     return listed and sockets.matches(card, chosen.job_id, chosen.ray_node)
-
-
-def _is_stopped(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] in "Tt"
-    except OSError:
-        return False

@@ -9,10 +9,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ..capture import forks
+from ..capture import forks, library
 from ..capture.driver import has_started_cuda
 from .handover import Guest, own_file
 from .inbox import OPTIONS_FILE
+from .pulse import beat
 
 
 def record(folder: str) -> None:
@@ -46,6 +47,7 @@ class _Child:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._pid = os.getpid()
+        self._done = threading.Event()
         self._parents_lock = open(folder / OPTIONS_FILE)  # noqa: SIM115
         self._guest = Guest(json.load(self._parents_lock), folder, self._finish_soon)
         self._own_lock = open(own_file(folder, ".busy"), "w")  # noqa: SIM115
@@ -66,11 +68,15 @@ class _Child:
         # A forked worker runs no exit functions but these.
         multiprocessing.util.Finalize(None, self._finish, exitpriority=0)
         self._workers = ForkedWorkers(self._folder)
+        if library.is_built():
+            library.load().gp_close_with_parent(self._parents_lock.fileno())
         threading.Thread(target=self._follow_parent, name="gpuprof-parent", daemon=True).start()
 
     def _follow_parent(self) -> None:
         fcntl.lockf(self._parents_lock, fcntl.LOCK_SH)
-        self._finish()
+        if not self._done.is_set():
+            self._finish_soon()
+            beat(own_file(self._folder, ".busy"), self._done)
 
     def _finish_soon(self) -> None:
         # Not on the recording's own thread, for which a `_finish` at exit would be waiting.
@@ -83,3 +89,4 @@ class _Child:
                 self._guest.finish()
             finally:
                 self._own_lock.close()
+                self._done.set()

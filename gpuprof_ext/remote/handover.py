@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..capture.decode import read_recording
+from ..capture.doubts import UNFINISHED
 from ..capture.torch_hooks import torch_is_capturing
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events
@@ -102,19 +103,26 @@ def notice(*sentences: str) -> Events:
     return Events.of(warnings=sentences)
 
 
-def collect(folder: Path, pid: int | None = None) -> Iterator[Events]:
-    """What was left in the folder, one process at a time, without those that gave the GPU no work."""
+def collect(folder: Path, pid: int | None = None, silent: Mapping[int, str] = {}) -> Iterator[Events]:
+    """What was left in the folder, one process at a time, without those that gave the GPU no work.
+
+    `silent` has the processes that are alive and have not handed over, each with the cause.
+    """
     files = {
         path.stem: path for suffix in ("raw", "json") for path in folder.glob(f"*-{pid or '*'}.{suffix}")
     }
     worked = False
     doubts: list[str] = []
+    for missing in sorted(silent.keys() - set(map(pid_of, files.values()))):
+        yield notice(f"Process {missing} is not in the trace: it did not answer in time ({silent[missing]}).")
     for stem, path in sorted(files.items()):
         try:
             events = _read(path)
         except GpuprofError as error:
             yield notice(f"The recording of process {stem} cannot be read: {error}")
             continue
+        if path.suffix == ".raw" and pid_of(path) in silent:
+            events = _unanswered(events, silent[pid_of(path)])
         if events.is_kind(*GPU_KINDS).any():
             worked = True
             yield signed(events)
@@ -127,6 +135,21 @@ def collect(folder: Path, pid: int | None = None) -> Iterator[Events]:
     # Helpers are killed as a matter of course, so that matters only if it may be why there is no trace.
     if doubts and not worked:
         yield notice(*doubts)
+
+
+def pid_of(path: Path) -> int:
+    return int(path.stem.rpartition("-")[2])
+
+
+def _unanswered(events: Events, cause: str) -> Events:
+    """The collector writes the GPU's work by itself. The rest comes from Python, at the end."""
+    held = (
+        "This trace is incomplete: it holds what had been flushed by then."
+        if UNFINISHED in events.warnings
+        else "Its GPU work is here, but its source text, steps and memory may be missing."
+    )
+    news = f"The process is still alive, but did not answer when the trace ended ({cause}). {held}"
+    return replace(events, warnings=(news, *(text for text in events.warnings if text != UNFINISHED)))
 
 
 def _read(path: Path) -> Events:

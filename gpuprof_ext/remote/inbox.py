@@ -1,8 +1,8 @@
 """A folder into which processes record themselves for as long as it is open.
 
 Their side is `child`, and capture/native/inject.c. The owner locks the options until it closes. A process
-writes HOST-PID.raw or .json and locks .busy meanwhile. It has .idle until it starts CUDA, or says in .refused
-why it is not traced.
+writes HOST-PID.raw or .json and locks .busy meanwhile, which it keeps touching while it hands over. It has
+.idle until it starts CUDA, or says in .refused why it is not traced.
 """
 
 import json
@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from .pulse import Pulses, why_silent
 
 if TYPE_CHECKING:
     from ..model.events import Events
@@ -41,13 +43,20 @@ class Inbox:
         self._lock.close()
 
     def results(self, timeout_ns: int) -> Iterator["Events"]:
-        from .handover import collect, notice
+        from .handover import collect, notice, pid_of
 
         self.close()
         deadline = time.monotonic() + timeout_ns / 1e9 + SAVING_SECONDS
-        for busy in self.folder.glob("*.busy"):
-            _wait_for_lock(busy, deadline)
-        yield from collect(self.folder)
+        pulses, busy = Pulses(), list(self.folder.glob("*.busy"))
+        silent: dict[int, str] = {}
+        while busy := [path for path in busy if pid_of(path) not in silent and _is_locked(path)]:
+            for path in busy:
+                if time.monotonic() > pulses.silent_at(path):
+                    silent[pid_of(path)] = why_silent(pid_of(path))
+                elif time.monotonic() > deadline:
+                    silent[pid_of(path)] = "it needs a longer --timeout"
+            time.sleep(0.01)
+        yield from collect(self.folder, silent=silent)
         for refusal in sorted({path.read_text() for path in self.folder.glob("*.refused")}):
             yield notice(f"In another process: {refusal}")
 
@@ -56,13 +65,12 @@ class Inbox:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _wait_for_lock(path: Path, deadline: float) -> None:
+def _is_locked(path: Path) -> bool:
     import fcntl
 
     with open(path) as file:
-        while time.monotonic() < deadline:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                return
-            except OSError:
-                time.sleep(0.01)
+        try:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError:
+            return True
+    return False

@@ -19,6 +19,7 @@ from ..capture.driver import has_started_cuda
 from ..capture.settings import Refusal
 from ..jobs import sockets
 from ..jobs.sockets import RESULTS_PREFIX, Channel, Message, ProtocolError
+from .pulse import beating
 
 # CUPTI is attached this long before the window may open, so that all processes open theirs together.
 LEAD_NS = 250 * 10**6
@@ -46,7 +47,8 @@ def serve(channel: Channel, request: Message) -> None:
         _reply(channel, "unused", "it has not started CUDA")
     elif _turn.acquire(blocking=False):
         try:
-            last_word = _trace(channel, folder, options)
+            with beating(folder / f"{os.getpid()}.pulse"):
+                last_word = _trace(channel, folder, options)
         finally:
             _turn.release()
         _reply(channel, *last_word)

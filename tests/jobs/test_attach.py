@@ -142,6 +142,19 @@ def test_it_says_who_was_busy_silent_or_gone(sockets, capsys):
         assert attach("--pids", stopped.pid, "--iterations", 1) == 0
 
 
+def test_a_process_that_falls_silent_in_its_window_gives_what_it_has():
+    with job(0) as (process,):
+        words = "attach", "--all", "--duration", "2s", "--timeout", "90s", "--export", "out.json"
+        with running(*GPUPROF, *words) as asker:
+            wait_for(lambda: evaluate(process, "gpu.get('attached')") == "1")
+            time.sleep(0.6)
+            evaluate(process, "ctypes.PyDLL(None).system(b'echo; sleep 99')")
+            assert asker.wait(60) == 0
+    summary = gp.load("out.json").summary()
+    assert summary.kernels
+    assert "still alive, but did not answer" in summary.warnings[0]
+
+
 def test_a_process_stops_recording_when_the_asker_dies(sockets):
     with job(0) as (process,):
         with running(*GPUPROF, "attach", "--all", "--duration", "1h"):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -221,6 +222,7 @@ def test_a_cell_merges_its_own_work_a_script_and_a_program(gpu, shell, program):
     assert sorted(kernels_by_process(trace, "pid").values()) == [1, 12, 25]
     kernels = trace.to_pandas().query("name in ('kernel', 'compiled')").sort_values("start_ns")
     assert list(kernels.name) == ["kernel"] * 13 + ["compiled"] * 25
+    assert [device.processes for device in trace.summary().devices] == [3]
     assert dict(os.environ) == before
 
 
@@ -237,6 +239,46 @@ def test_a_child_that_outlives_the_cell_hands_over_and_detaches(gpu, shell):
     assert shell.user_ns["child"].communicate("\n")[0] == "0\n"
     summary = shell.user_ns["trace"].summary()
     assert (summary.kernels, summary.warnings) == (6, [])
+
+
+@pytest.mark.parametrize(
+    ("stuck", "cause"),
+    [
+        ("ctypes.PyDLL(None).system(b'echo; read line')", "it may be holding the GIL"),
+        ("time.sleep(1.5); os.system(f'kill -STOP {os.getpid()}; echo')", "it is stopped"),
+        ("ctypes.CDLL(None).system(b'echo; read line')", ""),
+        ("print(flush=True); time.sleep(99)", ""),
+    ],
+)
+def test_a_child_that_is_stuck_does_not_hold_the_cell(gpu, shell, stuck, cause):
+    shell.user_ns["command"] = script(f"import ctypes, os, time\n{LAUNCHES.format(6)}{stuck}")
+    began = time.monotonic()
+    shell.run_cell(
+        "%%gputrace -o trace --timeout 90s\nfrom subprocess import Popen, PIPE\n"
+        "child = Popen(command, stdin=PIPE, stdout=PIPE)\nchild.stdout.readline()"
+    ).raise_error()
+    with shell.user_ns["child"] as child:
+        assert child.poll() is None
+        child.kill()
+    assert time.monotonic() - began < 60
+    trace = shell.user_ns["trace"]
+    assert [(row.line, row.kernels) for row in trace.lines()] == [(4, 6)]
+    said = " ".join(trace.summary().warnings)
+    assert f"still alive, but did not answer when the trace ended ({cause})" in said if cause else not said
+    assert "killed" not in said
+    assert trace._events.provenance.cut_short == ("incomplete" in said) == (cause == "it is stopped")
+
+
+def test_a_child_whose_gpu_is_still_working_is_waited_for(gpu, shell):
+    source = "from cupy import gpu\ngpu.launch('long', 3 * 10**9)\nprint(flush=True)\ninput()"
+    shell.user_ns["command"] = script(source)
+    shell.run_cell(
+        "%%gputrace -o trace\nfrom subprocess import Popen, PIPE\n"
+        "child = Popen(command, stdin=PIPE, stdout=PIPE)\nchild.stdout.readline()"
+    ).raise_error()
+    shell.user_ns["child"].communicate(b"\n")
+    summary = shell.user_ns["trace"].summary()
+    assert (summary.kernels, summary.warnings) == (1, [])
 
 
 def test_a_compiled_program_that_outlives_the_cell_hands_over_and_stops_recording(gpu, shell):

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -63,17 +64,30 @@ static void note_rank(void) {
     }
 }
 
+/* As driver.py spells it. Empty if unknown. */
+static const char *uuid_of(int gpu, char text[static 41]) {
+    int (*get_uuid)(unsigned char *, int) = driver_function("cuDeviceGetUuid_v2");
+    unsigned char bytes[16];
+    if (!get_uuid || get_uuid(bytes, gpu)) return "";
+    char *end = stpcpy(text, "GPU");
+    for (int at = 0; at < 16; at++) {
+        if (at == 0 || (at >= 4 && at <= 10 && at % 2 == 0)) *end++ = '-';
+        end += snprintf(end, 3, "%02x", bytes[at]);
+    }
+    return text;
+}
+
 /* On its own thread, because the driver is still starting when it calls InitializeInjection. */
 static void *note_gpus(void *unused) {
     int (*start)(unsigned) = driver_function("cuInit");
     int (*get_name)(char *, int, int) = driver_function("cuDeviceGetName");
     int (*get_attribute)(int *, int, int) = driver_function("cuDeviceGetAttribute");
-    char json[256], name[128];
+    char json[320], name[128], uuid[41];
     int multiprocessors;
     if (!start || !get_name || !get_attribute || start(0)) return unused;
     for (int gpu = 0; !get_name(name, sizeof name, gpu) && !get_attribute(&multiprocessors, MULTIPROCESSOR_COUNT, gpu); gpu++) {
-        snprintf(json, sizeof json, "{\"gpus\": [{\"index\": %d, \"name\": \"%s\", \"multiprocessors\": %d}]}", gpu,
-                 fit_for_json(name), multiprocessors);
+        snprintf(json, sizeof json, "{\"gpus\": [{\"index\": %d, \"name\": \"%s\", \"uuid\": \"%s\", \"multiprocessors\": %d}]}",
+                 gpu, fit_for_json(name), uuid_of(gpu, uuid), multiprocessors);
         gp_note(json);
     }
     return unused;
@@ -86,7 +100,12 @@ static int parents_lock, own_lock;
 static void hand_over(void) {
     if (noting_gpus) pthread_join(gpu_noter, NULL);
     gp_close();
-    if (gp_wait(DRAINED, timeout_ns) != DRAINED) gp_give_up();
+    /* The parent waits only while the file is touched: see remote/pulse.py. */
+    for (uint64_t deadline = now() + timeout_ns; now() < deadline; futimens(own_lock, NULL)) {
+        int reached = gp_wait(DRAINED, 100 * MILLISECOND);
+        if (reached == DRAINED || reached == IDLE) break;
+    }
+    gp_give_up();
     gp_release(STAY_ATTACHED, 1000 * MILLISECOND);
     close(own_lock);
 }
@@ -103,6 +122,22 @@ static void *follow_parent(void *unused) {
     if (lock(parents_lock, F_SETLKW, F_RDLCK)) finish();
     close(parents_lock);
     return unused;
+}
+
+static uint32_t followed_generation;
+
+static void *close_with_parent(void *unused) {
+    if (lock(parents_lock, F_SETLKW, F_RDLCK) && generation == followed_generation) gp_close();
+    return unused;
+}
+
+/* For a process that records through Python: its window closes, and its records reach the file, even while a
+   long call holds the GIL. */
+EXPORT void gp_close_with_parent(int options_file) {
+    pthread_t follower;
+    parents_lock = options_file;
+    followed_generation = generation;
+    if (start_thread(&follower, close_with_parent)) pthread_detach(follower);
 }
 
 static const char *own_file(char path[static PATH_MAX], const char *folder, const char *suffix) {
