@@ -9,6 +9,7 @@ runs on either side of it, which cancels the drift of a shared machine. Figures 
 import gc
 import sys
 import time
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 from statistics import median
 
@@ -49,15 +50,15 @@ def seconds(run, way=nullcontext):
         return time.perf_counter() - began
 
 
-def measure(run, rounds):
+def measure(run, ways, rounds):
     """The untraced time, and each way's ratio to it."""
     for _ in range(3):
         seconds(run)
     gc.collect()
     gc.freeze()
-    untraced, ratios = [seconds(run)], {name: [] for name in (*WAYS, "afterwards")}
+    untraced, ratios = [seconds(run)], defaultdict(list)
     for turn in range(rounds):
-        for name, way in WAYS.items():
+        for name, way in ways.items():
             if name in SLOW_WAYS and turn % 3:
                 continue
             traced = seconds(run, way)
@@ -68,19 +69,23 @@ def measure(run, rounds):
     return median(untraced), {name: median(each) for name, each in ratios.items()}
 
 
-def main(rounds):
-    results = {name: measure(getattr(workloads, name)(), rounds) for name in HOST_BOUND}
-    # The GPU's clock wanders with its power draw, by more than what is measured here.
-    results["gemm"] = measure(workloads.gemm(), 4 * rounds)
+def print_ratios(results, rounds):
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {rounds} rounds")
-    print(f"{'':22}", *(f"{name:>8}" for name in results), "  added ms")
-    print(f"{'untraced ms':22}", *(f"{1000 * untraced:8.1f}" for untraced, _ in results.values()))
-    ways = results["gemm"][1]
+    print(f"{'':26}", *(f"{name:>8}" for name in results), "  added ms")
+    print(f"{'untraced ms':26}", *(f"{1000 * untraced:8.1f}" for untraced, _ in results.values()))
+    ways = results["launch"][1]
     added = {way: sum(results[name][0] * (results[name][1][way] - 1) for name in HOST_BOUND) for way in ways}
     for way in ways:
         ratios = (f"{ratios[way]:8.3f}" for _, ratios in results.values())
         share = f"= {added[way] / added[PEERS[way]]:.2f} of {PEERS[way]}" if way in PEERS else ""
-        print(f"{way:22}", *ratios, f"{1000 * added[way]:9.1f}", share)
+        print(f"{way:26}", *ratios, f"{1000 * added[way]:9.1f}", share)
+
+
+def main(rounds):
+    results = {name: measure(getattr(workloads, name)(), WAYS, rounds) for name in HOST_BOUND}
+    # The GPU's clock wanders with its power draw, by more than what is measured here.
+    results["gemm"] = measure(workloads.gemm(), WAYS, 4 * rounds)
+    print_ratios(results, rounds)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from typing import Any, TypeVar, cast
 
 from .capture import library
 from .capture.interrupts import interrupts_held
-from .capture.session import Session, active_session
+from .capture.session import Session
 from .capture.settings import Refusal, Settings
+from .capture.state import state
 from .model.combine import counter_between
 from .model.errors import GpuprofError
 from .model.events import Events
@@ -87,10 +88,10 @@ class Recorder:
     def start(self) -> None:
         """If this raises, as on an interrupt, nothing is left running."""
         try:
-            with interrupts_held():
+            with interrupts_held() as interrupted:
                 if self._curve:
                     self._curve.start()
-                self._session.start()
+                self._session.start(interrupted)
         except Refusal as refusal:
             self.refusal = f"Not traced: {refusal}."
             self.stop()
@@ -131,10 +132,11 @@ class Recorder:
 
 def detach_now() -> None:
     """On the main thread, after a recording that another thread stopped and that so stayed attached."""
-    # Its window never opens.
-    recorder = Recorder({"lines": False, "activities": "memset", "warmup": "1h"})
-    recorder.start()
-    recorder.stop()
+    if state.attached:
+        # Its window never opens.
+        recorder = Recorder({"lines": False, "activities": "memset", "warmup": "1h"})
+        recorder.start()
+        recorder.stop()
 
 
 class Recording:
@@ -190,7 +192,7 @@ def record(**options: Any) -> Recording:
 
 def step() -> None:
     """Mark the end of an iteration. It costs next to nothing when nothing is being recorded."""
-    if session := active_session():
+    if session := state.session:
         session.steps.mark()
 
 
@@ -204,7 +206,7 @@ class annotate:
         self._tickets: list[int] = []
 
     def __enter__(self) -> None:
-        session = active_session()
+        session = state.session
         name = self._name.encode(errors="replace")
         self._tickets.append(library.load().gp_range_start(name) if session and session.native else 0)
 

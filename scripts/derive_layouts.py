@@ -35,6 +35,9 @@ def main() -> None:
         constants[f"ABI_ACTIVITY_KIND_{kind}"] = cupti.ActivityKind[kind].value
         constants[f"{record.upper()}_SIZE"] = size
     constants["KERNEL_NAME_OFFSET"] = table["kernel"]["fields"]["name"][1]
+    constants["COPY_COUNT_OFFSET"] = cupti.activity_memcpy6_dtype.fields["copy_count"][1]
+    # The padding that follows it.
+    constants["COPY_SPARE_OFFSET"] = cupti.activity_memcpy6_dtype.fields["runtime_correlation_id"][1] + 4
 
     rows = ",\n".join(f"  {json.dumps(record)}: {json.dumps(layout)}" for record, layout in table.items())
     (CAPTURE / "record_layouts.json").write_text(f"{{\n{rows}\n}}\n")

@@ -47,6 +47,7 @@ def shell():
 def gpu():
     """The stand-in GPU, in this process. Its own Python counts as a library, as a framework's does."""
     from gpuprof_ext.capture import cupti
+    from gpuprof_ext.capture.state import state
     from tests import standin
 
     if os.path.exists("/dev/nvidiactl"):
@@ -55,7 +56,7 @@ def gpu():
     gpu.set(devices=1)
     cupti.load.cache_clear()
     # A CUDA build of torch loads the real one too.
-    cupti._in_use[:] = [str(standin.folder() / "libcupti.so.13")]
+    state.path = str(standin.folder() / "libcupti.so.13")
     yield gpu
     gpu.reset()
     # The library stays loaded, so later tests see a driver without a GPU.

@@ -1,92 +1,178 @@
-"""When CUPTI may be detached. Staying attached costs about 5% on launches; a bad detach costs the process.
+"""When CUPTI may be attached and detached. Staying attached slows launches; a bad detach costs the process.
 
-cuptiFinalize waits until the GPU is idle, and pulls CUPTI from under any thread that calls CUDA meanwhile
-(see cupti_detach in native/cupti.c). With several GPUs it is reported to crash (jax-ml/jax#40260).
+Both wait until the GPU is idle, and hold up every launch meanwhile, so the driver is asked first where that
+is safe. cuptiFinalize also pulls CUPTI from under any thread that calls CUDA (see native/attachment.c), and
+with several GPUs it is reported to crash (jax-ml/jax#40260).
 """
 
+import ctypes
+import itertools
+import sys
 import threading
-import weakref
+import time
+from collections.abc import Callable, Iterator
 
-import numpy as np
-
-from ..model.events import CALL_KINDS, Events
-from . import library
+from ..model.units import format_duration
+from . import library, threads
 from .cupti import HELD_BY_ANOTHER, Cupti
 from .driver import Driver
-from .settings import Refusal
-from .torch_hooks import imported_torch, torch_has_profiled, torch_is_capturing
+from .native_collector import Collector
+from .settings import Refusal, Settings
+from .state import state
+from .torch_hooks import imported_torch, torch_has_profiled
 
+# How long the GPU may take to fall idle. At the end, the longer wait is only for the code's own stream.
+_BEFORE_ATTACHING_NS = 10**9
 _BACKLOG_NS = 2 * 10**9
-# Python threads, other than the main one, that some trace has seen calling CUDA.
-_callers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-# Whether the GPU may be running work whose end no trace has seen.
-_work_left = False
-# Whether a graph with conditional nodes was built under CUPTI. After a detach its records never complete.
-_conditional_graphs = False
-
-
-def has_conditional_graphs() -> bool:
-    return _conditional_graphs
-
-
-def note_conditional_graphs(events: Events) -> None:
-    global _conditional_graphs
-    _conditional_graphs |= any("GraphConditionalHandleCreate" in name for name in events.names)
+_BRIEF_NS = 20 * 10**6
+# While the code runs on: the pauses between attempts, and how many may fail for other threads' sake.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 4.0
+_MOST_FAILURES = 4
+_LEGACY_STREAM = 0
 
 
 class Attachment:
-    def __init__(self, detach: str, driver: Driver, cupti: Cupti) -> None:
-        self._detach, self._driver, self._cupti = detach, driver, cupti
+    """Made on the thread that runs the code."""
 
-    def _obstacle(self) -> str | None:
+    def __init__(self, settings: Settings, driver: Driver, cupti: Cupti) -> None:
+        self._settings, self._driver, self._cupti = settings, driver, cupti
+        # A capture that began before CUPTI was attached goes unseen.
+        self._suspects = threads.possibly_capturing()
+        if self._is_capturing():
+            self._suspects.add(threading.current_thread())
+        # Attaching waits for all earlier work. After that, only work outside the window goes unseen.
+        self._work_unseen = state.attached or settings.warms_up
+
+    def _own_streams(self) -> list[int]:
+        streams = [_LEGACY_STREAM]
+        if (torch := imported_torch()) and torch.cuda.is_initialized():
+            streams.insert(0, torch.cuda.current_stream().cuda_stream)
+        if cupy := getattr(sys.modules.get("cupy"), "cuda", None):
+            streams.insert(0, cupy.get_current_stream().ptr)
+        return streams
+
+    def _is_capturing(self) -> bool:
+        return bool(self._driver.devices_in_use()) and any(
+            map(self._driver.is_capturing, self._own_streams())
+        )
+
+    def _falls_idle(self, brief_ns: int, own_ns: int = 0, stop: threading.Event | None = None) -> bool:
+        """Waits `own_ns` for work that the code would wait for anyway, and `brief_ns` for the rest."""
+        began = own_seen = time.monotonic_ns()
+
+        def keep_waiting() -> bool:
+            nonlocal own_seen
+            now = time.monotonic_ns()
+            # JAX does not tell which streams are its own.
+            if now - began < own_ns and (
+                "jax" in sys.modules or any(map(self._driver.is_busy, self._own_streams()))
+            ):
+                own_seen = now
+            return now - own_seen < brief_ns and not (stop and stop.is_set())
+
+        return all(self._driver.falls_idle(device, keep_waiting) for device in self._driver.devices_in_use())
+
+    def _lasting_obstacle(self) -> str | None:
         """What forbids detaching, and the way around it."""
-        if self._detach == "never":
+        detach = self._settings.detach
+        if detach == "never":
             return "--detach never forbids detaching it; leave that option out"
-        if self._detach == "auto" and len(self._driver.devices_in_use()) > 1:
+        if detach == "auto" and len(self._driver.devices_in_use()) > 1:
             return "with several GPUs detaching it may crash; restart the kernel, or risk --detach always"
-        if self._detach == "auto" and _conditional_graphs:
+        if detach == "auto" and state.conditional_graphs:
             return "a graph with conditional nodes depends on it; restart the kernel, or give --detach always"
-        if threading.current_thread() is not threading.main_thread() or any(t.is_alive() for t in _callers):
-            return (
-                "it cannot be detached while other threads use CUDA; trace from the main thread, without them"
-            )
         return None
 
-    def clear(self, probe: bool) -> None:
-        """Before attaching: torch.profiler leaves its subscription and its clock behind.
+    def _waiting_callers(self, patience_ns: int = 0) -> threads.Frames | None:
+        """None if a thread besides the main one could call CUDA at any moment, or be capturing."""
+        callers = state.callers.intersection(threads.python_threads()) - {threading.main_thread()}
+        if callers & self._suspects:
+            return None
+        deadline = time.monotonic_ns() + patience_ns
+        while (frames := threads.waiting_frames(callers)) is None and time.monotonic_ns() < deadline:
+            time.sleep(0.001)
+        return frames
 
-        Each needless look at the subscription leaks memory, and the native collector notices it anyway.
+    def prepare(self, probe: bool, interrupted: threading.Event | None) -> None:
+        """Before attaching. Raises Refusal.
+
+        torch.profiler leaves its subscription and its clock behind. Each needless look at the subscription
+        leaks memory, and the native collector notices it anyway.
         """
+        began = time.monotonic_ns()
+        asks = not (state.attached or self._suspects or self._driver.fault())
+        if asks and not self._falls_idle(_BEFORE_ATTACHING_NS, self._settings.timeout_ns, interrupted):
+            raise Refusal(
+                "CUPTI can attach only to an idle GPU, and earlier work was still running after "
+                f"{format_duration(time.monotonic_ns() - began)}; synchronise first, or trace later"
+            )
         leftovers = torch_has_profiled() or bool(imported_torch() and self._cupti.clock() is None)
-        if leftovers and not self._obstacle():
+        obstacle = self._lasting_obstacle()
+        if threading.current_thread() is not threading.main_thread() or self._waiting_callers() is None:
+            obstacle = (
+                "it cannot be detached while other threads use CUDA; trace from the main thread, without them"
+            )
+        if leftovers and not obstacle:
             if (failure := self._cupti.finalize()) and self._cupti.clock() is None:
                 raise Refusal(f"torch.profiler left CUPTI attached, and {failure}; restart the kernel")
         elif (leftovers or probe) and not library.is_subscribed() and self._cupti.is_subscribed_to():
             raise Refusal(
-                f"torch.profiler left CUPTI attached, and {self._obstacle()}"
-                if leftovers
-                else HELD_BY_ANOTHER
+                f"torch.profiler left CUPTI attached, and {obstacle}" if leftovers else HELD_BY_ANOTHER
             )
 
-    def can_detach(self, events: Events | None, warmed_up: bool, may_be_capturing: bool) -> bool:
-        """After a trace. `events` is None if its work did not finish."""
-        global _work_left
-        _work_left = _work_left or events is None or warmed_up or events.provenance.ends_early
-        if events is None:
-            return False
-        _note_callers(events)
-        if self._obstacle():
-            return False
-        # Such work could run for ever. Asking whether it has ended would break a graph capture.
-        if _work_left and not (may_be_capturing or self._driver.fault() or torch_is_capturing()):
-            devices = self._driver.devices_in_use()
-            _work_left = not all(self._driver.falls_idle(device, _BACKLOG_NS) for device in devices)
-        return not _work_left
+    def _take_note(self, collector: Collector) -> None:
+        state.conditional_graphs |= collector.made_conditional_graph()
+        seen = collector.new_callers()
+        state.callers.update(thread for thread in threads.python_threads() if thread.native_id in seen)
+
+    def _leave(self, collector: Collector, waiting: threads.Frames | None) -> None:
+        """Detaches, given where the other callers wait. Otherwise it only ends the callbacks."""
+        state.attached = collector.leave(waiting)
+
+    def leave_early(self, collector: Collector, stopping: Callable[[], bool]) -> Iterator[float]:
+        """On another thread, while the code runs on. Gives the pause before each new attempt.
+
+        A GPU that is too busy is asked again for as long as the code runs: until it falls idle it sets the
+        pace, and neither CUPTI nor the question costs anything.
+        """
+        self._work_unseen, failures = True, 0
+        for attempt in itertools.count():
+            with threads.main_thread_held() as held:
+                if stopping():
+                    return
+                self._take_note(collector)
+                hopeless = self._lasting_obstacle() or threading.main_thread() in self._suspects
+                if hopeless or failures >= _MOST_FAILURES:
+                    self._leave(collector, None)
+                    failures += 1
+                elif self._waiting_callers(_BRIEF_NS) is None:
+                    failures += 1
+                elif held and not collector.may_be_capturing() and self._falls_idle(_BRIEF_NS):
+                    self._leave(collector, self._waiting_callers(_BRIEF_NS))
+                    failures += 1
+            if not library.is_subscribed() or failures > 2 * _MOST_FAILURES:
+                return _give_memory_back()
+            yield min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE)
+
+    def leave(self, collector: Collector, finished: bool, ends_early: bool) -> None:
+        """When the code has ended. `finished` tells whether the window's work has."""
+        if not state.attached:
+            return
+        self._take_note(collector)
+        detach = (
+            finished
+            and not self._lasting_obstacle()
+            and threading.current_thread() is threading.main_thread()
+        )
+        if detach and (self._work_unseen or ends_early) and self._waiting_callers() is not None:
+            # Asking would break a capture.
+            unsafe = collector.may_be_capturing() or self._driver.fault() or self._is_capturing()
+            detach = not unsafe and self._falls_idle(_BRIEF_NS, _BACKLOG_NS)
+        self._leave(collector, self._waiting_callers() if detach else None)
+        _give_memory_back()
 
 
-def _note_callers(events: Events) -> None:
-    lanes = np.flatnonzero(np.bincount(events.lane[events.is_kind(*CALL_KINDS)]))
-    seen = {events.lanes[lane].id for lane in lanes} - {threading.main_thread().native_id}
-    # A framework's own threads, which Python sees as dummies at most, work for one of Python's.
-    threads = (thread for thread in threading.enumerate() if not isinstance(thread, threading._DummyThread))
-    _callers.update(thread for thread in threads if thread.native_id in seen)
+def _give_memory_back() -> None:
+    """What CUPTI leaks splits the 10 MB that it frees, so malloc would keep those and take 10 more."""
+    if not state.attached:
+        ctypes.CDLL(None).malloc_trim(0)

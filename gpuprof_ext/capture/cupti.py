@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from .settings import Refusal
+from .state import state
 
 OLDEST_VERSION = 24
 _NEWEST_RELEASE = (13, 5)
@@ -17,10 +18,8 @@ HELD_BY_ANOTHER = "another profiler in this process holds CUPTI; stop it, or res
 _MULTIPLE_SUBSCRIBERS = 39
 _NO_CALLBACK = ctypes.CFUNCTYPE(None)(lambda: None)
 # Before CUDA 13, the number is a plain serial.
-_RELEASES = {18: "12.0", 19: "12.1", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6", 26: "12.8"}
+_RELEASES = {18: "11.8", 19: "12.0", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6", 26: "12.8"}
 _RELEASES |= {27: "12.9", 28: "12.9"}
-# The collector stays bound to one copy, even if a library loads another later.
-_in_use: list[str] = []
 
 
 def release_of(version: int) -> str:
@@ -54,8 +53,8 @@ def _torch_cuda_major() -> int | None:
 
 def find(driver_major: int | None = None) -> str | None:
     """The copy that is already loaded; else one from pip or conda; else the CUDA toolkit's."""
-    if loaded := _in_use or loaded_libraries("libcupti"):
-        return loaded[0]
+    if loaded := state.path or next(iter(loaded_libraries("libcupti")), None):
+        return loaded
     toolkits = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")] + ["/usr/local/cuda"]
     folders = [
         *(Path(root, "nvidia", part, "lib") for root in sys.path for part in ("cu14", "cu13", "cuda_cupti")),
@@ -129,5 +128,5 @@ def load(path: str) -> Cupti:
         raise Refusal(
             f"cuptiGetVersion returned {result}; {path} may need a newer driver. Run `gpuprof doctor`"
         )
-    _in_use[:] = [path]
+    state.path = path
     return Cupti(path, version.value, library)

@@ -61,9 +61,17 @@ def add_gpu_work(builder: Builder, raw: Raw, calls: Calls, stack: NDArray[np.int
             lane=builder.stream_lanes(records["device_id"], records["stream_id"]),
             correlation=correlation[kept],
             stack=stack[call[kept]],
+            args=_batches(builder, raw.batch_sizes()[kept]) if stream == Stream.COPIES else 0,
             **_described(builder, raw, stream, records),
         )
     return Tally(outside_window, without_time, without_launch, answered[:-1], earliest_ns)
+
+
+def _batches(builder: Builder, sizes: NDArray[np.uint32]) -> NDArray[np.intp]:
+    args = np.zeros(len(sizes), np.intp)
+    distinct, which = np.unique(sizes[sizes > 1], return_inverse=True)
+    args[sizes > 1] = builder.args([{"Copies in batch": size} for size in distinct.tolist()])[which]
+    return args
 
 
 def _described(builder: Builder, raw: Raw, stream: Stream, records: Records) -> dict[str, NDArray[Any]]:

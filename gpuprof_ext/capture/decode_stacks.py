@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from ..model.combine import intern
 from ..model.events import Frame, Kind, Lane
+from ..model.user_code import is_users, without_generated
 from .builder import Builder
 from .decode_host import Calls, Ranges
 from .raw import RangeRole, Raw, Stream
 from .sources import USER_FRAME
 
 _Stack = tuple[Frame, ...]
-_MODULE_FRAME = 2
+_LIBRARY_FRAME, _MODULE_FRAME = 0, 2
 
 
 def read_stacks(
@@ -32,8 +33,15 @@ def read_stacks(
     pairs, which = np.unique(caller * len(nodes) + own, return_inverse=True)
     table: dict[_Stack, int] = {(): 0}
     joined = (nodes[pair // len(nodes)] + nodes[pair % len(nodes)] for pair in pairs.tolist())
-    index = intern(table, joined)[which]
+    stacks = map(without_generated, joined)
+    if not (raw.records(Stream.FRAMES)["role"] == _LIBRARY_FRAME).any():
+        stacks = map(_without_libraries, stacks)
+    index = intern(table, stacks)[which]
     return tuple(table), index
+
+
+def _without_libraries(stack: _Stack) -> _Stack:
+    return tuple(frame for frame in stack if frame.role != "library")
 
 
 def _nodes(raw: Raw, strings: list[str], notes: dict[str, Any]) -> list[_Stack]:
@@ -49,7 +57,7 @@ def _nodes(raw: Raw, strings: list[str], notes: dict[str, Any]) -> list[_Stack]:
                 instances[name, line] = per_class[name]
                 per_class[name] += 1
             frame = Frame("", 0, f"nn.Module: {name}_{instances[name, line]}", "module")
-        elif role == USER_FRAME:
+        elif role == USER_FRAME and is_users(path, name, alone=True):
             frame = Frame(labels.get(path, path), line, name, "user", source.get(path, {}).get(str(line), ""))
         else:
             frame = Frame(labels.get(path, path), line, name, "library")

@@ -1,10 +1,12 @@
 """Questions for the CUDA driver. None of them starts CUDA or creates a context."""
 
+import _thread
 import ctypes
 import os
 import time
 import uuid
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from glob import glob
@@ -15,8 +17,9 @@ from .cupti import loaded_libraries
 MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
 _EVENT_WITHOUT_TIMING = 2
 _NOT_READY = 600
-# As in native/calls.c.
-_FATAL_ERRORS = (700, 702, 710, *range(714, 720))
+# As in native/call_traits.c.
+_FATAL_ERRORS = (226, 700, 702, 710, *range(714, 720), 721, 810, 911)
+_CAPTURE_IMPLICIT = 906
 
 
 def _release(version: int) -> str:
@@ -69,25 +72,59 @@ class Driver:
             if not get_state(device, byref(flags), byref(active)) and active.value
         ]
 
-    def falls_idle(self, device: int, timeout_ns: int) -> bool:
-        """Whether all work queued on a device in use ends in time. It would break a graph capture."""
-        cuda, context, event = self._library, c_void_p(), c_void_p()
-        if not hasattr(cuda, "cuCtxRecordEvent") or cuda.cuDevicePrimaryCtxRetain(byref(context), device):
-            return False
+    @contextmanager
+    def _on(self, device: int) -> Iterator[c_void_p]:
+        """Makes the context of a device in use current. If that fails, so do the calls within."""
+        cuda, context = self._library, c_void_p()
         with ExitStack() as undo:
-            undo.callback(cuda.cuDevicePrimaryCtxRelease_v2, device)
-            if cuda.cuCtxPushCurrent_v2(context):
-                return False
-            undo.callback(cuda.cuCtxPopCurrent_v2, byref(c_void_p()))
-            if cuda.cuEventCreate(byref(event), _EVENT_WITHOUT_TIMING):
-                return False
-            undo.callback(cuda.cuEventDestroy_v2, event)
-            deadline = time.monotonic_ns() + timeout_ns
-            result: int = cuda.cuCtxRecordEvent(context, event) or cuda.cuEventQuery(event)
-            while result == _NOT_READY and time.monotonic_ns() < deadline:
-                time.sleep(0.001)
-                result = cuda.cuEventQuery(event)
+            if not cuda.cuDevicePrimaryCtxRetain(byref(context), device):
+                undo.callback(cuda.cuDevicePrimaryCtxRelease_v2, device)
+                if not cuda.cuCtxPushCurrent_v2(context):
+                    undo.callback(cuda.cuCtxPopCurrent_v2, byref(c_void_p()))
+            yield context
+
+    def falls_idle(self, device: int, keep_waiting: Callable[[], bool]) -> bool:
+        """Whether all work queued on a device in use ends in time. It would break a graph capture."""
+        with self._on(device) as context, self._end_of_work(device, context) as query:
+            pause = 0.00005
+            while (result := query()) == _NOT_READY and keep_waiting():
+                time.sleep(pause := min(2 * pause, 0.001))
             return result == 0
+
+    @contextmanager
+    def _end_of_work(self, device: int, context: c_void_p) -> Iterator[Callable[[], int]]:
+        cuda, event = self._library, c_void_p()
+        if not self._records_contexts():
+            # Such a wait holds up no launch, so it can be left behind. A Thread would take a lock to start.
+            results = [_NOT_READY]
+            _thread.start_new_thread(self._synchronise, (device, results))
+            yield lambda: results[-1]
+        elif failure := cuda.cuEventCreate(byref(event), _EVENT_WITHOUT_TIMING):
+            yield lambda: failure
+        else:
+            try:
+                failure = cuda.cuCtxRecordEvent(context, event)
+                yield lambda: failure or cuda.cuEventQuery(event)
+            finally:
+                cuda.cuEventDestroy_v2(event)
+
+    def _records_contexts(self) -> bool:
+        """From CUDA 12.5 on."""
+        return hasattr(self._library, "cuCtxRecordEvent")
+
+    def _synchronise(self, device: int, results: list[int]) -> None:
+        with self._on(device):
+            result = self._library.cuCtxSynchronize()
+        results.append(result)
+
+    def is_busy(self, stream: int) -> bool:
+        return bool(self._library.cuStreamQuery(c_void_p(stream)) == _NOT_READY)
+
+    def is_capturing(self, stream: int) -> bool:
+        """The legacy stream answers for all that it would wait for."""
+        status = c_int()
+        result = self._library.cuStreamIsCapturing(c_void_p(stream), byref(status))
+        return bool(status.value or result == _CAPTURE_IMPLICIT)
 
     def fault(self) -> int:
         """The error with which this thread's context was lost, or 0. A harmless call fetches it."""

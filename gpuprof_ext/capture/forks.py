@@ -9,13 +9,12 @@ from functools import cache
 
 from . import library
 from .driver import has_started_cuda
-
-_parent_had_cuda = _has_cuda = False
+from .state import state
 
 
 def inherited_cuda() -> bool:
     """Whether this process was forked from one that had started CUDA, and so can never use it."""
-    return _parent_had_cuda
+    return state.inherited_cuda
 
 
 @cache
@@ -28,12 +27,10 @@ def watch() -> None:
 
 
 def _before() -> None:
-    global _has_cuda
-    _has_cuda = _parent_had_cuda or has_started_cuda()
-    if not _has_cuda and library.is_built():
+    state.has_cuda_at_fork = state.inherited_cuda or has_started_cuda()
+    if not state.has_cuda_at_fork and library.is_built():
         library.load().gp_step_aside()
 
 
 def _in_child() -> None:
-    global _parent_had_cuda
-    _parent_had_cuda = _has_cuda
+    state.inherited_cuda = state.has_cuda_at_fork

@@ -6,11 +6,10 @@ import sys
 import sysconfig
 from ctypes import c_char_p, c_uint64, c_void_p
 from functools import cache
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from ..model.source_names import library_paths
+from ..model.user_code import OWN_FOLDER, library_paths
 from .settings import Settings
 
 ABSENT = 2**64 - 1
@@ -65,7 +64,7 @@ def interpreter(settings: Settings) -> Interpreter | None:
         *offsets,
         settings.stacks,
         settings.ops,
-        _run_of(f"{Path(__file__).parents[1]}/"),
+        _run_of(OWN_FOLDER),
         _run_of(*library_paths()),
     )
 

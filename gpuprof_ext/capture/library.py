@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 PATH = str(Path(__file__).with_name("libgpuprof.so"))
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
+DETACHED, ATTACHED, SUBSCRIBED = range(3)
 
 
 class Config(ctypes.Structure):
@@ -31,9 +33,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_give_up": (None,),
     "gp_wait": (c_int, c_int, c_uint64),
     "gp_note": (None, c_char_p),
-    "gp_read": (c_size_t, c_int, c_void_p, c_size_t),
+    "gp_take": (c_size_t, c_int, c_void_p, c_size_t),
+    "gp_release": (None, c_uint64),
     "gp_captures_open": (c_int,),
-    "gp_is_subscribed": (c_int,),
+    "gp_made_condition": (c_int,),
+    "gp_next_caller": (c_uint32,),
+    "gp_bond": (c_int,),
+    "gp_want_hold": (c_int, c_int),
+    "gp_stand_still": (c_int,),
+    "gp_await_hold": (c_int, c_uint64),
     "gp_parting_failure": (c_char_p,),
     "gp_read_frames": (None, c_void_p),
     "gp_range_start": (c_uint64, c_char_p),
@@ -58,12 +66,12 @@ def load() -> ctypes.CDLL:
 
 
 def is_subscribed() -> bool:
-    return is_built() and bool(load().gp_is_subscribed())
+    return is_built() and load().gp_bond() == SUBSCRIBED
 
 
-def release(detach: bool, timeout_ns: int) -> None:
-    """Keeps the GIL while it waits, so that no Python thread can begin a CUDA call while CUPTI is left."""
-    ctypes.PYFUNCTYPE(None, c_int, c_uint64)(("gp_release", load()))(detach, timeout_ns)
+def leaving() -> Callable[[bool], object]:
+    """gp_leave. It keeps the GIL while it waits, so that no Python thread can begin a CUDA call."""
+    return ctypes.PYFUNCTYPE(None, c_int)(("gp_leave", load()))
 
 
 def offer_to_nvtx() -> None:

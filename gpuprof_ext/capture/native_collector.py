@@ -4,15 +4,15 @@ import ctypes
 import os
 from typing import Protocol
 
-from . import frames, library
+from . import frames, library, threads
 from .cupti import HELD_BY_ANOTHER, Cupti
 from .driver import Driver
 from .raw import Raw, Stream
 from .settings import Refusal, Settings
 
 _IDLE, _DRAINED = 0, 5
-# Covers the wait for other threads to leave CUDA, and detaching from an idle GPU.
-_LEAVING_NS = 300 * 10**6
+# For CUPTI calls that take milliseconds when all is well.
+PATIENCE_NS = 2 * 10**9
 _UNTIL_ARMED = 2**64 - 1
 
 
@@ -34,7 +34,8 @@ class Collector(Protocol):
     def give_up(self) -> None:
         """Stop waiting for the GPU, and take the records as they are."""
 
-    def read(self) -> Raw: ...
+    def take(self) -> Raw:
+        """What has been recorded. The native collector then has room for as much again."""
 
     def note(self, note: bytes) -> None:
         """Add a JSON object to the recording."""
@@ -42,8 +43,16 @@ class Collector(Protocol):
     def may_be_capturing(self) -> bool:
         """Whether a graph capture that began during the recording may still be under way."""
 
-    def release(self, detach: bool) -> None:
-        """Begin to free the records and to leave CUPTI."""
+    def made_conditional_graph(self) -> bool: ...
+
+    def new_callers(self) -> set[int]:
+        """The system's ids of threads that have called CUDA."""
+
+    def release(self) -> None:
+        """Free the records."""
+
+    def leave(self, waiting: threads.Frames | None) -> bool:
+        """End the callbacks, and detach if other threads still wait there. Returns whether CUPTI stays."""
 
     def wait_until_released(self, timeout_ns: int) -> bool: ...
 
@@ -97,12 +106,12 @@ class NativeCollector:
     def give_up(self) -> None:
         self._library.gp_give_up()
 
-    def read(self) -> Raw:
+    def take(self) -> Raw:
         raw = Raw()
-        # Backwards, so that if the collector still runs, no record refers to a name that was not read.
+        # Backwards, so that if the collector still runs, no record refers to a name that was not taken.
         for stream in reversed(Stream):
-            data = raw.streams[stream] = bytearray(self._library.gp_read(stream, None, 0))
-            self._library.gp_read(stream, (ctypes.c_char * len(data)).from_buffer(data), len(data))
+            data = raw.streams[stream] = bytearray(self._library.gp_take(stream, None, 0))
+            self._library.gp_take(stream, (ctypes.c_char * len(data)).from_buffer(data), len(data))
         return raw
 
     def note(self, note: bytes) -> None:
@@ -111,9 +120,24 @@ class NativeCollector:
     def may_be_capturing(self) -> bool:
         return bool(self._library.gp_captures_open())
 
-    def release(self, detach: bool) -> None:
+    def made_conditional_graph(self) -> bool:
+        return bool(self._library.gp_made_condition())
+
+    def new_callers(self) -> set[int]:
+        return set(iter(self._library.gp_next_caller, 0))
+
+    def release(self) -> None:
         self._library.gp_read_frames(None)
-        library.release(detach, _LEAVING_NS)
+        self._library.gp_release(PATIENCE_NS)
+
+    def leave(self, waiting: threads.Frames | None) -> bool:
+        if waiting is None:
+            library.leaving()(False)
+        else:
+            threads.call_if_still(waiting, library.leaving())
+            # The code must not go on launching under a detach that takes long.
+            self.wait_until_released(PATIENCE_NS)
+        return bool(self._library.gp_bond() != library.DETACHED)
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return bool(self._library.gp_wait(_IDLE, timeout_ns) == _IDLE)

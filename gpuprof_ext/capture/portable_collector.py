@@ -16,6 +16,7 @@ from . import clocks
 from .cupti import Cupti
 from .raw import DTYPES, NONE, CloseReason, Raw, Stream
 from .settings import Refusal, Settings
+from .threads import Frames
 
 _BUFFER_BYTES = 256 * 1024
 # What a record weighs as a tuple of Python numbers.
@@ -27,12 +28,13 @@ _STREAMS = {"CONCURRENT_KERNEL": Stream.KERNELS, "MEMCPY": Stream.COPIES}
 _STREAMS |= {"MEMCPY2": Stream.PEER_COPIES, "MEMSET": Stream.MEMSETS}
 _KINDS = {"kernel": ["CONCURRENT_KERNEL"], "memcpy": ["MEMCPY", "MEMCPY2"], "memset": ["MEMSET"]}
 _KINDS |= {"runtime": ["RUNTIME"]}
-# As in native/calls.c, without the polls.
+# As in native/call_traits.c, without the polls.
 _LAUNCHES_WORK = re.compile(r"^(?!.*(Node|Occupancy|LaunchHostFunc)).*(Launch|Memcpy|Memset)")
 _RECORDED = re.compile(
-    _LAUNCHES_WORK.pattern + "|^(?!.*Node).*(Synchronize|Malloc|MemAlloc|Free|HostAlloc|HostRegister"
-    "|WaitEvent|BeginCapture|EndCapture|GraphInstantiate|ModuleLoad|LibraryLoad|cuLink|MemCreate"
-    "|ConditionalHandleCreate)"
+    "^(?!.*(Node|Occupancy)).*(Launch|Memcpy|Memset|Synchronize|WaitEvent|Malloc|Free|HostAlloc|HostRegister"
+    "|Mem(Alloc|Create|Map|Unmap|Release|SetAccess|AddressReserve)|(Begin|End)Capture|GraphInstantiate"
+    "|ConditionalHandleCreate|ModuleLoad|LibraryLoad|cuLink|EventRecord"
+    "|Stream(AddCallback|WaitValue|WriteValue|BatchMemOp))"
 )
 _SLOWER = (
     "The portable collector made this trace: it slows the code more than the native one, "
@@ -188,7 +190,7 @@ class PortableCollector:
     def give_up(self) -> None:
         self._giving_up.set()
 
-    def read(self) -> Raw:
+    def take(self) -> Raw:
         """The same streams as the native collector's, so that one decoder serves both."""
         raw = Raw(dict(self._raw.streams))
         self._put_work(raw)
@@ -233,12 +235,30 @@ class PortableCollector:
     def note(self, note: bytes) -> None:
         self._raw.add_note(note)
 
-    def may_be_capturing(self) -> bool:
-        return True
+    def _count(self, part: str) -> int:
+        return len({call[2] for call in self._calls if part in call[3]})
 
-    def release(self, detach: bool) -> None:
-        if detach and self._drained.is_set():
-            self._parting_failure = self._cupti.finalize()
+    def may_be_capturing(self) -> bool:
+        saw_all = self._reason == CloseReason.REQUEST and not (
+            self._settings.duration_ns or self._settings.warms_up
+        )
+        return not saw_all or self._count("BeginCapture") > self._count("EndCapture")
+
+    def made_conditional_graph(self) -> bool:
+        return self._count("ConditionalHandleCreate") > 0
+
+    def new_callers(self) -> set[int]:
+        return {call[4] for call in self._calls}
+
+    def release(self) -> None:
+        self._work.clear()
+
+    def leave(self, waiting: Frames | None) -> bool:
+        # cuptiFinalize runs without the GIL here, so a thread that only waits could wake.
+        if waiting != {} or not self._drained.is_set():
+            return True
+        self._parting_failure = self._cupti.finalize()
+        return bool(self._parting_failure)
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return self.wait_until_drained(timeout_ns)

@@ -36,6 +36,7 @@ class Stream(IntEnum):
     COPIES = 11
     PEER_COPIES = 12
     MEMSETS = 13
+    SEQUENCES = 14
 
 
 class RangeRole(IntEnum):
@@ -68,14 +69,18 @@ DTYPES = {
     Stream.THREADS: _own("", "thread name"),
     Stream.FRAMES: _own("", "parent file function line role"),
     Stream.CALLS: _own("start", "correlation name thread stack"),
-    Stream.RETURNS: _own("end", "call stream result unused"),
+    Stream.RETURNS: _own("end", "call stream result event"),
     Stream.RANGES: _own("start", "thread name extra role"),
     Stream.RANGE_ENDS: _own("end range"),
+    Stream.SEQUENCES: _own("number", "range unused"),
     Stream.KERNELS: _cupti("kernel"),
     Stream.COPIES: _cupti("copy"),
     Stream.PEER_COPIES: _cupti("peer_copy"),
     Stream.MEMSETS: _cupti("memset"),
 }
+_BATCH_SIZE = np.dtype(
+    {"names": ["copies"], "formats": ["<u4"], "offsets": [52], "itemsize": DTYPES[Stream.COPIES].itemsize}
+)
 
 
 @dataclass
@@ -85,6 +90,11 @@ class Raw:
     def records(self, stream: Stream) -> Records:
         data, dtype = self.streams.get(stream, b""), DTYPES[stream]
         return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+
+    def batch_sizes(self) -> NDArray[np.uint32]:
+        """For each record of COPIES, how many copies it stands for, or 0 (see keep_copy in buffers.c)."""
+        sizes: NDArray[np.uint32] = self.records(Stream.COPIES).view(_BATCH_SIZE)["copies"]
+        return sizes
 
     def texts(self, stream: Stream) -> list[str]:
         return self.streams.get(stream, b"").decode(errors="replace").split("\0")[:-1]

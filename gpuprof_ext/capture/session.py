@@ -1,13 +1,12 @@
 """One recording of this process, from the guard to the decoded events."""
 
 import atexit
-import ctypes
 import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
@@ -16,17 +15,16 @@ from typing import Any
 
 from ..model.events import Events
 from . import clocks, forks, guard, identity, library, nvtx, sources, torch_hooks
-from .attachment import Attachment, has_conditional_graphs, note_conditional_graphs
+from .attachment import Attachment
 from .decode import decode
 from .driver import Driver, runtime_version
-from .native_collector import Collector, NativeCollector
+from .native_collector import PATIENCE_NS, Collector, NativeCollector
 from .portable_collector import PortableCollector
 from .settings import Refusal, Settings
+from .state import state
 from .steps import Steps
 
 _POLL_NS = 50 * 10**6
-# For CUPTI calls that take milliseconds when all is well.
-_PATIENCE_NS = 2 * 10**9
 _GAVE_WAY = (
     "torch.profiler was started during this trace. Only one tool can use CUPTI, so the trace ends there. "
     "Run one of them at a time."
@@ -38,26 +36,16 @@ _FORKED_WITH_CUPTI = (
     'it was forked while CUPTI was attached, which does not survive that; use the start method "spawn"'
 )
 
-# A process has one CUPTI, so it has one session at a time.
-_turn = threading.Lock()
-_active: "Session | None" = None
-_previous: Collector | None = None
-_inherited_cupti = False
-
-
-def active_session() -> "Session | None":
-    return _active
-
 
 def _forget_in_child() -> None:
     """A forked child has no collector thread, and must not end its parent's recording."""
-    global _turn, _active, _previous, _inherited_cupti
-    if _previous:
-        _inherited_cupti = bool(_active and not _active.native) or library.is_subscribed()
-    if _active:
-        atexit.unregister(_active.stop)
-        _active.forked = True
-    _turn, _active, _previous = threading.Lock(), None, None
+    if state.last_collector:
+        state.inherited_cupti = bool(state.session and not state.session.native) or library.is_subscribed()
+    if state.session:
+        atexit.unregister(state.session.stop)
+        state.session.forked = True
+    state.turn, state.session, state.last_collector = threading.Lock(), None, None
+    state.attached = state.inherited_cupti
 
 
 if hasattr(os, "register_at_fork"):
@@ -80,23 +68,23 @@ class Session:
         self._hooks, self._thread_hooks = ExitStack(), ExitStack()
         self._hooked = self._gave_up = False
         self._operator_thread: threading.Thread | None = None
+        self._silence_operators: Callable[[], object] = lambda: None
         self._warnings: list[str] = []
         self._stopping = threading.Event()
         self._collecting = threading.RLock()
         self._watcher = threading.Thread(target=self._watch, name="gpuprof-window", daemon=True)
 
-    def start(self) -> None:
+    def start(self, interrupted: threading.Event | None = None) -> None:
         """Raises Refusal. Whatever it raises, nothing is left behind."""
-        global _active, _previous
-        if not _turn.acquire(blocking=False):
+        if not state.turn.acquire(blocking=False):
             raise Refusal("a trace is already being recorded, and traces do not nest; end that one first")
         try:
-            self._collector = _previous = self._prepare()
+            self._collector = state.last_collector = self._prepare(interrupted)
             self.steps = Steps(self._settings, self._collector.arm, self._collector.close)
         except BaseException:
-            _turn.release()
+            state.turn.release()
             raise
-        _active = self
+        state.session = self
         try:
             self._begin()
         except BaseException:
@@ -106,23 +94,23 @@ class Session:
             self._leave()
             raise
 
-    def _prepare(self) -> Collector:
+    def _prepare(self, interrupted: threading.Event | None) -> Collector:
         settings = self._settings
         guard.give_way_to_other_tools()
         self._driver: Driver = guard.require_gpu()
-        if _inherited_cupti:
+        if state.inherited_cupti:
             raise Refusal(_FORKED_WITH_CUPTI)
         forks.watch()
         if settings.ops and find_spec("torch"):
             import_module("torch")
         self._cupti = guard.require_cupti(self._driver.major)
         self.native = guard.choose_collector(settings.collector, self._cupti) == "native"
-        if _previous and not _previous.wait_until_released(_PATIENCE_NS):
+        if state.last_collector and not state.last_collector.wait_until_released(PATIENCE_NS):
             raise Refusal(
                 "CUPTI has not returned from the last trace; wait for the GPU, or restart the kernel"
             )
-        self._attachment = Attachment(self._settings.detach, self._driver, self._cupti)
-        self._attachment.clear(probe=not self.native)
+        self._attachment = Attachment(settings, self._driver, self._cupti)
+        self._attachment.prepare(not self.native, interrupted)
         if self.native and (settings.ops or "nvtx" in settings.activities):
             self._warnings += nvtx.unseen_ranges()
         return (NativeCollector if self.native else PortableCollector)(settings, self._cupti)
@@ -131,6 +119,7 @@ class Session:
         settings = self._settings
         if library.is_built():
             library.load().gp_decline_injection()
+        state.attached = True
         self._warnings += self._collector.start()
         self.steps.begin()
         self._note(
@@ -140,7 +129,7 @@ class Session:
             activities=settings.activities,
             max_buffer=settings.max_buffer,
             warms_up=settings.warms_up,
-            conditional_graphs=has_conditional_graphs(),
+            conditional_graphs=state.conditional_graphs,
             epoch_offset=clocks.offset_of(time.CLOCK_REALTIME),
             gpus=[asdict(gpu) for gpu in self._driver.gpus()],
         )
@@ -154,7 +143,9 @@ class Session:
         torch = torch_hooks.imported_torch()
         if torch and torch.version.cuda:
             self._operator_thread = threading.current_thread()
-            torch_hooks.emit_operators(self._thread_hooks, torch, self._settings.shapes)
+            self._silence_operators = torch_hooks.emit_operators(
+                self._thread_hooks, torch, self._settings.shapes
+            )
         else:
             self._warnings.append("Operators were not recorded: --ops needs a CUDA build of torch.")
 
@@ -186,10 +177,20 @@ class Session:
             # A rank is known only between init_process_group and destroy_process_group.
             if not rank and (rank := identity.rank_note()):
                 self._note(**rank)
-        if not self._stopping.is_set():
-            events = self._collect()
-            if self._on_close:
-                self._on_close(events)
+        if self._stopping.is_set():
+            return
+        self._silence_operators()
+        events = self._collect()
+        attempts: Iterator[float] = iter(())
+        if self.native:
+            self._collector.release()
+            attempts = self._attachment.leave_early(self._collector, self._stopping.is_set)
+        # Reporting takes longer than the first attempt.
+        pause = next(attempts, None)
+        if self._on_close:
+            self._on_close(events)
+        while pause is not None and not self._stopping.wait(pause):
+            pause = next(attempts, None)
 
     def _give_way(self) -> None:
         if not self.forked:
@@ -201,7 +202,7 @@ class Session:
         # Even if another thread has stopped the recording: only this one can end torch's operator ranges.
         if self._operator_thread is threading.current_thread():
             self._thread_hooks.close()
-        if _active is not self or self._stopping.is_set():
+        if state.session is not self or self._stopping.is_set():
             return
         self._stopping.set()
         try:
@@ -217,13 +218,13 @@ class Session:
             if time.monotonic_ns() > deadline or hopeless():
                 self._gave_up = True
                 self._collector.give_up()
-                self._collector.wait_until_drained(_PATIENCE_NS)
+                self._collector.wait_until_drained(PATIENCE_NS)
                 return
 
     def _collect(self) -> Events:
         with self._collecting:
             if self.events is None:
-                raw = self._collector.read()
+                raw = self._collector.take()
                 steps = self.steps.note()
                 note = self._note(
                     **identity.rank_note(),
@@ -237,12 +238,9 @@ class Session:
                 )
                 raw.add_note(note)
                 self.events = decode(raw)
-                note_conditional_graphs(self.events)
             return self.events
 
     def _leave(self) -> None:
-        global _active
-        detach = False
         try:
             atexit.unregister(self.stop)
             with self._collecting:
@@ -250,19 +248,14 @@ class Session:
             # The report of a window that closed early may still be on its way.
             if self._watcher.is_alive() and self._watcher is not threading.current_thread():
                 self._watcher.join()
-            finished = None if self._gave_up else self.events
-            capturing = self._collector.may_be_capturing()
-            detach = self._attachment.can_detach(finished, self._settings.warms_up, capturing)
-        finally:
             self._collector.give_up()
-            self._collector.release(detach)
-            _active = None
-            _turn.release()
-        # Detaching waits for work from before the trace, and the code must not go on launching meanwhile.
-        self._collector.wait_until_released(self._settings.timeout_ns if detach else _PATIENCE_NS)
+            self._collector.release()
+            finished = self.events is not None and not self._gave_up
+            ends_early = self.events is not None and self.events.provenance.ends_early
+            self._attachment.leave(self._collector, finished, ends_early)
+        finally:
+            state.session = None
+            state.turn.release()
         if failure := self._collector.parting_failure():
             # Not a warning of the trace, which is whole and may already be on show.
             print(_NOT_LEFT.format(failure), file=sys.stderr)
-        elif detach:
-            # What CUPTI leaks splits the 10 MB that it frees, so malloc would keep those and take 10 more.
-            ctypes.CDLL(None).malloc_trim(0)

@@ -1,14 +1,16 @@
 """What a recording borrows from torch while it lasts. Each hook registers its own undoing."""
 
-import functools
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from . import library
+from .threads import as_pending_call
 
 
 def imported_torch() -> Any:
@@ -30,11 +32,6 @@ def torch_is_profiling() -> bool:
 def torch_has_profiled() -> bool:
     torch = imported_torch()
     return bool(torch and getattr(torch.autograd.profiler.KinetoStepTracker, "_step_dict", True))
-
-
-def torch_is_capturing() -> bool:
-    torch = imported_torch()
-    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _replace(undo: ExitStack, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
@@ -65,7 +62,7 @@ class _MarkingEngine:
         if name != "run_backward":
             return getattr(self._engine, name)
         # The callable dies when its call returns. A wrapper would show in tracebacks, and to torch.compile.
-        run = functools.partial(self._engine.run_backward)
+        run = partial(self._engine.run_backward)
         library.load().gp_backward_begins()
         weakref.finalize(run, library.load().gp_backward_ends)
         return run
@@ -94,14 +91,24 @@ def after_optimizer_steps(undo: ExitStack, count: Callable[[], None]) -> None:
     undo.callback(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook).remove)
 
 
-def emit_operators(undo: ExitStack, torch: Any, shapes: bool) -> None:
-    """As emit_nvtx does, without its synchronising. Both ends must run on the same thread."""
+def emit_operators(undo: ExitStack, torch: Any, shapes: bool) -> Callable[[], object]:
+    """As emit_nvtx does, without its synchronising. Both ends must run on the same thread.
+
+    Any thread can call the result, to silence the main thread's operators before that end.
+    """
     profiler = torch.autograd.profiler
     if torch._C._autograd._profiler_enabled():
-        return
+        return lambda: None
     off = [False] * 4
     config = profiler.ProfilerConfig(
         profiler.ProfilerState.NVTX, shapes, *off, profiler._ExperimentalConfig()
     )
     profiler._enable_profiler(config, set())
     undo.callback(profiler._disable_profiler)
+    if threading.current_thread() is not threading.main_thread():
+        return lambda: None
+    # Ending the profiler is safe only outside torch's own scopes, but this switch is safe anywhere.
+    switch, positions = torch.autograd._enable_record_function, [False]
+    undo.callback(switch, True)
+    undo.callback(positions.clear)
+    return as_pending_call(partial(sum, map(bool, map(switch, positions))))

@@ -14,6 +14,7 @@ import msgspec
 
 from ..model.errors import TraceFileError
 from ..model.flight import Call, Dump, Group
+from ..model.user_code import is_users
 from . import storage
 
 _LARGEST_DUMP = 2**28
@@ -24,7 +25,6 @@ _SAME_SIZE = re.compile(
 # These learn of an operation's end from the GPU. The entries of the others say "scheduled" for ever.
 _TIMED_BACKENDS = ("nccl:", "rccl:", "xccl:")
 _TRANSFER = re.compile(r":(send|recv)\b")
-_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|[/\\]torch[/\\]|^<frozen|^\?\?")
 
 
 class _Frame(msgspec.Struct):
@@ -156,7 +156,7 @@ def _call(entry: _Entry, finished: bool) -> Call:
 
 def _place(frames: list[_Frame]) -> str:
     """The innermost line that is not a library's."""
-    users = (frame for frame in frames if frame.filename and not _LIBRARY.search(frame.filename))
+    users = (frame for frame in frames if frame.filename and is_users(frame.filename, ""))
     return next((f"{frame.filename}:{frame.line}" for frame in users), "")
 
 

@@ -1,7 +1,6 @@
 """Gives host calls and their GPU work the Python stack that a foreign trace shows around them."""
 
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,18 +10,9 @@ from ..model.combine import intern
 from ..model.events import CALL_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ..model.intervals import Times
 from ..model.projection import autograd_lanes, positions_by
+from ..model.user_code import is_users, without_generated
 
 _FUNCTION = re.compile(r"(.*)\((\d{1,9})\): (.*)")
-# torch cuts sys.path off its file names, so an installed package is known only by its name.
-_LIBRARIES = sys.stdlib_module_names | {
-    *("torch", "torchvision", "torchaudio", "torchrec", "functorch", "triton", "numpy", "cupy", "numba"),
-    *("transformers", "diffusers", "accelerate", "deepspeed", "lightning", "pytorch_lightning", "timm"),
-    *("einops", "tqdm", "typing_extensions", "ray", "pytest", "_pytest", "pluggy"),
-    *("IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "gpuprof_ext"),
-}
-_INSTALLED = re.compile(
-    r"(site|dist)-packages|[/\\]lib[/\\]python\d|torchinductor_|^<(?!ipython|stdin|string)"
-)
 _DEEPEST = 256
 
 
@@ -119,7 +109,7 @@ def _stacks_of(
             step = inner[step]
 
     stacks: dict[tuple[Frame, ...], int] = {(): 0}
-    found = intern(stacks, (tuple(frames_along(step)) for step in used.tolist()))
+    found = intern(stacks, (without_generated(tuple(frames_along(step))) for step in used.tolist()))
     return tuple(stacks), found[which].astype(np.intp)
 
 
@@ -129,7 +119,6 @@ def _frames(name: str) -> tuple[Frame, ...]:
         return (Frame("", 0, name, "module"),)
     if not (match := _FUNCTION.fullmatch(name)):
         return ()
-    file = match[1]
-    package = re.split(r"[/\\]", file)[0].removesuffix(".py")
-    installed = package in _LIBRARIES or _INSTALLED.search(file)
-    return (Frame(file, int(match[2]), match[3], "library" if installed else "user"),)
+    return (
+        Frame(match[1], int(match[2]), match[3], "user" if is_users(match[1], match[3], True) else "library"),
+    )

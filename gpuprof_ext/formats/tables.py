@@ -26,6 +26,7 @@ from ..model.events import (
 )
 from ..model.masking import without_secrets
 from ..model.provenance import Losses, Process, Provenance
+from ..model.user_code import without_generated
 from ..model.version import VERSION
 from .limits import Unusable
 
@@ -178,7 +179,7 @@ def _forms(tables: Tables) -> Events:
         lanes=tables.lanes,
         details=details,
         arg_sets=tables.arg_sets,
-        stacks=tuple(tuple(tables.frames[index] for index in stack) for stack in tables.stacks),
+        stacks=tuple(without_generated(tuple(tables.frames[at] for at in stack)) for stack in tables.stacks),
         processes=tables.processes,
         origin_ns=int(tables.origin_ns),
         provenance=tables.provenance,

@@ -2,33 +2,25 @@
 
 import functools
 import linecache
-import os
-from pathlib import Path
 from types import CodeType, FrameType
 
+from ..model import user_code
 from ..model.events import Frame
 from ..model.masking import source_line
-from ..model.source_names import CELL_HEADER, cell_label, library_paths, short_path
+from ..model.source_names import CELL_HEADER, cell_label, short_path
 
 # A file, a line and a function. A plain tuple, since one is made for each line that runs.
 Place = tuple[str, int, str]
 
-_OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
-
 
 def is_users(code: CodeType) -> bool:
-    # The methods of every dataclass and named tuple are made from a string.
-    return _is_users_file(code.co_filename) and (code.co_filename != "<string>" or code.co_name == "<module>")
+    # The answer holds for the code wherever it runs, and only a module can be the whole stack.
+    return user_code.is_users(code.co_filename, code.co_name, alone=code.co_name == "<module>")
 
 
 @functools.lru_cache(maxsize=4096)
 def is_cell(file: str) -> bool:
     return bool(cell_label(file))
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_users_file(file: str) -> bool:
-    return is_cell(file) or not any(part in file for part in (_OWN_FOLDER, *library_paths()))
 
 
 def is_header(frame: FrameType) -> bool:

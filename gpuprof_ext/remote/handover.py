@@ -15,7 +15,6 @@ from typing import Any
 
 from ..capture.decode import read_recording
 from ..capture.doubts import UNFINISHED
-from ..capture.torch_hooks import torch_is_capturing
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
@@ -89,7 +88,7 @@ class Guest:
     def _let_go(self, recorder: Recorder) -> None:
         """Only the main thread can end torch's operator ranges, and detach CUPTI safely."""
         recorder.stop()
-        if self._options.get("detach") != "never" and not torch_is_capturing():
+        if self._options.get("detach") != "never":
             detach_now()
 
 

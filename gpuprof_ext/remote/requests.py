@@ -72,12 +72,12 @@ def _dump(channel: Channel, folder: Path) -> None:
 
 
 def _trace(channel: Channel, folder: Path, options: Mapping[str, Any]) -> tuple[str, str]:
-    from ..capture.session import active_session
+    from ..capture.state import state
     from ..recording import settings_for
     from .handover import Guest
 
     settings = settings_for(options)
-    if active_session():
+    if state.session:
         return "busy", "it is already being traced"
     _reply(channel, "ready")
     go = channel.receive(_FOREVER) or {}

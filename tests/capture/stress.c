@@ -12,7 +12,6 @@ void standin_replay(const char *name, uint32_t kernels);
 void standin_copy(uint64_t bytes, uint8_t direction, uint8_t source, uint8_t destination);
 int standin_synchronize(uint32_t stream);
 int standin_query(void);
-size_t gp_read(int stream, char *out, size_t room);
 void standin_allocate(void);
 void standin_set(const char *name, long value);
 long standin_get(const char *name);
@@ -60,7 +59,7 @@ static void step_aside_often(const char *cupti) {
     Config wanted = {cupti, NULL, 30 * MILLISECOND, 0, 1 << 20, 1, 1, 1, 1, 1};
     const char *failure = gp_start(&wanted);
     assert(!failure);
-    for (int turn = 0; turn < 20 || phase != OPEN; turn++) {
+    for (int turn = 0; turn < 20 || window.phase != OPEN; turn++) {
         gp_step_aside();
         assert(!standin_get("attached"));
         gp_come_back();
@@ -70,8 +69,10 @@ static void step_aside_often(const char *cupti) {
     standin_launch("own", 10, 0);
     gp_close();
     int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
-    assert(reached == DRAINED && gp_read(KERNELS, NULL, 0));
-    gp_release(DETACH, 20000 * MILLISECOND);
+    assert(reached == DRAINED && gp_take(KERNELS, NULL, 0));
+    gp_release(20000 * MILLISECOND);
+    gp_leave(DETACH);
+    gp_wait(IDLE, 20000 * MILLISECOND);
 }
 
 int main(int count, char **arguments) {
@@ -95,11 +96,12 @@ int main(int count, char **arguments) {
         for (int launch = 0; launch < OWN_LAUNCHES; launch++) standin_launch("own", 10, 0);
         if (overflows) standin_replay("node", 10000);
         usleep(round == 1 ? 250000 : 15000);
+        for (int stream = THREADS; stream <= RANGE_ENDS; stream++) gp_take(stream, (char[4800]){0}, 4800);
         gp_close();
         int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
         StatusRecord status;
-        size_t size = gp_read(STATUS, (char *)&status, sizeof status);
-        assert(reached == DRAINED && gp_read(KERNELS, NULL, 0) && size == sizeof status);
+        size_t size = gp_take(STATUS, (char *)&status, sizeof status);
+        assert(reached == DRAINED && gp_take(KERNELS, NULL, 0) && size == sizeof status);
         assert(!(fresh && round % 5 && status.dropped));
 
         /* The lock plays the GIL. Without it, one thread stays inside a call, and the callbacks must stay on. */
@@ -107,11 +109,13 @@ int main(int count, char **arguments) {
         pthread_t waiter;
         if (quiet) pthread_rwlock_wrlock(&busy);
         else hold_a_call(&waiter);
-        gp_release(round % 2 ? STAY_ATTACHED : DETACH, 20000 * MILLISECOND);
-        assert(gp_is_subscribed() == !quiet);
+        gp_release(20000 * MILLISECOND);
+        gp_leave(round % 2 ? STAY_ATTACHED : DETACH);
+        gp_wait(IDLE, 20000 * MILLISECOND);
+        assert(gp_bond() == (!quiet ? SUBSCRIBED : round % 2 ? ATTACHED : DETACHED));
         if (quiet) pthread_rwlock_unlock(&busy);
         else standin_set("hang_allocation", 0), pthread_join(waiter, NULL);
-        assert(phase == IDLE);
+        assert(window.phase == IDLE);
     }
     done = true;
     for (int index = 0; index < THREAD_COUNT; index++) pthread_join(threads[index], NULL);

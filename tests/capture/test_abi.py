@@ -55,6 +55,14 @@ def record_claims(activity_header):
             yield f"sizeof((({struct} *)0)->{field}) == {dtype[2:]}"
         if record == "kernel":
             yield f"offsetof({struct}, name) == KERNEL_NAME_OFFSET"
+        if record == "copy":
+            yield f"offsetof({struct}, pad) == COPY_SPARE_OFFSET"
+            yield f"COPY_SPARE_OFFSET == {raw._BATCH_SIZE.fields['copies'][1]}"
+            yield (
+                f"offsetof({struct}, copyCount) == COPY_COUNT_OFFSET"
+                if newest > 5
+                else "CUPTI_API_VERSION < 26"
+            )
 
 
 @needs_headers
@@ -78,9 +86,17 @@ def test_cupti_headers(path):
         f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == {driver.COMPUTE_CAPABILITY_MAJOR}",
         f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR == {driver.COMPUTE_CAPABILITY_MINOR}",
         f"CUDA_ERROR_NOT_READY == {driver._NOT_READY}",
+        f"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT == {driver._CAPTURE_IMPLICIT}",
         f"CU_EVENT_DISABLE_TIMING == {driver._EVENT_WITHOUT_TIMING}",
     ]
-    includes = ["cuda.h", "cupti_result.h", "cupti_activity.h", "cupti_driver_cbid.h", "cupti_runtime_cbid.h"]
+    includes = [
+        "cuda.h",
+        "cupti_result.h",
+        "cupti_version.h",
+        "cupti_activity.h",
+        "cupti_driver_cbid.h",
+        "cupti_runtime_cbid.h",
+    ]
     assert_compiles([*includes, "cupti_abi.h"], claims, headers, CUDA_HEADERS)
 
 
@@ -119,7 +135,7 @@ def test_python_and_c_agree_on_the_collectors_own_records():
         "CALLS": "Call",
         "RETURNS": "Return",
     }
-    structs |= {"RANGES": "Range", "RANGE_ENDS": "RangeEnd"}
+    structs |= {"RANGES": "Range", "RANGE_ENDS": "RangeEnd", "SEQUENCES": "Sequence"}
     claims = [f"{stream.name} == {stream.value}" for stream in raw.Stream]
     claims += [f"{role.name}_RANGE == {role.value}" for role in raw.RangeRole]
     claims += [f"BY_{reason.name} == {reason.value}" for reason in raw.CloseReason]
@@ -136,25 +152,86 @@ def test_python_and_c_agree_on_the_collectors_own_records():
     assert_compiles(["collector.h"], claims)
 
 
-@needs_headers
-def test_python_and_c_choose_the_same_calls_and_faults(tmp_path):
-    (tmp_path / "probe.c").write_text("""
-        #include "calls.c"
-        int trait(const char *name) { return traits[0][1] = 0, calls_learn(1, 1, name), traits[0][1]; }
-        int records(const char *name) { return (trait(name) & (RECORDED | POLLS)) == RECORDED; }
-        int launches(const char *name) { return !!(trait(name) & LAUNCHES_WORK); }
+@pytest.fixture(scope="module")
+def probe(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("probe")
+    (folder / "probe.c").write_text("""
+        #include "call_traits.c"
+        int records(const char *name) { return (traits_of(name) & (RECORDED | POLLS)) == RECORDED; }
+        int launches(const char *name) { return !!(traits_of(name) & LAUNCHES_WORK); }
+        int place(const char *name, int first) { return (traits_of(name) / first & 3) - 1; }
+        int stream_place(const char *name) { return place(name, STREAM_FIRST); }
+        int event_place(const char *name) { return place(name, EVENT_FIRST); }
         int fatal(uint32_t result) { return is_fatal(result); }
     """)
-    sources = [tmp_path / "probe.c", *(path for path in NATIVE.glob("*.c") if path.name != "calls.c")]
-    built = tmp_path / "probe.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", f"-I{NATIVE}", *sources, "-o", built], check=True)
-    probe = ctypes.CDLL(str(built))
-    headers = "".join(path.read_text() for path in (LIBRARIES[-1].parents[1] / "include").glob("*_cbid.h"))
-    names = set(re.findall(r"_TRACE_CBID_(cu\w+)", headers))
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", f"-I{NATIVE}", "probe.c", "-o", "probe.so"], cwd=folder, check=True
+    )
+    return ctypes.CDLL(str(folder / "probe.so"))
+
+
+def newest_headers(pattern):
+    return "".join(path.read_text() for path in (LIBRARIES[-1].parents[1] / "include").glob(pattern))
+
+
+@needs_headers
+def test_python_and_c_choose_the_same_calls(probe):
+    names = set(re.findall(r"_TRACE_CBID_(cu\w+)", newest_headers("*_cbid.h")))
     assert len(names) > 1000
     for chooses, pattern in (
         (probe.records, portable_collector._RECORDED),
         (probe.launches, portable_collector._LAUNCHES_WORK),
     ):
         assert {name for name in names if chooses(name.encode())} == set(filter(pattern.search, names))
-    assert tuple(filter(probe.fatal, range(1000))) == driver._FATAL_ERRORS
+    ordering = "cudaEventRecord_v3020 cuEventRecordWithFlags cuLaunchHostFunc cuStreamAddCallback"
+    for name in f"{ordering} cuStreamWaitValue32_v2 cuMemMap cuMemUnmap cuMemRelease cuMemSetAccess".split():
+        assert name in names
+        assert (probe.records(name.encode()), probe.launches(name.encode())) == (1, 0), name
+    assert probe.launches(b"cuMemcpyBatchAsync_v2")
+
+
+@needs_headers
+def test_streams_and_events_are_read_from_the_right_parameter(probe):
+    structs = re.findall(r"struct (\w+)_params_st \{(.*?)\}", newest_headers("generated_cuda*_meta.h"), re.S)
+    checked = 0
+    for name, body in structs:
+        types = [field.split()[0] for field in body.split(";")[:-1]]
+        for place, wanted in ((probe.stream_place, "stream"), (probe.event_place, "event")):
+            if (at := place(name.encode())) >= 0:
+                assert types[at].lower() in (f"cu{wanted}", f"cuda{wanted}_t"), name
+                checked += 1
+    assert checked > 50
+
+
+@needs_headers
+def test_fatal_errors_are_those_that_cuda_names(probe):
+    errors = re.findall(
+        r"/\*\*((?:(?!/\*\*).)*?)\*/\s*CUDA_ERROR_\w+ *= (\d+)", (CUDA_HEADERS / "cuda.h").read_text(), re.S
+    )
+    words = re.compile(
+        r"terminated and relaunched|must be (destroyed|restarted)|context cannot be used", re.I
+    )
+    fatal = tuple(int(code) for text, code in errors if words.search(" ".join(text.replace("*", "").split())))
+    assert fatal == tuple(filter(probe.fatal, range(1000))) == driver._FATAL_ERRORS
+
+
+@needs_headers
+def test_releases_are_those_that_cupti_names():
+    releases = re.findall(r"\* v(\d+) : CUDA Toolkit (\d+\.\d+)", newest_headers("cupti_version.h"))
+    named = {int(version): release for version, release in releases if int(version) >= 18}
+    assert len(named) > 9
+    assert {version: cupti.release_of(version) for version in named} == named
+
+
+def test_each_c_file_uses_only_those_before_it(tmp_path):
+    order = [*re.findall(r"^/\* ---- (\w+)\.c", (NATIVE / "collector.h").read_text(), re.M), "nvtx", "inject"]
+    assert sorted(order) == sorted(path.stem for path in NATIVE.glob("*.c"))
+    subprocess.run(["cc", "-c", *NATIVE.glob("*.c")], cwd=tmp_path, check=True)
+
+    def symbols(name, flag):
+        return set(subprocess.check_output(["nm", "-gj", flag, f"{name}.o"], cwd=tmp_path, text=True).split())
+
+    used = set()
+    for name in order:
+        assert not used & symbols(name, "--defined-only"), name
+        used |= symbols(name, "--undefined-only")

@@ -10,30 +10,15 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import attachment, cupti, guard, library, session
+from gpuprof_ext.capture import attachment, cupti, guard, library, native_collector, session
 from gpuprof_ext.capture.decode import read_recording
+from gpuprof_ext.capture.state import state
 from gpuprof_ext.cli import main
-from gpuprof_ext.recording import Recorder, detach_now
+from gpuprof_ext.recording import Recorder
 from tests import standin
-from tests.support.traces import counts, run_script, traced
+from tests.support.traces import counts, only_warning, run_script, traced
 
-
-@pytest.fixture(autouse=True)
-def next_trace_works(gpu, monkeypatch):
-    threads = set(threading.enumerate())
-    yield
-    monkeypatch.undo()
-    gpu.reset()
-    cupti.load.cache_clear()
-    summary = traced(gpu.launch).summary()
-    assert (summary.kernels, summary.warnings) == (1, [])
-    assert set(threading.enumerate()) <= threads
-    assert not gpu.get("attached")
-
-
-def only_warning(action, **options):
-    (warning,) = traced(action, **options).summary().warnings
-    return warning
+pytestmark = pytest.mark.usefixtures("next_trace_works")
 
 
 @pytest.mark.parametrize("value", ["", "none", "NONE"])
@@ -168,9 +153,10 @@ def test_records_that_never_come_are_counted(gpu):
 def test_buffer_cap_stops_the_recording_and_not_the_code(gpu):
     recorder = Recorder({"max_buffer": "1MB"})
     recorder.start()
+    held = 0
     for _ in range(20_000):
         gpu.launch(ns=10)
-    held = sum(library.load().gp_read(stream, None, 0) for stream in range(14))
+        held = max(held, sum(library.load().gp_take(stream, None, 0) for stream in range(15)))
     recorder.stop()
     summary = gp.Trace(recorder.events).summary()
     assert 700_000 < held <= 1_000_000
@@ -191,7 +177,7 @@ def test_one_launch_that_overflows_the_cap_is_counted(tmp_path, version):
         for kernels in (20_000, 5, 20_000):
             with gp.record(max_buffer="1MB") as recording:
                 gpu.replay("node", kernels)
-                assert sum(library.load().gp_read(stream, None, 0) for stream in range(14)) <= 1_000_000
+                assert sum(library.load().gp_take(stream, None, 0) for stream in range(15)) <= 1_000_000
             summary, dropped = recording.trace.summary(), recording.trace._events.losses.dropped
             assert summary.kernels + dropped == kernels
             overflow = f"{{dropped:,}} records did not fit in the buffer. Raise --max-buffer."
@@ -277,7 +263,8 @@ def test_a_fault_on_the_gpu_ends_the_wait(gpu, waits):
 
 
 def test_a_flush_that_never_returns(gpu, monkeypatch):
-    monkeypatch.setattr(session, "_PATIENCE_NS", 100_000_000)
+    for module in (session, native_collector):
+        monkeypatch.setattr(module, "PATIENCE_NS", 100_000_000)
     trace = traced(lambda: (gpu.set(hang_flush=1), gpu.launch()), timeout="100ms")
     assert trace.summary().runtime_calls == 1
     assert "incomplete" in trace.summary().warnings[0]
@@ -331,7 +318,7 @@ def test_an_interrupt_at_any_call_leaves_nothing(gpu, stage):
         if not was_interrupted:
             recording.stop()
             break
-        assert session.active_session() is None, nth
+        assert state.session is None, nth
     assert nth > 20
 
 
@@ -354,55 +341,6 @@ def test_forking_in_a_trace(tmp_path):
         """,
         standin.environment(),
     )
-
-
-def test_several_gpus_stay_attached_unless_told(gpu):
-    gpu.set(devices=2)
-    assert traced(gpu.launch).summary().kernels == 1
-    assert gpu.get("attached")
-    assert traced(gpu.launch, detach="always").summary().kernels == 1
-    assert not gpu.get("attached")
-
-
-def test_a_conditional_graph_built_in_a_trace_is_doubted_and_keeps_cupti(gpu, monkeypatch):
-    monkeypatch.setattr(attachment, "_conditional_graphs", False)
-
-    def replay():
-        gpu.replay("node", 2)
-
-    assert traced(replay).summary().warnings == []
-    assert "conditional nodes" in only_warning(lambda: (gpu.add_conditional_node(), replay()))
-    assert "conditional nodes" in only_warning(replay)
-    assert traced(gpu.launch).summary().warnings == []
-    assert gpu.get("attached")
-
-
-def test_stays_attached_while_a_thread_that_used_cuda_lives(gpu):
-    launched, done = threading.Event(), threading.Event()
-    thread = threading.Thread(target=lambda: (gpu.launch(), launched.set(), done.wait()))
-    traced(lambda: (thread.start(), launched.wait()))
-    assert gpu.get("attached")
-    traced(gpu.launch)
-    assert gpu.get("attached")
-    done.set()
-    thread.join()
-
-
-def test_only_the_main_thread_detaches(gpu):
-    thread = threading.Thread(target=traced, args=[gpu.launch])
-    thread.start()
-    thread.join()
-    assert gpu.get("attached")
-    detach_now()
-    assert not gpu.get("attached")
-
-
-@pytest.mark.parametrize(("backlog_ns", "attached"), [(10**8, 0), (10**12, 1)])
-def test_work_after_the_window_is_waited_for_but_not_for_ever(gpu, monkeypatch, backlog_ns, attached):
-    monkeypatch.setattr(attachment, "_BACKLOG_NS", 500_000_000)
-    trace = traced(lambda: (gpu.launch(), time.sleep(0.3), gpu.launch("late", backlog_ns)), duration="1ms")
-    assert counts(trace) == {"kernel": 1}
-    assert gpu.get("attached") == attached
 
 
 def test_a_recording_cut_off_anywhere_opens(gpu, tmp_path):

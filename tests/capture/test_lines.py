@@ -1,5 +1,6 @@
 """Which line launched what, read from the interpreter's frames."""
 
+import subprocess
 import sys
 import threading
 
@@ -8,6 +9,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.capture import frames
 from gpuprof_ext.model.events import Kind
+from tests import standin
 from tests.support.traces import line_holding, traced
 
 
@@ -38,6 +40,33 @@ def test_code_that_takes_the_place_of_freed_code_keeps_its_own_line(gpu):
             exec(compile("\n" * (line - 1) + "gpu.launch()", "made→up.py", "exec"), {"gpu": gpu})
 
     assert kernels_by_place(traced(work)) == {("made→up.py", line): 1 for line in range(1, 200)}
+
+
+INDUCTOR_FILE = f"/data/cache/ab/c{'ab' * 25}c.py"
+
+
+@pytest.mark.parametrize("stacks", [False, True])
+@pytest.mark.parametrize("file", ["<string>", "<eval_with_key>.7", "<@beartype(f) at 0x1>", INDUCTOR_FILE])
+def test_generated_code_is_never_the_users_line(gpu, tmp_path, file, stacks):
+    scope = {"gpu": gpu}
+    exec(compile("def launcher(): gpu.launch()\ndef call(): launcher()", file, "exec"), scope)
+    trace = traced(lambda: scope["call"](), stacks=stacks, export=tmp_path / "run.json")
+    for each in (trace, gp.load(tmp_path / "run.json")):
+        assert [row.kernels for row in each.lines() if "call" in row.source] == [1]
+        assert file not in {row.file for row in each.lines()}
+    assert trace._events.is_kind(Kind.PYTHON).any() == stacks
+
+
+def test_a_program_given_as_a_string_keeps_its_lines():
+    program = """import gpuprof_ext as gp; from tests.standin import Gpu
+gpu = Gpu(); exec("def launcher(): gpu.launch()")
+def step():
+    launcher()
+with gp.record() as recording:
+    step()
+print([(row.file, row.line) for row in recording.trace.lines() if row.kernels])"""
+    shown = subprocess.check_output([sys.executable, "-c", program], env=standin.environment(), text=True)
+    assert shown == "[('<string>', 4)]\n"
 
 
 def test_beside_a_debugger_and_deep_recursion(gpu):

@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import clocks
+from gpuprof_ext.capture import clocks, cupti
+from gpuprof_ext.capture.decode import decode, read_recording
+from gpuprof_ext.capture.native_collector import NativeCollector
+from gpuprof_ext.capture.raw import Raw, Stream
 from gpuprof_ext.model.events import Kind
+from gpuprof_ext.recording import settings_for
 from tests import standin
 from tests.support.traces import counts, run_script, traced
 
@@ -282,3 +286,52 @@ def test_the_tail_of_a_warm_up_range_is_not_counted(gpu):
                 gp.step()
     assert {row.name: (row.count, row.kernels) for row in recording.trace.ranges()}["step"] == (3, 3)
     assert "all" in {row.name for row in recording.trace.ranges()}
+
+
+@pytest.mark.parametrize("collector", ["native", "portable"])
+def test_calls_that_order_work_are_recorded_and_open_no_window(gpu, collector):
+    if collector == "portable":
+        pytest.importorskip("cupti")
+
+    def work():
+        gpu.call("cuLaunchHostFunc", 7)
+        time.sleep(0.1)
+        gpu.launch()
+        gpu.call("cuEventRecord", 1, 7)
+        gpu.call("cuStreamWaitEvent", 8, 1)
+        gpu.call("cuLaunchHostFunc", 8)
+
+    events = traced(work, duration="50ms", collector=collector)._events
+    calls = events.is_kind(Kind.RUNTIME)
+    names = [events.names[name] for name in events.name[calls]]
+    assert names == ["cudaLaunchKernel", "cudaEventRecord", "cudaStreamWaitEvent", "cudaLaunchHostFunc"]
+    assert collector == "portable" or events.detail_of("stream", calls).tolist() == [-1, 7, 8, 8]
+
+
+@pytest.mark.parametrize(("version", "args"), [(24, {}), (26, {"Copies in batch": 3})])
+def test_a_record_of_several_copies_says_so(gpu, version, args):
+    gpu.set(batch=3, version=version)
+    events = traced(lambda: gpu.copy(96))._events
+    assert [events.arg_sets[at] for at in events.args[events.is_kind(Kind.MEMCPY)]] == [args]
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+def test_a_recording_that_is_taken_in_pieces_outlasts_its_cap(gpu, tmp_path, with_file):
+    settings = settings_for({"max_buffer": "1MB"}, str(tmp_path / "run.raw") if with_file else None)
+    collector, pieces = NativeCollector(settings, cupti.load(cupti.find())), []
+    collector.start()
+    for _ in range(20):
+        for _ in range(600):
+            gpu.launch(ns=10)
+        # Lets the watcher flush, and write the file.
+        time.sleep(0.06)
+        pieces.append(collector.take())
+    collector.close()
+    assert collector.wait_until_drained(10**10)
+    pieces.append(collector.take())
+    collector.release()
+    collector.leave({})
+    whole = Raw({stream: b"".join(piece.streams[stream] for piece in pieces) for stream in Stream})
+    summary = gp.Trace(decode(whole)).summary()
+    assert (summary.kernels, summary.runtime_calls, summary.warnings) == (12_000, 12_000, [])
+    assert not with_file or gp.Trace(read_recording(tmp_path / "run.raw")).summary() == summary

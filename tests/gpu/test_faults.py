@@ -129,6 +129,72 @@ CASES = {
         print(warnings)
         assert not [warning for warning in warnings if warning.startswith("No kernel")]
     """,
+    "windows that are left while the code runs on": """
+        from gpuprof_ext.capture.state import state
+        libc, model = ctypes.CDLL(None), torch.nn.Linear(256, 256).cuda()
+        loader = torch.utils.data.DataLoader(
+            torch.ones(10**4, 256), 4, num_workers=1, pin_memory=True, persistent_workers=True
+        )
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            add(2)
+        for turn in range(60):
+            with gp.record(duration="5ms", ops=turn % 3 == 0) as recording:
+                for batch in loader:
+                    model(batch.cuda(non_blocking=True)).sum().backward()
+                    graph.replay()
+                    if not state.attached:
+                        break
+                assert not state.attached, turn
+                add(100)
+            assert recording.trace.summary().kernels > 0
+            assert bool(recording.trace.operators()) == (turn % 3 == 0)
+            libc.malloc_trim(0)
+        next_trace_works()
+    """,
+    "a driver that cannot record a context's work": """
+        from gpuprof_ext.capture.driver import Driver
+        from gpuprof_ext.capture.state import state
+        Driver._records_contexts = lambda _: False
+        for turn in range(10):
+            with gp.record(duration="1ms"):
+                add(1); time.sleep(0.002)
+                torch.cuda._sleep(300_000_000)
+                graph, began = torch.cuda.CUDAGraph(), time.monotonic()
+                while state.attached and time.monotonic() - began < 30:
+                    add(1); time.sleep(0.001)
+                assert not state.attached
+            with torch.cuda.graph(graph):
+                add(1)
+        next_trace_works()
+    """,
+    "graphs are captured all along, after the window": """
+        for turn in range(20):
+            with gp.record(duration="1ms"):
+                add(1)
+                for _ in range(20):
+                    graph = torch.cuda.CUDAGraph()
+                    with torch.cuda.stream(torch.cuda.Stream()):
+                        graph.capture_begin(); add(50); graph.capture_end()
+                    graph.replay()
+        next_trace_works()
+    """,
+    "unrelated work on another stream": """
+        torch.cuda._sleep(1)
+        side = torch.cuda.Stream()
+        for detach in ("auto", "never"):
+            with gp.record(detach=detach):
+                pass
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(12_000_000_000)
+            began = time.monotonic()
+            with gp.record(timeout="1s") as recording:
+                add(1)
+            print(detach, "back after", time.monotonic() - began, recording.trace.summary())
+            assert not side.query()
+            side.synchronize()
+        next_trace_works()
+    """,
     "200 traces, each of them detached": under("[]", 200),
     "a trace starts, ends or closes inside a graph capture": """
         def check(graph, adds):

@@ -10,7 +10,7 @@ import pytest
 from IPython.core.error import UsageError
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture.session import active_session
+from gpuprof_ext.capture.state import state as cupti_state
 from gpuprof_ext.cli import main
 from tests import standin
 from tests.support.notebooks import run_cells, text_of
@@ -226,7 +226,7 @@ def test_auto_leads_with_the_top_finding(run):
 )
 def test_auto_leaves_cells_that_time_code_untraced(run, shell, cell, traced):
     seen = []
-    shell.user_ns["note"] = lambda: seen.append(bool(active_session()))
+    shell.user_ns["note"] = lambda: seen.append(bool(cupti_state.session))
     run("import time, timeit\nfrom timeit import repeat as again\ndef bench(): timeit.timeit(note, number=1)")
     run("%gputrace --auto")
     result, shown = run(cell)
@@ -339,11 +339,11 @@ def test_unloading_leaves_nothing(run, shell, mode):
     run("%load_ext gpuprof_ext")
     run(f"%gputrace {mode}")
     run("%reload_ext gpuprof_ext")
-    assert active_session() is None
+    assert cupti_state.session is None
     assert "1 kernel" in run("%%gputrace\ngpu.launch()")[1]
     run(f"%gputrace {mode}")
     run("%unload_ext gpuprof_ext")
-    assert (active_session(), state()) == (None, before)
+    assert (cupti_state.session, state()) == (None, before)
     assert "not found" in run("%gputrace 1")[1]
     run("%load_ext gpuprof_ext")
 

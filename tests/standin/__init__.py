@@ -93,13 +93,17 @@ class Gpu:
     def allocate(self):
         self._library.standin_allocate()
 
+    def call(self, name, first=0, second=0):
+        """One that only names streams and events, such as cuEventRecord."""
+        self._library.standin_call(name.encode(), c_uint32(first), c_uint32(second))
+
     def set(self, **settings):
         """Any of the variables that `setting` in standin.c lists."""
         for name, value in settings.items():
             self._library.standin_set(name.encode(), c_long(value))
 
     def get(self, name):
-        """Also `attached`, `subscribed`, and how often it was `finalized`."""
+        """Also `subscribed`, and whether any `callbacks` are on."""
         return self._library.standin_get(name.encode())
 
     def fail(self, function):

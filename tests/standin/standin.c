@@ -17,14 +17,19 @@
 #include "../../gpuprof_ext/capture/native/cupti_abi.h"
 
 enum { DRIVER = 1, RUNTIME = 2, RECORD = 216, DRIVER_RECORD = 4, RUNTIME_RECORD = 5 };
-enum { LAUNCH = 1, COPY, SET, DEVICE_SYNC, STREAM_SYNC, GRAPH, ALLOCATE, QUERY, GET_CONTEXT, CONDITION, CALL_COUNT };
+enum { LAUNCH = 1, COPY, SET, DEVICE_SYNC, STREAM_SYNC, GRAPH, ALLOCATE, QUERY, GET_CONTEXT, CONDITION };
+enum { EVENT_RECORD = CONDITION + 1, EVENT_WAIT, EVENT_SYNC, HOST_FUNCTION, BEGIN_CAPTURE, END_CAPTURE, CALL_COUNT };
 static const char *NAMES[3][CALL_COUNT] = {
     {0},
     {0, "cuLaunchKernel", "cuMemcpyAsync", "cuMemsetD8Async", "cuCtxSynchronize", "cuStreamSynchronize",
-     "cuGraphLaunch", "cuMemAlloc_v2", "cuEventQuery", "cuCtxGetCurrent", "cuGraphConditionalHandleCreate"},
+     "cuGraphLaunch", "cuMemAlloc_v2", "cuEventQuery", "cuCtxGetCurrent", "cuGraphConditionalHandleCreate",
+     "cuEventRecord", "cuStreamWaitEvent", "cuEventSynchronize", "cuLaunchHostFunc", "cuStreamBeginCapture_v2",
+     "cuStreamEndCapture"},
     {0, "cudaLaunchKernel_v7000", "cudaMemcpyAsync_v3020", "cudaMemsetAsync_v3020", "cudaDeviceSynchronize_v3020",
      "cudaStreamSynchronize_v3020", "cudaGraphLaunch_v10000", "cudaMalloc_v3020", "cudaEventQuery_v3020",
-     "cudaGetDevice_v3020", "cudaGraphConditionalHandleCreate_v12030"}};
+     "cudaGetDevice_v3020", "cudaGraphConditionalHandleCreate_v12030", "cudaEventRecord_v3020",
+     "cudaStreamWaitEvent_v3020", "cudaEventSynchronize_v3020", "cudaLaunchHostFunc_v10000",
+     "cudaStreamBeginCapture_v10000", "cudaStreamEndCapture_v10000"}};
 
 typedef struct Buffer { uint8_t *bytes; size_t size, used; struct Buffer *next; } Buffer;
 typedef struct Name { char *text; struct Name *next; } Name;
@@ -47,6 +52,10 @@ static _Atomic long starts_late, started;
 static _Atomic long registration_ms, drop_records;
 /* CLOCK_REALTIME, but CLOCK_MONOTONIC_RAW under WSL. */
 static _Atomic long own_clock;
+/* How many copies a record stands for. */
+static _Atomic long batch;
+/* The harm that the real ones would have done: held up every launch until the GPU was idle, or spoilt a capture. */
+static _Atomic long waited_for_gpu, capturing, broke_capture;
 
 static uint64_t clock_now(clockid_t clock) {
     struct timespec time;
@@ -64,11 +73,15 @@ static _Atomic long *setting(const char *name) {
 #define SETTING(variable) if (!strcmp(name, #variable)) return &variable;
     SETTING(version) SETTING(devices) SETTING(hang_flush) SETTING(fault) SETTING(lose_records)
     SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation) SETTING(starts_late)
-    SETTING(registration_ms) SETTING(drop_records) SETTING(own_clock)
+    SETTING(registration_ms) SETTING(drop_records) SETTING(own_clock) SETTING(batch)
+    SETTING(waited_for_gpu) SETTING(broke_capture)
     abort();
 }
 void standin_set(const char *name, long value) { *setting(name) = value; }
-long standin_get(const char *name) { return strcmp(name, "subscribed") ? *setting(name) : callback != NULL; }
+long standin_get(const char *name) {
+    if (!strcmp(name, "callbacks")) return memchr(callbacks, true, sizeof callbacks) != NULL;
+    return strcmp(name, "subscribed") ? *setting(name) : callback != NULL;
+}
 void standin_fail(const char *function) { snprintf(failing, sizeof failing, "%s", function); }
 
 #define MAY_FAIL if (!strcmp(failing, __func__)) return 999
@@ -150,14 +163,14 @@ static void run_on_gpu(uint8_t *record, uint32_t stream, uint64_t ns) {
     pthread_mutex_unlock(&lock);
 }
 
-typedef struct { uint32_t id, correlation; int result; void *stream; uint64_t data[3], start[3]; bool told[3]; } Call;
+typedef struct { uint32_t id, correlation; int result; void *handles[2]; uint64_t data[3], start[3]; bool told[3]; } Call;
 
 static void cross(Call *call, uint32_t domain, uint32_t site) {
     LOCKED(__typeof__(callback) tell = callbacks[domain][call->id] ? callback : NULL);
     if (site == ABI_API_ENTER) call->start[domain] = monotonic(), call->told[domain] = tell;
     /* The real one goes on to lose records and corrupt the heap. */
     if (!tell && call->told[domain] && call->id != GET_CONTEXT) puts("a callback was switched off inside its call"), exit(70);
-    CallbackData data = {site, NAMES[domain][call->id], &call->stream, &call->result, 0, 0, 1,
+    CallbackData data = {site, NAMES[domain][call->id], call->handles, &call->result, 0, 0, 1,
                          &call->data[domain], call->correlation};
     if (tell && call->told[domain]) tell(NULL, domain, call->id, &data);
     if (site == ABI_API_ENTER) return;
@@ -172,7 +185,7 @@ static void cross(Call *call, uint32_t domain, uint32_t site) {
 
 static Call enter(uint32_t id, uint32_t stream) {
     LOCKED(Call call = {.id = id}; call.correlation = ++correlation);
-    call.stream = (void *)(uintptr_t)stream;
+    call.handles[0] = (void *)(uintptr_t)stream;
     cross(&call, RUNTIME, ABI_API_ENTER);
     cross(&call, DRIVER, ABI_API_ENTER);
     return call;
@@ -230,6 +243,7 @@ void standin_copy(uint64_t bytes, uint8_t direction, uint8_t source, uint8_t des
     PUT(uint32_t, 40, 7);
     PUT(uint32_t, direction == 10 ? 60 : 44, call.correlation);
     if (direction == 10) PUT(uint32_t, 52, 1);
+    else PUT(uint64_t, COPY_COUNT_OFFSET, (uint64_t)batch);
     if (!direction) PUT(uint16_t, 50, destination);
     emit(record, direction == 10 ? ABI_ACTIVITY_KIND_MEMCPY2 : direction ? ABI_ACTIVITY_KIND_MEMCPY : ABI_ACTIVITY_KIND_MEMSET, NULL);
     leave(&call);
@@ -264,11 +278,27 @@ void standin_add_condition(void) {
     leave(&call);
 }
 
+/* A call that only names streams and events, by its name in the driver. */
+void standin_call(const char *name, uint32_t first, uint32_t second) {
+    uint32_t id = EVENT_RECORD;
+    while (strcmp(NAMES[DRIVER][id], name)) id++;
+    Call call = enter(id, first);
+    call.handles[1] = (void *)(uintptr_t)second;
+    if (id == BEGIN_CAPTURE || id == END_CAPTURE) capturing = id == BEGIN_CAPTURE ? first : 0;
+    leave(&call);
+}
+
+static bool gpu_is_busy(void) {
+    bool busy = false;
+    LOCKED(for (uint32_t each = 0; each < 64; each++) busy |= monotonic() < busy_until[each]);
+    return busy;
+}
+
 void standin_reset(void) {
     LOCKED(memset(busy_until, 0, sizeof busy_until));
     failing[0] = 0;
     version = 130001, devices = 1, hang_flush = fault = lose_records = foreign_subscriber = 0;
-    registration_ms = drop_records = 0;
+    registration_ms = drop_records = batch = waited_for_gpu = capturing = broke_capture = 0;
 }
 
 /* CUPTI's worker thread is gone in a forked child, and a flush waits for it for ever. */
@@ -298,11 +328,18 @@ int cuCtxPushCurrent_v2(void *context) { return !context; }
 int cuCtxPopCurrent_v2(void **context) { return *context = &lock, 0; }
 int cuEventCreate(void **event, unsigned flags) { return *event = &lock, !flags; }
 int cuEventDestroy_v2(void *event) { return !event; }
-int cuCtxRecordEvent(void *context, void *event) { return !context || !event; }
-int cuEventQuery(void *event) {
-    LOCKED(bool busy = monotonic() < busy_until[7]);
-    return !event ? 1 : busy ? 600 : 0;
+int cuCtxRecordEvent(void *context, void *event) { return broke_capture += capturing, !context || !event; }
+int cuEventQuery(void *event) { return !event ? 1 : gpu_is_busy() ? 600 : 0; }
+int cuCtxSynchronize(void) {
+    for (broke_capture += capturing; gpu_is_busy();) usleep(200);
+    return 0;
 }
+/* The legacy stream is number 7. */
+int cuStreamQuery(void *stream) {
+    LOCKED(bool busy = monotonic() < busy_until[7]);
+    return stream ? 1 : busy ? 600 : 0;
+}
+int cuStreamIsCapturing(void *stream, int *status) { return *status = !stream && capturing == 7, 0; }
 int cuDriverGetVersion(int *number) { return *number = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = (int)devices, starts_late && !started ? 3 : 0; }
 int cuDeviceGetName(char *name, int size, int gpu) { return snprintf(name, size, "Stand-in GPU"), gpu >= devices; }
@@ -322,12 +359,13 @@ int cuptiSetThreadIdType(int type) { return !type; }
 int cuptiSubscribe(void **subscriber, __typeof__(callback) function, void *unused) {
     MAY_FAIL;
     LOCKED(bool taken = callback || foreign_subscriber; if (!taken) callback = function);
+    if (!taken && !attached) waited_for_gpu += gpu_is_busy();
     if (!taken) attached = 1, *subscriber = &callback;
     return (void)unused, taken ? 39 : 0;
 }
 int cuptiUnsubscribe(void *subscriber) {
     MAY_FAIL;
-    LOCKED(callback = NULL; memset(callbacks, 0, sizeof callbacks));
+    LOCKED(callback = NULL);
     return !subscriber;
 }
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
@@ -385,6 +423,7 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *co
 }
 int cuptiFinalize(void) {
     MAY_FAIL;
+    waited_for_gpu += gpu_is_busy();
     pthread_mutex_lock(&lock);
     callback = NULL, custom_clock = NULL, request = NULL;
     memset(callbacks, 0, sizeof callbacks);

@@ -13,6 +13,11 @@ def traced(action, **options):
     return recording.trace
 
 
+def only_warning(action, **options):
+    (warning,) = traced(action, **options).summary().warnings
+    return warning
+
+
 def counts(trace):
     return {row.name: row.count for row in trace.kernels()}
 

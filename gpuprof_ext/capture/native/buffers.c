@@ -5,35 +5,42 @@
 
 #define LARGEST_BUFFER (UINT64_C(1) << 20)
 
+enum { CUPTI_12_8 = 26, CUPTI_12_9 = 27 };
+
 /* What follows a buffer's bytes. The records of a surplus buffer are only counted. */
 typedef struct { uint32_t era, surplus; } Tag;
 
-_Atomic int buffers_out;
-_Atomic bool buffer_refused, refusing_is_safe;
-_Atomic uint64_t surplus_records;
+Lending lending;
 
-static _Atomic uint64_t buffer_size;
-/* Under gpu_lock. A buffer ends with the era in which it went out, since it can outlive its recording. */
-static uint32_t era;
-static uint64_t cap;
-/* A buffer is asked for inside a launch. One that is already in memory spares that launch the page faults. */
-static uint8_t *spares[3];
-static size_t spare_count;
+/* Under gpu_lock. */
+static struct {
+    /* A buffer ends with the era in which it went out, since it can outlive its recording. */
+    uint32_t era, version;
+    uint64_t cap, size;
+    /* A buffer is asked for inside a launch. One that is already in memory spares that launch the page faults. */
+    uint8_t *spares[3];
+    size_t spare_count;
+} pool;
 
-uint64_t bytes_in_use(void) { return bytes_stored + (uint64_t)buffers_out * buffer_size; }
+static void count_out(int change) {
+    lending.out += change;
+    bytes_lent = (uint64_t)lending.out * pool.size;
+}
 
 /* A cap of 0 ends the recording's use of buffers. */
-void buffers_reset(uint64_t max_bytes) {
+void buffers_reset(uint64_t cap) {
+    uint32_t version = cap ? cupti_version() : 0;
     pthread_mutex_lock(&gpu_lock);
-    era++;
-    cap = max_bytes;
-    buffers_out = 0;
-    buffer_refused = false;
-    surplus_records = 0;
-    buffer_size = cap && cap / 32 < LARGEST_BUFFER ? cap / 32 & ~UINT64_C(7) : LARGEST_BUFFER;
-    while (spare_count) free(spares[--spare_count]);
-    while (cap && spare_count < COUNT(spares) && (spares[spare_count] = malloc(buffer_size + sizeof(Tag))))
-        explicit_bzero(spares[spare_count++], buffer_size);
+    pool.era++;
+    pool.cap = cap;
+    if (cap) pool.version = version;
+    pool.size = cap && cap / 32 < LARGEST_BUFFER ? cap / 32 & ~UINT64_C(7) : LARGEST_BUFFER;
+    count_out(-lending.out);
+    lending.refused = false;
+    lending.surplus_records = 0;
+    while (pool.spare_count) free(pool.spares[--pool.spare_count]);
+    while (cap && pool.spare_count < COUNT(pool.spares) && (pool.spares[pool.spare_count] = malloc(pool.size + sizeof(Tag))))
+        explicit_bzero(pool.spares[pool.spare_count++], pool.size);
     pthread_mutex_unlock(&gpu_lock);
 }
 
@@ -42,33 +49,46 @@ void on_buffer_wanted(uint8_t **buffer, size_t *size, size_t *max_records) {
     *size = *max_records = 0;
     pthread_mutex_lock(&gpu_lock);
     /* The window closes below the cap, so only work that is already launched can overflow it. */
-    Tag tag = {era, bytes_in_use() + buffer_size > cap};
-    if (!tag.surplus || !refusing_is_safe)
-        *buffer = spare_count ? spares[--spare_count] : malloc(buffer_size + sizeof tag);
+    Tag tag = {pool.era, bytes_stored + bytes_lent + pool.size > pool.cap};
+    /* An older CUPTI crashes if it asks for a buffer and gets none (pytorch/kineto#1275). */
+    if (!tag.surplus || pool.version < CUPTI_12_9)
+        *buffer = pool.spare_count ? pool.spares[--pool.spare_count] : malloc(pool.size + sizeof tag);
     if (*buffer) {
-        *size = buffer_size;
+        *size = pool.size;
         memcpy(*buffer + *size, &tag, sizeof tag);
-        buffers_out += cap > 0;
+        count_out(pool.cap > 0);
     } else {
-        buffer_refused = true;
+        lending.refused = true;
     }
     pthread_mutex_unlock(&gpu_lock);
+}
+
+static void keep_kernel(const char *record) {
+    /* The name points into CUPTI, which frees it on detaching. Its index takes its place. */
+    char kept[KERNEL_SIZE];
+    const char *name;
+    memcpy(kept, record, sizeof kept);
+    memcpy(&name, kept + KERNEL_NAME_OFFSET, sizeof name);
+    uint64_t index = name ? store_text(KERNEL_NAMES, name, strlen(name)) : NONE;
+    memcpy(kept + KERNEL_NAME_OFFSET, &index, sizeof index);
+    store_append(KERNELS, kept, sizeof kept);
+}
+
+static void keep_copy(const char *record) {
+    /* One record can stand for several copies of a batch. Their number takes the place of an unused field. */
+    char kept[COPY_SIZE];
+    uint32_t copies = 1;
+    memcpy(kept, record, sizeof kept);
+    if (pool.version >= CUPTI_12_8) memcpy(&copies, record + COPY_COUNT_OFFSET, sizeof copies);
+    memcpy(kept + COPY_SPARE_OFFSET, &copies, sizeof copies);
+    store_append(COPIES, kept, sizeof kept);
 }
 
 static void keep(const void *record) {
     uint32_t kind;
     memcpy(&kind, record, sizeof kind);
-    if (kind == ABI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
-        /* The name points into CUPTI, which frees it on detaching. Its index takes its place. */
-        char copy[KERNEL_SIZE];
-        const char *name;
-        memcpy(copy, record, sizeof copy);
-        memcpy(&name, copy + KERNEL_NAME_OFFSET, sizeof name);
-        uint64_t index = name ? store_text(KERNEL_NAMES, name, strlen(name)) : NONE;
-        memcpy(copy + KERNEL_NAME_OFFSET, &index, sizeof index);
-        store_append(KERNELS, copy, sizeof copy);
-    }
-    if (kind == ABI_ACTIVITY_KIND_MEMCPY) store_append(COPIES, record, COPY_SIZE);
+    if (kind == ABI_ACTIVITY_KIND_CONCURRENT_KERNEL) keep_kernel(record);
+    if (kind == ABI_ACTIVITY_KIND_MEMCPY) keep_copy(record);
     if (kind == ABI_ACTIVITY_KIND_MEMCPY2) store_append(PEER_COPIES, record, PEER_COPY_SIZE);
     if (kind == ABI_ACTIVITY_KIND_MEMSET) store_append(MEMSETS, record, MEMSET_SIZE);
 }
@@ -79,13 +99,13 @@ void on_buffer_full(void *context, uint32_t stream, uint8_t *buffer, size_t size
     pthread_mutex_lock(&gpu_lock);
     Tag tag;
     memcpy(&tag, buffer + size, sizeof tag);
-    bool current = cap && tag.era == era;
+    bool current = pool.cap && tag.era == pool.era;
     for (void *record = NULL; current && valid && cupti_next_record(buffer, valid, &record);) {
-        if (tag.surplus) surplus_records++;
+        if (tag.surplus) lending.surplus_records++;
         else keep(record);
     }
-    if (current && spare_count < COUNT(spares)) spares[spare_count++] = buffer;
+    if (current && pool.spare_count < COUNT(pool.spares)) pool.spares[pool.spare_count++] = buffer;
     else free(buffer);
-    buffers_out -= current;
+    count_out(-current);
     pthread_mutex_unlock(&gpu_lock);
 }

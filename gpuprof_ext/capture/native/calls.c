@@ -1,113 +1,25 @@
 /* Host calls, from CUPTI's callback API. This is the hot path: it runs twice for each launch. */
 #include "collector.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cupti_abi.h"
 
-enum { RECORDED = 1, LAUNCHES_WORK = 2, NAMES_STREAM = 4, PER_THREAD_STREAM = 8, POLLS = 16 };
-enum { BEGINS_CAPTURE = 32, ENDS_CAPTURE = 64 };
+InFlight in_flight;
 
-_Atomic int calls_in_flight, launches_in_flight;
-_Atomic uint32_t device_fault;
-static _Atomic int captures_open, threads_in_calls;
-static _Atomic uint32_t subscription;
-static _Atomic bool call_began, runtime_calls_wanted;
+typedef struct { uint16_t traits; uint32_t name; /* one more than the index in STRINGS */ } Call;
 
-static uint8_t traits[2][CALLBACK_ID_LIMIT];
-static uint32_t names[2][CALLBACK_ID_LIMIT]; /* one more than the index in STRINGS */
+static Call calls[2][CALLBACK_ID_LIMIT];
+static Table events;
 
-static bool mentions(const char *name, const char *const *words) {
-    for (; *words; words++) {
-        if (strstr(name, *words)) return true;
-    }
-    return false;
-}
-
-#define MENTIONS(name, ...) mentions(name, (const char *const[]){__VA_ARGS__, NULL})
-
-/* Calls are chosen by name, so that a new CUDA's calls need no new table. */
-void calls_learn(uint32_t domain, uint32_t id, const char *name) {
-    uint8_t *trait = &traits[domain - 1][id];
-    if (MENTIONS(name, "Node", "Occupancy", "LaunchHostFunc")) return;
-    if (MENTIONS(name, "Launch", "Memcpy", "Memset")) *trait = RECORDED | LAUNCHES_WORK;
-    if (MENTIONS(name, "Synchronize", "Malloc", "MemAlloc", "Free", "HostAlloc", "HostRegister", "WaitEvent",
-                 "BeginCapture", "EndCapture", "GraphInstantiate", "ModuleLoad", "LibraryLoad", "cuLink", "MemCreate",
-                 "ConditionalHandleCreate"))
-        *trait = RECORDED;
-    if (MENTIONS(name, "EventQuery", "StreamQuery")) *trait = RECORDED | POLLS;
-    if (MENTIONS(name, "StreamSynchronize", "StreamWaitEvent", "StreamQuery")) *trait |= NAMES_STREAM;
-    if (MENTIONS(name, "cuStreamBeginCapture")) *trait |= BEGINS_CAPTURE;
-    if (MENTIONS(name, "cuStreamEndCapture")) *trait |= ENDS_CAPTURE;
-    if (MENTIONS(name, "_ptsz")) *trait |= PER_THREAD_STREAM;
-}
-
-bool calls_wanted(uint32_t domain, uint32_t id) { return traits[domain - 1][id] & RECORDED; }
-
-bool calls_pause_for(uint64_t ns) {
-    call_began = false;
-    bool outside = !threads_in_calls;
-    usleep((useconds_t)(ns / 1000));
-    return outside && !call_began;
-}
-
-/* For a new subscription: calls under the last one may never be seen to end. */
-void calls_forget_threads(void) {
-    subscription++;
-    threads_in_calls = 0;
-}
-
-EXPORT int gp_captures_open(void) { return captures_open; }
-
-void calls_reset(void) {
-    memset(names, 0, sizeof names);
-    calls_in_flight = launches_in_flight = captures_open = 0;
-    runtime_calls_wanted = config.runtime_calls;
-    device_fault = 0;
-}
-
-/* After one of these, the context is lost and pending records never complete. The runtime and the driver
-   number them alike: an illegal address, a time-out, a failed assertion, and the faults from 714 to 719. */
-static bool is_fatal(uint32_t result) {
-    return result == 700 || result == 702 || result == 710 || (result >= 714 && result <= 719);
-}
-
-static uint32_t result_of(const CallbackData *call) { return *(const uint32_t *)call->functionReturnValue; }
-
-/* Returns a ticket for `leave`, or 0 if the call is not recorded. */
-static uint64_t enter(const CallbackData *call, uint8_t trait, uint32_t *name, uint64_t start) {
-    uint32_t index = NONE;
-    pthread_mutex_lock(&host_lock);
-    if (window_admits(start, trait & LAUNCHES_WORK)) {
-        if (!*name) *name = store_text(STRINGS, call->functionName, strlen(call->functionName)) + 1;
-        ranges_catch_up();
-        CallRecord record = {start, call->correlationId, *name - 1, this_thread(), python_stack()};
-        index = store_append(CALLS, &record, sizeof record);
-    }
-    if (index != NONE) {
-        calls_in_flight++;
-        if (trait & LAUNCHES_WORK) launches_in_flight++;
-    }
-    uint64_t ticket = index == NONE ? 0 : (uint64_t)generation << 32 | index;
-    pthread_mutex_unlock(&host_lock);
-    return ticket;
-}
-
-static void leave(const CallbackData *call, uint8_t trait, uint64_t ticket) {
-    ReturnRecord record = {now(), (uint32_t)ticket, NONE, result_of(call), 0};
-    if (trait & NAMES_STREAM && !record.result && phase <= CLOSED) {
-        void *stream = *(void *const *)call->functionParams;
-        record.stream = cupti_stream_id(call->context, stream, trait & PER_THREAD_STREAM);
-    }
-    pthread_mutex_lock(&host_lock);
-    /* A call can outlive the recording in which it began. */
-    if (ticket >> 32 == generation) {
-        store_append(RETURNS, &record, sizeof record);
-        calls_in_flight--;
-        if (trait & LAUNCHES_WORK) launches_in_flight--;
-    }
-    pthread_mutex_unlock(&host_lock);
-}
+/* What is watched for as long as the subscription lasts, since it decides whether CUPTI may be left. */
+static struct {
+    _Atomic uint32_t subscription;
+    _Atomic int captures_open, threads_in_calls;
+    _Atomic bool call_began, made_condition;
+    uint32_t *callers, caller_count; /* under host_lock */
+} seen;
 
 /* What a thread remembers from a call's entry to its exit. CUPTI's own correlationData is not relied on,
    since callbacks are switched on while other threads are in the middle of calls. */
@@ -120,51 +32,155 @@ static _Thread_local struct {
     uint32_t outer_correlation;
 } mine;
 
-static void on_entry(uint32_t domain, const CallbackData *call, uint8_t trait, uint32_t *name) {
-    Phase current = phase;
-    bool inner = mine.outer_correlation && call->correlationId == mine.outer_correlation;
-    if (inner || (current != ARMED && current != OPEN)) return;
-    if (domain == ABI_CB_DOMAIN_RUNTIME_API && !runtime_calls_wanted) return;
-    if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = call->correlationId;
-    uint64_t start = now(), ticket = trait & POLLS ? 0 : enter(call, trait, name, start);
-    mine.open[mine.count++ % COUNT(mine.open)] = (OpenCall){domain, call->correlationId, start, ticket};
+static uint32_t result_of(const CallbackData *data) { return *(const uint32_t *)data->functionReturnValue; }
+
+/* Returns a ticket for `record_return`, or 0 if the call is not recorded. */
+static uint64_t record_call(const CallbackData *data, Call *call, uint64_t start) {
+    uint32_t index = NONE;
+    pthread_mutex_lock(&host_lock);
+    if (window_admits(start, call->traits & LAUNCHES_WORK)) {
+        if (!call->name) call->name = store_text(STRINGS, data->functionName, strlen(data->functionName)) + 1;
+        ranges_catch_up();
+        CallRecord record = {start, data->correlationId, call->name - 1, this_thread(), python_stack()};
+        index = store_append(CALLS, &record, sizeof record);
+    }
+    if (index != NONE) {
+        in_flight.calls++;
+        if (call->traits & LAUNCHES_WORK) in_flight.launches++;
+    }
+    uint64_t ticket = index == NONE ? 0 : (uint64_t)window.generation << 32 | index;
+    pthread_mutex_unlock(&host_lock);
+    return ticket;
 }
 
-static void on_exit_from(uint32_t domain, const CallbackData *call, uint8_t trait, uint32_t *name) {
-    uint32_t result = result_of(call);
+static void record_return(const CallbackData *data, uint16_t traits, uint64_t ticket) {
+    ReturnRecord record = {now(), (uint32_t)ticket, NONE, result_of(data), 0};
+    void *const *handles = data->functionParams;
+    if (traits & (STREAM_FIRST | STREAM_SECOND) && !record.result && window.phase <= CLOSED)
+        record.stream = cupti_stream_id(data->context, handles[!!(traits & STREAM_SECOND)], traits & PER_THREAD_STREAM);
+    pthread_mutex_lock(&host_lock);
+    /* A call can outlive the recording in which it began. */
+    if (ticket >> 32 == window.generation) {
+        if (traits & (EVENT_FIRST | EVENT_SECOND) && !record.result)
+            record.event = table_serial(&events, &handles[!!(traits & EVENT_SECOND)], sizeof *handles) + 1;
+        store_append(RETURNS, &record, sizeof record);
+        in_flight.calls--;
+        if (traits & LAUNCHES_WORK) in_flight.launches--;
+    }
+    pthread_mutex_unlock(&host_lock);
+}
+
+static void on_entry(uint32_t domain, const CallbackData *data, Call *call) {
+    Phase phase = window.phase;
+    bool inner = mine.outer_correlation && data->correlationId == mine.outer_correlation;
+    if (inner || (phase != ARMED && phase != OPEN)) return;
+    if (domain == ABI_CB_DOMAIN_RUNTIME_API && !window.wants_runtime_calls) return;
+    if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = data->correlationId;
+    uint64_t start = now(), ticket = call->traits & POLLS ? 0 : record_call(data, call, start);
+    mine.open[mine.count++ % COUNT(mine.open)] = (OpenCall){domain, data->correlationId, start, ticket};
+}
+
+static void on_exit_from(uint32_t domain, const CallbackData *data, Call *call) {
+    uint32_t result = result_of(data);
     if (domain == ABI_CB_DOMAIN_RUNTIME_API) mine.outer_correlation = 0;
-    if (is_fatal(result)) device_fault = result;
-    if (trait & BEGINS_CAPTURE && !result) captures_open++;
-    if (trait & ENDS_CAPTURE && captures_open > 0) captures_open--;
+    if (result && is_fatal(result)) in_flight.fault = result;
+    if (call->traits & BEGINS_CAPTURE && !result) seen.captures_open++;
+    if (call->traits & ENDS_CAPTURE && seen.captures_open > 0) seen.captures_open--;
+    if (call->traits & MAKES_CONDITION) seen.made_condition = true;
 
     OpenCall *last = &mine.open[(mine.count - 1) % COUNT(mine.open)];
-    if (last->domain != domain || last->correlation != call->correlationId) return;
+    if (last->domain != domain || last->correlation != data->correlationId) return;
     last->domain = 0;
     mine.count--;
     /* A loop can poll millions of times. Only the poll that finds the work done is kept. */
-    uint64_t ticket = trait & POLLS && !result ? enter(call, trait, name, last->start) : last->ticket;
-    if (ticket) leave(call, trait, ticket);
+    uint64_t ticket = call->traits & POLLS && !result ? record_call(data, call, last->start) : last->ticket;
+    if (ticket) record_return(data, call->traits, ticket);
 }
 
-void on_call(void *unused, uint32_t domain, uint32_t id, const void *data) {
-    const CallbackData *call = data;
+static void meet_this_thread(void) {
+    mine.subscription = seen.subscription;
+    mine.depth = 0;
+    pthread_mutex_lock(&host_lock);
+    uint32_t *callers = realloc(seen.callers, (seen.caller_count + 1) * sizeof *callers);
+    if (callers) (seen.callers = callers)[seen.caller_count++] = (uint32_t)syscall(SYS_gettid);
+    pthread_mutex_unlock(&host_lock);
+}
+
+static void on_call(void *unused, uint32_t domain, uint32_t id, const void *callback_data) {
+    const CallbackData *data = callback_data;
     (void)unused;
-    if (domain - 1 >= COUNT(traits) || id >= CALLBACK_ID_LIMIT) return;
-    uint8_t trait = traits[domain - 1][id];
-    if (!(trait & RECORDED)) {
-        if (call->callbackSite == ABI_API_EXIT) cupti_finalize_if_asked();
+    if (domain - 1 >= COUNT(calls) || id >= CALLBACK_ID_LIMIT) return;
+    Call *call = &calls[domain - 1][id];
+    if (!call->traits) {
+        if (data->callbackSite == ABI_API_EXIT) cupti_finalize_if_asked();
         return;
     }
-    if (mine.subscription != subscription) {
-        mine.subscription = subscription;
-        mine.depth = 0;
-    }
-    if (call->callbackSite == ABI_API_ENTER) {
-        if (!mine.depth++) threads_in_calls++;
-        if (!call_began) call_began = true;
-        on_entry(domain, call, trait, &names[domain - 1][id]);
+    if (mine.subscription != seen.subscription) meet_this_thread();
+    if (data->callbackSite == ABI_API_ENTER) {
+        if (!mine.depth++) seen.threads_in_calls++;
+        if (!seen.call_began) seen.call_began = true;
+        on_entry(domain, data, call);
     } else {
-        on_exit_from(domain, call, trait, &names[domain - 1][id]);
-        if (mine.depth && !--mine.depth) threads_in_calls--;
+        on_exit_from(domain, data, call);
+        if (mine.depth && !--mine.depth) seen.threads_in_calls--;
     }
+}
+
+const char *calls_subscribe(void) {
+    for (uint32_t domain = 1; domain <= COUNT(calls) && !seen.subscription; domain++) {
+        for (uint32_t id = 1; id < CALLBACK_ID_LIMIT; id++) {
+            const char *name = cupti_call_name(domain, id);
+            calls[domain - 1][id].traits = name ? traits_of(name) : 0;
+        }
+    }
+    bool is_new;
+    const char *message = cupti_subscribe(on_call, &is_new);
+    /* Calls and captures under the last subscription may never be seen to end. */
+    if (is_new) {
+        seen.subscription++;
+        seen.threads_in_calls = seen.captures_open = 0;
+    }
+    return message;
+}
+
+/* Switches the callbacks of the calls that have one of these traits. A CUPTI that is newer than the driver
+   names calls that it then refuses, so one success in a domain is enough. */
+const char *calls_switch(uint16_t traits, bool on) {
+    for (uint32_t domain = 1; domain <= (on && !window.wants_runtime_calls ? 1 : COUNT(calls)); domain++) {
+        const char *message = NULL;
+        bool succeeded = false;
+        for (uint32_t id = 1; id < CALLBACK_ID_LIMIT; id++) {
+            if (calls[domain - 1][id].traits & traits) succeeded |= !(message = cupti_switch_call(domain, id, on));
+        }
+        if (message && !succeeded) return message;
+    }
+    return NULL;
+}
+
+bool calls_pause_for(uint64_t ns) {
+    seen.call_began = false;
+    bool outside = !seen.threads_in_calls;
+    usleep((useconds_t)(ns / 1000));
+    return outside && !seen.call_began;
+}
+
+void calls_reset(void) {
+    for (size_t index = 0; index < COUNT(calls) * CALLBACK_ID_LIMIT; index++)
+        calls[index / CALLBACK_ID_LIMIT][index % CALLBACK_ID_LIMIT].name = 0;
+    table_clear(&events);
+    in_flight.calls = in_flight.launches = 0;
+    in_flight.fault = 0;
+}
+
+EXPORT int gp_captures_open(void) { return seen.captures_open; }
+
+/* Whether a graph got a conditional node since this was last asked. */
+EXPORT int gp_made_condition(void) { return atomic_exchange(&seen.made_condition, false); }
+
+/* Hands out each thread that has called CUDA under a subscription, once; then 0. */
+EXPORT uint32_t gp_next_caller(void) {
+    pthread_mutex_lock(&host_lock);
+    uint32_t thread = seen.caller_count ? seen.callers[--seen.caller_count] : 0;
+    pthread_mutex_unlock(&host_lock);
+    return thread;
 }

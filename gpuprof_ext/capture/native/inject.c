@@ -47,7 +47,7 @@ static void note_process(void) {
     snprintf(json, sizeof json,
              "{\"collector\": \"native\", \"pid\": %d, \"host\": \"%s\", \"name\": \"%s\", \"cupti\": %u, "
              "\"max_buffer\": %" PRIu64 ", \"epoch_offset\": %" PRId64 "}",
-             (int)getpid(), fit_for_json(host), fit_for_json(name), cupti_version(), config.max_bytes, epoch_offset());
+             (int)getpid(), fit_for_json(host), fit_for_json(name), cupti_version(), window.config.max_bytes, epoch_offset());
     gp_note(json);
 }
 
@@ -106,7 +106,8 @@ static void hand_over(void) {
         if (reached == DRAINED || reached == IDLE) break;
     }
     gp_give_up();
-    gp_release(STAY_ATTACHED, 1000 * MILLISECOND);
+    gp_release(1000 * MILLISECOND);
+    gp_leave(STAY_ATTACHED);
     close(own_lock);
 }
 
@@ -127,7 +128,7 @@ static void *follow_parent(void *unused) {
 static uint32_t followed_generation;
 
 static void *close_with_parent(void *unused) {
-    if (lock(parents_lock, F_SETLKW, F_RDLCK) && generation == followed_generation) gp_close();
+    if (lock(parents_lock, F_SETLKW, F_RDLCK) && window.generation == followed_generation) gp_close();
     return unused;
 }
 
@@ -136,7 +137,7 @@ static void *close_with_parent(void *unused) {
 EXPORT void gp_close_with_parent(int options_file) {
     pthread_t follower;
     parents_lock = options_file;
-    followed_generation = generation;
+    followed_generation = window.generation;
     if (start_thread(&follower, close_with_parent)) pthread_detach(follower);
 }
 

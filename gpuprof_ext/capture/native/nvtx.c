@@ -27,7 +27,7 @@ static const char *message_of(const EventAttributes *event, char buffer[static L
     return event->messageType == ABI_NVTX_MESSAGE_TYPE_UNICODE ? narrow(event->message, buffer) : event->message;
 }
 
-static bool wanted(void) { return phase != IDLE && ranges_wanted; }
+static bool wanted(void) { return window.phase != IDLE && window.wants_ranges; }
 
 static int push(const void *domain, const char *text) {
     atomic_fetch_add_explicit(&pushes_seen, 1, memory_order_relaxed);

@@ -3,7 +3,7 @@
 
 #define MAX_NESTING 128
 
-typedef struct { RangeRecord record; const void *domain; uint32_t index; } OpenRange;
+typedef struct { RangeRecord record; uint64_t sequence; const void *domain; uint32_t index; } OpenRange;
 
 /* A range is stored only once the window is open, so that a long warm-up costs no memory,
    and yet a range that began during it is there. */
@@ -13,13 +13,13 @@ static _Thread_local struct {
 } mine;
 
 static bool listening(void) {
-    Phase current = phase;
+    Phase current = window.phase;
     return current != IDLE && current <= CLOSED;
 }
 
 static void forget_earlier_recordings(void) {
-    if (mine.generation == generation) return;
-    mine.generation = generation;
+    if (mine.generation == window.generation) return;
+    mine.generation = window.generation;
     mine.depth = mine.stored = mine.too_deep = 0;
 }
 
@@ -28,6 +28,8 @@ void ranges_catch_up(void) {
     for (; mine.stored < mine.depth; mine.stored++) {
         OpenRange *range = &mine.open[mine.stored];
         range->index = store_append(RANGES, &range->record, sizeof range->record);
+        SequenceRecord sequence = {range->sequence, range->index, 0};
+        if (range->sequence != NEVER) store_append(SEQUENCES, &sequence, sizeof sequence);
     }
 }
 
@@ -56,7 +58,9 @@ void range_push(const void *domain, const char *text) {
     } else {
         RangeRecord record = text ? describe(text) : (RangeRecord){0, this_thread(), NONE, python_stack(), BACKWARD_RANGE};
         record.start = now();
-        mine.open[mine.depth++] = (OpenRange){record, domain, NONE};
+        const char *sequence = record.role == TORCH_RANGE ? strstr(text, ", seq = ") : NULL;
+        uint64_t number = sequence ? strtoull(sequence + strlen(", seq = "), NULL, 10) : NEVER;
+        mine.open[mine.depth++] = (OpenRange){record, number, domain, NONE};
         if (window_admits(record.start, false)) ranges_catch_up();
     }
     pthread_mutex_unlock(&host_lock);
@@ -72,7 +76,7 @@ void range_pop(const void *domain) {
     if (!listening()) return;
     pthread_mutex_lock(&host_lock);
     forget_earlier_recordings();
-    if (phase == OPEN) ranges_catch_up();
+    if (window.phase == OPEN) ranges_catch_up();
     uint32_t level = mine.depth;
     while (level && mine.open[level - 1].domain != domain) level--;
     if (mine.too_deep) {
@@ -93,7 +97,7 @@ EXPORT uint64_t gp_range_start(const char *text) {
     if (window_has_room()) {
         RangeRecord record = describe(text);
         record.start = now();
-        ticket = (uint64_t)generation << 32 | store_append(RANGES, &record, sizeof record);
+        ticket = (uint64_t)window.generation << 32 | store_append(RANGES, &record, sizeof record);
     }
     pthread_mutex_unlock(&host_lock);
     return ticket;
@@ -102,7 +106,7 @@ EXPORT uint64_t gp_range_start(const char *text) {
 EXPORT void gp_range_end(uint64_t ticket) {
     if (!listening()) return;
     pthread_mutex_lock(&host_lock);
-    if (ticket >> 32 == generation) store_end((uint32_t)ticket);
+    if (ticket >> 32 == window.generation) store_end((uint32_t)ticket);
     pthread_mutex_unlock(&host_lock);
 }
 

@@ -89,12 +89,6 @@ static bool is_named(const char *code, const char *name) {
     return text.count == strlen(name) && !memcmp(text.data, name, text.count);
 }
 
-/* Numbers the keys of a table in the order in which they first come. */
-static uint32_t serial(Table *table, const void *key, size_t size) {
-    Entry *entry = table_find(table, key, size);
-    return entry ? (uint32_t)(entry - (Entry *)table->entries.bytes) : NONE;
-}
-
 static uint32_t node_of(const Level *level) {
     Entry *entry = table_find(&nodes, &level->key, sizeof level->key);
     if (!entry) return 0;
@@ -110,14 +104,14 @@ static uint32_t node_of(const Level *level) {
 
 static Level module_level(const char *module) {
     const char *type = AT(char *, AT(char *, module, OBJECT_TYPE), TYPE_NAME);
-    uint32_t name = store_text(STRINGS, type, strlen(type)), instance = serial(&modules, &module, sizeof module);
+    uint32_t name = store_text(STRINGS, type, strlen(type)), instance = table_serial(&modules, &module, sizeof module);
     return (Level){NULL, {0, NONE, name, instance, 0, 0}, MODULE_FRAME};
 }
 
 static Level code_level(const char *code, uint32_t file, FrameRole role) {
     const char *lines = AT(char *, code, python.line_table);
     NodeKey key = {0, file, look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS,
-                   serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE)),
+                   table_serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE)),
                    AT(uint32_t, code, python.first_line), 0};
     return (Level){code, key, role};
 }

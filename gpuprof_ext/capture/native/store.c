@@ -1,20 +1,28 @@
-/* The recording in memory: streams of records that Python decodes afterwards. */
+/* The recording in memory: streams of records for Python to take, and for a file if one is wanted.
+
+   What all its readers have had is freed, so a recording that is taken in pieces can go on for ever. */
 #include "collector.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #define WARM_BYTES (256 * 1024)
 
 pthread_mutex_t host_lock = PTHREAD_MUTEX_INITIALIZER, gpu_lock = PTHREAD_MUTEX_INITIALIZER;
-_Atomic uint64_t bytes_stored;
+_Atomic uint64_t bytes_stored, bytes_lent;
 _Atomic bool out_of_memory;
 
-static struct { Bytes data; size_t spilled; uint32_t count; } streams[STREAM_COUNT];
+static const char FILE_MAGIC[16] = "gpuprof raw v1\n";
+
+typedef enum { TAKER, SPILLER } Reader;
+
+static struct { Bytes data; size_t read[2]; uint32_t count; } streams[STREAM_COUNT];
 static Table strings, kernel_names;
 static bool accepting; /* written under both locks */
+static _Atomic int file = -1;
 
-static pthread_mutex_t *lock_of(Stream stream) { return stream < KERNEL_NAMES ? &host_lock : &gpu_lock; }
+static pthread_mutex_t *lock_of(Stream stream) { return KERNEL_NAMES <= stream && stream <= MEMSETS ? &gpu_lock : &host_lock; }
 
 static void *extend(Bytes *array, size_t size) {
     if (array->size + size > array->capacity || !array->bytes) {
@@ -92,6 +100,11 @@ Entry *table_find(Table *table, const void *key, size_t size) {
     return entry;
 }
 
+uint32_t table_serial(Table *table, const void *key, size_t size) {
+    Entry *entry = table_find(table, key, size);
+    return entry ? (uint32_t)(entry - (Entry *)table->entries.bytes) : NONE;
+}
+
 void table_clear(Table *table) {
     release(&table->keys);
     release(&table->entries);
@@ -126,7 +139,6 @@ static void reset(bool accept) {
     memset(streams, 0, sizeof streams);
     table_clear(&strings);
     table_clear(&kernel_names);
-    stacks_reset();
     /* Touched now, the first pages cost no launch a fault. */
     for (Stream stream = CALLS; stream <= RETURNS && accept; stream++) {
         Bytes *data = &streams[stream].data;
@@ -138,19 +150,42 @@ static void reset(bool accept) {
     pthread_mutex_unlock(&host_lock);
 }
 
-void store_open(void) { reset(true); }
-void store_discard(void) { reset(false); }
-
-/* Copies what fits into `out`, and returns the stream's whole size. */
-EXPORT size_t gp_read(int stream, char *out, size_t room) {
-    pthread_mutex_lock(lock_of(stream));
-    Bytes data = streams[stream].data;
-    if (room && data.size) memcpy(out, data.bytes, room < data.size ? room : data.size);
-    pthread_mutex_unlock(lock_of(stream));
-    return data.size;
+void gp_note(const char *json) {
+    pthread_mutex_lock(&host_lock);
+    store_append(NOTES, json, strlen(json) + 1);
+    pthread_mutex_unlock(&host_lock);
 }
 
-static bool write_all(int file, const char *bytes, size_t size) {
+static size_t unread(Stream stream, Reader reader) { return streams[stream].data.size - streams[stream].read[reader]; }
+
+static void read_into(char *out, size_t size, Stream stream, Reader reader) {
+    Bytes *data = &streams[stream].data;
+    size_t *read = streams[stream].read;
+    memcpy(out, data->bytes + read[reader], size);
+    read[reader] += size;
+    if (file < 0) read[SPILLER] = read[TAKER];
+    size_t done = read[TAKER] < read[SPILLER] ? read[TAKER] : read[SPILLER];
+    read[TAKER] -= done, read[SPILLER] -= done;
+    data->size -= done, bytes_stored -= done;
+    if (!data->size) release(data);
+    else if (done) memmove(data->bytes, data->bytes + done, data->size);
+}
+
+/* Moves what fits into `out`, and returns how much there was to take. Indices go on counting. */
+size_t gp_take(int stream, char *out, size_t room) {
+    pthread_mutex_lock(lock_of(stream));
+    size_t size = unread(stream, TAKER);
+    if (room && size) read_into(out, room < size ? room : size, stream, TAKER);
+    pthread_mutex_unlock(lock_of(stream));
+    return size;
+}
+
+void store_forget_file(void) {
+    int open_file = atomic_exchange(&file, -1);
+    if (open_file >= 0) close(open_file);
+}
+
+static bool write_all(const char *bytes, size_t size) {
     while (size) {
         ssize_t written = write(file, bytes, size);
         if (written < 0 && errno == EINTR) continue;
@@ -163,23 +198,33 @@ static bool write_all(int file, const char *bytes, size_t size) {
 
 /* Appends what is new as chunks: a stream's number, a size, and that many bytes.
    The bytes are copied first, so that a slow disk holds up no launch. */
-bool store_spill(int file) {
-    bool whole = true;
+void store_spill(void) {
+    bool whole = file >= 0;
     /* Backwards, so that the status, which marks a recording as complete, follows the records. */
     for (int stream = STREAM_COUNT - 1; stream >= 0 && whole; stream--) {
         pthread_mutex_lock(lock_of(stream));
-        uint64_t header[2] = {(uint64_t)stream, streams[stream].data.size - streams[stream].spilled};
+        uint64_t header[2] = {(uint64_t)stream, unread(stream, SPILLER)};
         char *chunk = header[1] ? malloc(sizeof header + header[1]) : NULL;
         if (chunk) {
             memcpy(chunk, header, sizeof header);
-            memcpy(chunk + sizeof header, streams[stream].data.bytes + streams[stream].spilled, header[1]);
-            streams[stream].spilled += header[1];
+            read_into(chunk + sizeof header, header[1], stream, SPILLER);
         }
         pthread_mutex_unlock(lock_of(stream));
-        if (header[1]) whole = chunk && write_all(file, chunk, sizeof header + header[1]);
+        if (header[1]) whole = chunk && write_all(chunk, sizeof header + header[1]);
         free(chunk);
     }
-    return whole;
+    if (!whole) store_forget_file();
+}
+
+bool store_open(const char *path) {
+    reset(true);
+    if (path) file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    return !path || write_all(FILE_MAGIC, sizeof FILE_MAGIC);
+}
+
+void store_discard(void) {
+    store_forget_file();
+    reset(false);
 }
 
 /* Python's strings and NVTX's wide ones are arrays of code points, `width` bytes each. */

@@ -1,0 +1,223 @@
+"""CUPTI is attached for no longer than the window, and neither attaching nor detaching holds the code up."""
+
+import os
+import queue
+import signal
+import threading
+import time
+
+import pytest
+
+import gpuprof_ext as gp
+from gpuprof_ext.capture import attachment, threads
+from gpuprof_ext.capture.driver import Driver
+from gpuprof_ext.capture.state import state
+from gpuprof_ext.recording import detach_now
+from tests.support.traces import counts, only_warning, traced
+
+pytestmark = pytest.mark.usefixtures("next_trace_works")
+ENDLESS = 10**12
+
+
+@pytest.fixture(autouse=True)
+def does_no_harm(gpu, next_trace_works, monkeypatch):
+    monkeypatch.setattr(attachment, "_FIRST_PAUSE", 0.005)
+    monkeypatch.setattr(attachment, "_LONGEST_PAUSE", 0.05)
+    yield
+    assert (gpu.get("waited_for_gpu"), gpu.get("broke_capture")) == (0, 0)
+
+
+@pytest.fixture(params=["CUDA 12.5", "older"])
+def any_driver(request, monkeypatch):
+    monkeypatch.setattr(Driver, "_records_contexts", lambda _: request.param != "older")
+
+
+def train(gpu, until, seconds=20):
+    """Launches until the condition holds, and returns whether it came to."""
+    deadline = time.monotonic() + seconds
+    while not until() and time.monotonic() < deadline:
+        gpu.launch(ns=10)
+    return bool(until())
+
+
+@pytest.mark.usefixtures("any_driver")
+@pytest.mark.parametrize(
+    "window", [{"duration": "5ms"}, {"duration": "5ms", "warmup": "5ms"}, {"max_buffer": "1MB"}]
+)
+def test_the_rest_of_the_code_runs_detached(gpu, window):
+    with gp.record(**window) as recording:
+        assert train(gpu, lambda: not gpu.get("attached"))
+        finalized = gpu.get("finalized")
+    assert recording.trace.summary().kernels > 0
+    assert gpu.get("finalized") == finalized
+
+
+def test_so_does_the_code_after_its_last_step(gpu):
+    with gp.record(iterations=2) as recording:
+        assert train(gpu, lambda: gp.step() or not gpu.get("attached"))
+    assert len(recording.trace.steps()) == 2
+
+
+@pytest.mark.usefixtures("any_driver")
+def test_a_busy_gpu_is_asked_again(gpu):
+    with gp.record(duration="1ms"):
+        gpu.launch()
+        time.sleep(0.002)
+        gpu.launch(ns=500_000_000, stream=8)
+        assert train(gpu, lambda: not gpu.get("attached"))
+
+
+@pytest.mark.parametrize("begins", ["before", "in the warm-up", "in the window", "after the window"])
+def test_a_graph_capture_is_left_alone(gpu, begins):
+    def capture(moment):
+        if moment == begins:
+            gpu.call("cuStreamBeginCapture_v2", 7 if moment == "before" else 8)
+
+    capture("before")
+    with gp.record(warmup="20ms", duration="20ms"):
+        capture("in the warm-up")
+        time.sleep(0.05)
+        gpu.launch()
+        capture("in the window")
+        gpu.launch(ns=30_000_000)
+        time.sleep(0.021)
+        capture("after the window")
+        assert not train(gpu, lambda: not gpu.get("attached"), seconds=0.2)
+        gpu.call("cuStreamEndCapture")
+        assert begins == "before" or train(gpu, lambda: not gpu.get("attached"))
+    assert not gpu.get("attached")
+
+
+def test_another_threads_capture_is_left_alone(gpu):
+    began, done = threading.Event(), threading.Event()
+    thread = threading.Thread(
+        target=lambda: (gpu.call("cuStreamBeginCapture_v2", 8), began.set(), done.wait())
+    )
+    thread.start()
+    began.wait()
+    assert traced(gpu.launch).summary().kernels == 1
+    done.set()
+    thread.join()
+
+
+def test_a_prefetching_thread_is_no_obstacle_while_it_waits(gpu):
+    batches = queue.Queue(2)
+
+    def prefetch():
+        while not done:
+            gpu.copy(8)
+            batches.put(None)
+
+    thread, done = threading.Thread(target=prefetch), False
+    with gp.record(duration="5ms"):
+        thread.start()
+        detached = train(gpu, lambda: batches.get() or not gpu.get("attached"))
+        done = True
+        batches.get()
+        thread.join()
+    assert detached
+
+
+@pytest.mark.parametrize("obstacle", ["never", "several GPUs", "a busy thread"])
+def test_where_cupti_must_stay_its_callbacks_end(gpu, obstacle):
+    done = threading.Event()
+    thread = threading.Thread(target=train, args=[gpu, done.is_set if "thread" in obstacle else lambda: True])
+    gpu.set(devices=2 if obstacle == "several GPUs" else 1)
+    with gp.record(duration="5ms", detach="never" if obstacle == "never" else "auto"):
+        thread.start()
+        ended = train(gpu, lambda: not gpu.get("subscribed"))
+        assert (ended, gpu.get("attached"), gpu.get("callbacks")) == (True, 1, 0)
+        done.set()
+        thread.join()
+    assert gpu.get("attached") == ("thread" not in obstacle)
+
+
+def test_an_interrupt_during_the_hold_reaches_the_code(gpu):
+    def hold():
+        with threads.main_thread_held() as held:
+            outcome.append(held)
+            os.kill(os.getpid(), signal.SIGINT)
+            before = turns
+            time.sleep(0.05)
+            outcome.append(turns == before)
+
+    outcome, turns = [], 0
+    holder = threading.Timer(0.05, hold)
+    holder.start()
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        while turns < 10**9:
+            turns += 1
+    holder.join()
+    assert outcome == [True, True]
+
+
+@pytest.mark.usefixtures("any_driver")
+def test_unrelated_work_holds_up_neither_end_of_a_trace(gpu, monkeypatch):
+    monkeypatch.setattr(attachment, "_BEFORE_ATTACHING_NS", 50_000_000)
+    monkeypatch.setattr(attachment, "_BACKLOG_NS", ENDLESS)
+    traced(gpu.launch, detach="never")
+    gpu.launch("unrelated", ENDLESS, stream=8)
+    assert counts(traced(gpu.launch)) == {"kernel": 1}
+    assert gpu.get("attached")
+    gpu.reset()
+    detach_now()
+    gpu.launch("unrelated", ENDLESS, stream=8)
+    assert "can attach only to an idle GPU" in only_warning(gpu.launch, timeout="1h")
+
+
+def test_the_codes_own_backlog_is_waited_for(gpu, monkeypatch):
+    monkeypatch.setattr(attachment, "_BEFORE_ATTACHING_NS", 20_000_000)
+    gpu.launch("earlier", 200_000_000)
+    assert counts(traced(gpu.launch)) == {"kernel": 1}
+    gpu.launch("earlier", ENDLESS)
+    assert "can attach only to an idle GPU" in only_warning(gpu.launch, timeout="50ms")
+
+
+def test_several_gpus_stay_attached_unless_told(gpu):
+    gpu.set(devices=2)
+    assert traced(gpu.launch).summary().kernels == 1
+    assert gpu.get("attached")
+    assert traced(gpu.launch, detach="always").summary().kernels == 1
+    assert not gpu.get("attached")
+
+
+def test_a_conditional_graph_built_in_a_trace_is_doubted_and_keeps_cupti(gpu, monkeypatch):
+    monkeypatch.setattr(state, "conditional_graphs", False)
+
+    def replay():
+        gpu.replay("node", 2)
+
+    assert traced(replay).summary().warnings == []
+    assert "conditional nodes" in only_warning(lambda: (gpu.add_conditional_node(), replay()))
+    assert "conditional nodes" in only_warning(replay)
+    assert traced(gpu.launch).summary().warnings == []
+    assert gpu.get("attached")
+
+
+def test_stays_attached_while_an_older_thread_that_used_cuda_lives(gpu):
+    go, launched, done = (threading.Event() for _ in range(3))
+    thread = threading.Thread(target=lambda: (go.wait(), gpu.launch(), launched.set(), done.wait()))
+    thread.start()
+    traced(lambda: (go.set(), launched.wait()))
+    assert gpu.get("attached")
+    traced(gpu.launch)
+    assert gpu.get("attached")
+    done.set()
+    thread.join()
+
+
+def test_only_the_main_thread_detaches(gpu):
+    thread = threading.Thread(target=traced, args=[gpu.launch])
+    thread.start()
+    thread.join()
+    assert gpu.get("attached")
+    detach_now()
+    assert not gpu.get("attached")
+
+
+@pytest.mark.parametrize(("backlog_ns", "attached"), [(10**8, 0), (10**12, 1)])
+def test_work_after_the_window_is_waited_for_but_not_for_ever(gpu, monkeypatch, backlog_ns, attached):
+    monkeypatch.setattr(attachment, "_BACKLOG_NS", 500_000_000)
+    trace = traced(lambda: (gpu.launch(), time.sleep(0.002), gpu.launch("late", backlog_ns)), duration="1ms")
+    assert counts(trace) == {"kernel": 1}
+    assert gpu.get("attached") == attached
