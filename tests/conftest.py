@@ -59,6 +59,7 @@ def gpu():
     state.path = str(standin.folder() / "libcupti.so.13")
     yield gpu
     gpu.reset()
+    state.graphs_need_cupti = False
     # The library stays loaded, so later tests see a driver without a GPU.
     gpu.set(devices=0)
 

@@ -6,7 +6,6 @@ with several GPUs it is reported to crash (jax-ml/jax#40260).
 """
 
 import ctypes
-import itertools
 import sys
 import threading
 import time
@@ -16,15 +15,17 @@ from ..model.units import format_duration
 from . import library, threads
 from .cupti import HELD_BY_ANOTHER, Cupti
 from .driver import Driver
-from .native_collector import Collector
+from .native_collector import Collector, Graphs
 from .settings import Refusal, Settings
 from .state import state
-from .torch_hooks import imported_torch, torch_has_profiled
+from .torch_hooks import imported_torch, torch_has_graphs, torch_has_profiled
 
 # How long the GPU may take to fall idle. At the end, the longer wait is only for the code's own stream.
 _BEFORE_ATTACHING_NS = 10**9
 _BACKLOG_NS = 2 * 10**9
 _BRIEF_NS = 20 * 10**6
+# How long the main thread may take to reach its next bytecode.
+_HOLD_NS, _HOLD_FOR_GRAPHS_NS = 50 * 10**6, 500 * 10**6
 # While the code runs on: the pauses between attempts, and how many may fail for other threads' sake.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 4.0
 _MOST_FAILURES = 4
@@ -38,7 +39,8 @@ class Attachment:
         self._settings, self._driver, self._cupti = settings, driver, cupti
         # A capture that began before CUPTI was attached goes unseen.
         self._suspects = threads.possibly_capturing()
-        if self._is_capturing():
+        self._began_in_capture = self._is_capturing()
+        if self._began_in_capture:
             self._suspects.add(threading.current_thread())
         # Attaching waits for all earlier work. After that, only work outside the window goes unseen.
         self._work_unseen = state.attached or settings.warms_up
@@ -77,6 +79,8 @@ class Attachment:
         detach = self._settings.detach
         if detach == "never":
             return "--detach never forbids detaching it; leave that option out"
+        if state.graphs_need_cupti:
+            return "a CUDA graph that it has traced would fault without it; restart the kernel"
         if detach == "auto" and len(self._driver.devices_in_use()) > 1:
             return "with several GPUs detaching it may crash; restart the kernel, or risk --detach always"
         if detach == "auto" and state.conditional_graphs:
@@ -112,6 +116,12 @@ class Attachment:
             obstacle = (
                 "it cannot be detached while other threads use CUDA; trace from the main thread, without them"
             )
+        # Nobody saw whether they were replayed in its trace and again after it.
+        if leftovers and not obstacle and self._settings.detach == "auto" and torch_has_graphs():
+            obstacle = (
+                "a CUDA graph that it has traced can fault without it; "
+                "restart the kernel, or if it has traced none give --detach always"
+            )
         if leftovers and not obstacle:
             if (failure := self._cupti.finalize()) and self._cupti.clock() is None:
                 raise Refusal(f"torch.profiler left CUPTI attached, and {failure}; restart the kernel")
@@ -122,12 +132,41 @@ class Attachment:
 
     def _take_note(self, collector: Collector) -> None:
         state.conditional_graphs |= collector.made_conditional_graph()
+        state.graphs_need_cupti |= collector.graphs() == Graphs.NEED_CUPTI
         seen = collector.new_callers()
         state.callers.update(thread for thread in threads.python_threads() if thread.native_id in seen)
 
     def _leave(self, collector: Collector, waiting: threads.Frames | None) -> None:
         """Detaches, given where the other callers wait. Otherwise it only ends the callbacks."""
         state.attached = collector.leave(waiting)
+        state.graphs_need_cupti |= state.attached and collector.graphs() != Graphs.NONE
+
+    def leave_with_graphs(self, collector: Collector) -> None:
+        """On another thread, as the window closes. The code is held until the window's work has run.
+
+        This is the only moment: once a traced graph is replayed untraced, CUPTI must stay for good.
+        """
+        self._take_note(collector)
+        if collector.graphs() != Graphs.TRACED or self._lasting_obstacle() or self._began_in_capture:
+            collector.drain()
+            return
+        with threads.holding_main_thread() as is_held:
+            is_held(_HOLD_FOR_GRAPHS_NS)
+            self._waiting_callers(_BRIEF_NS)
+            collector.drain()
+            if collector.wait_until_drained(_BACKLOG_NS) and is_held(_HOLD_NS):
+                self._try_to_detach(collector, _HOLD_FOR_GRAPHS_NS)
+        _give_memory_back()
+
+    def _try_to_detach(self, collector: Collector, patience_ns: int) -> bool:
+        """While the main thread is held. Returns whether only a busy GPU or a capture was in the way."""
+        self._take_note(collector)
+        if self._lasting_obstacle() or self._waiting_callers(_BRIEF_NS) is None:
+            return False
+        if collector.may_be_capturing() or not self._falls_idle(patience_ns):
+            return True
+        self._leave(collector, self._waiting_callers(_BRIEF_NS))
+        return False
 
     def leave_early(self, collector: Collector, stopping: Callable[[], bool]) -> Iterator[float]:
         """On another thread, while the code runs on. Gives the pause before each new attempt.
@@ -135,9 +174,10 @@ class Attachment:
         A GPU that is too busy is asked again for as long as the code runs: until it falls idle it sets the
         pace, and neither CUPTI nor the question costs anything.
         """
-        self._work_unseen, failures = True, 0
-        for attempt in itertools.count():
-            with threads.main_thread_held() as held:
+        failures, pause = 0, _FIRST_PAUSE
+        while library.is_subscribed() and failures <= 2 * _MOST_FAILURES:
+            with threads.holding_main_thread() as is_held:
+                held = is_held(_HOLD_NS)
                 if stopping():
                     return
                 self._take_note(collector)
@@ -145,25 +185,23 @@ class Attachment:
                 if hopeless or failures >= _MOST_FAILURES:
                     self._leave(collector, None)
                     failures += 1
-                elif self._waiting_callers(_BRIEF_NS) is None:
-                    failures += 1
-                elif held and not collector.may_be_capturing() and self._falls_idle(_BRIEF_NS):
-                    self._leave(collector, self._waiting_callers(_BRIEF_NS))
-                    failures += 1
-            if not library.is_subscribed() or failures > 2 * _MOST_FAILURES:
-                return _give_memory_back()
-            yield min(_FIRST_PAUSE * 2 ** min(attempt, 10), _LONGEST_PAUSE)
+                elif held:
+                    # On a GPU that other processes share, even little work takes its time.
+                    failures += not self._try_to_detach(collector, max(_BRIEF_NS, int(pause * 1e9 / 40)))
+                else:
+                    failures += self._waiting_callers() is None
+            _give_memory_back()
+            if library.is_subscribed():
+                yield pause
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     def leave(self, collector: Collector, finished: bool, ends_early: bool) -> None:
         """When the code has ended. `finished` tells whether the window's work has."""
         if not state.attached:
             return
         self._take_note(collector)
-        detach = (
-            finished
-            and not self._lasting_obstacle()
-            and threading.current_thread() is threading.main_thread()
-        )
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        detach = finished and on_main_thread and not self._lasting_obstacle()
         if detach and (self._work_unseen or ends_early) and self._waiting_callers() is not None:
             # Asking would break a capture.
             unsafe = collector.may_be_capturing() or self._driver.fault() or self._is_capturing()

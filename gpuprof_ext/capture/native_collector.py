@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from enum import IntEnum
 from typing import Protocol
 
 from . import frames, library, threads
@@ -10,10 +11,18 @@ from .driver import Driver
 from .raw import Raw, Stream
 from .settings import Refusal, Settings
 
-_IDLE, _DRAINED = 0, 5
+_IDLE, _CLOSED, _DRAINED, _LEAVING = 0, 4, 5, 6
 # For CUPTI calls that take milliseconds when all is well.
 PATIENCE_NS = 2 * 10**9
 _UNTIL_ARMED = 2**64 - 1
+
+
+class Graphs(IntEnum):
+    """As GraphState in native/collector.h."""
+
+    NONE = 0
+    TRACED = 1
+    NEED_CUPTI = 2
 
 
 class Collector(Protocol):
@@ -27,6 +36,11 @@ class Collector(Protocol):
 
     def close(self) -> None:
         """Close the window, if it is still open."""
+
+    def drain(self) -> None:
+        """Close the window, and switch the records off at once."""
+
+    def wait_until_closed(self, timeout_ns: int) -> bool: ...
 
     def wait_until_drained(self, timeout_ns: int) -> bool:
         """Whether the window has closed and its work has finished."""
@@ -44,6 +58,8 @@ class Collector(Protocol):
         """Whether a graph capture that began during the recording may still be under way."""
 
     def made_conditional_graph(self) -> bool: ...
+
+    def graphs(self) -> Graphs: ...
 
     def new_callers(self) -> set[int]:
         """The system's ids of threads that have called CUDA."""
@@ -100,8 +116,14 @@ class NativeCollector:
     def close(self) -> None:
         self._library.gp_close()
 
+    def drain(self) -> None:
+        self._library.gp_drain()
+
+    def wait_until_closed(self, timeout_ns: int) -> bool:
+        return self._library.gp_wait(_CLOSED, timeout_ns) in (_CLOSED, _DRAINED, _LEAVING, _IDLE)
+
     def wait_until_drained(self, timeout_ns: int) -> bool:
-        return self._library.gp_wait(_DRAINED, timeout_ns) in (_DRAINED, _IDLE)
+        return self._library.gp_wait(_DRAINED, timeout_ns) in (_DRAINED, _LEAVING, _IDLE)
 
     def give_up(self) -> None:
         self._library.gp_give_up()
@@ -123,6 +145,9 @@ class NativeCollector:
     def made_conditional_graph(self) -> bool:
         return bool(self._library.gp_made_condition())
 
+    def graphs(self) -> Graphs:
+        return Graphs(self._library.gp_graph_state())
+
     def new_callers(self) -> set[int]:
         return set(iter(self._library.gp_next_caller, 0))
 
@@ -136,7 +161,7 @@ class NativeCollector:
         else:
             threads.call_if_still(waiting, library.leaving())
             # The code must not go on launching under a detach that takes long.
-            self.wait_until_released(PATIENCE_NS)
+            self.wait_until_drained(PATIENCE_NS)
         return bool(self._library.gp_bond() != library.DETACHED)
 
     def wait_until_released(self, timeout_ns: int) -> bool:

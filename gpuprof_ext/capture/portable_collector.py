@@ -14,6 +14,7 @@ import numpy as np
 
 from . import clocks
 from .cupti import Cupti
+from .native_collector import Graphs
 from .raw import DTYPES, NONE, CloseReason, Raw, Stream
 from .settings import Refusal, Settings
 from .threads import Frames
@@ -184,6 +185,11 @@ class PortableCollector:
         self._closed = self._closed or time.monotonic_ns()
         self._closing.set()
 
+    drain = close
+
+    def wait_until_closed(self, timeout_ns: int) -> bool:
+        return self._closing.wait(timeout_ns / 1e9)
+
     def wait_until_drained(self, timeout_ns: int) -> bool:
         return self._drained.wait(timeout_ns / 1e9)
 
@@ -238,11 +244,18 @@ class PortableCollector:
     def _count(self, part: str) -> int:
         return len({call[2] for call in self._calls if part in call[3]})
 
+    def _ended_early(self) -> bool:
+        settings = self._settings
+        return self._reason != CloseReason.REQUEST or bool(settings.duration_ns or settings.iterations)
+
     def may_be_capturing(self) -> bool:
-        saw_all = self._reason == CloseReason.REQUEST and not (
-            self._settings.duration_ns or self._settings.warms_up
-        )
-        return not saw_all or self._count("BeginCapture") > self._count("EndCapture")
+        unseen = self._ended_early() or self._settings.warms_up
+        return unseen or self._count("BeginCapture") > self._count("EndCapture")
+
+    def graphs(self) -> Graphs:
+        if not self._count("GraphLaunch"):
+            return Graphs.NONE
+        return Graphs.NEED_CUPTI if self._ended_early() else Graphs.TRACED
 
     def made_conditional_graph(self) -> bool:
         return self._count("ConditionalHandleCreate") > 0

@@ -89,7 +89,7 @@ class Session:
             self._begin()
         except BaseException:
             self._stopping.set()
-            self._collector.close()
+            self._collector.drain()
             self._thread_hooks.close()
             self._leave()
             raise
@@ -170,16 +170,20 @@ class Session:
     def _watch(self) -> None:
         rank = identity.rank_note()
         # Each look takes the GIL from the traced code, so they are rare once torch is hooked.
-        while not self._collector.wait_until_drained(_POLL_NS * (10 if self._hooked else 1)):
+        while not self._collector.wait_until_closed(_POLL_NS * (10 if self._hooked else 1)):
             if self._stopping.is_set():
                 return
             self._hook_torch()
             # A rank is known only between init_process_group and destroy_process_group.
             if not rank and (rank := identity.rank_note()):
                 self._note(**rank)
+        if self.native and not self._stopping.is_set():
+            self._silence_operators()
+            self._attachment.leave_with_graphs(self._collector)
+        while not self._stopping.is_set() and not self._collector.wait_until_drained(_POLL_NS):
+            pass
         if self._stopping.is_set():
             return
-        self._silence_operators()
         events = self._collect()
         attempts: Iterator[float] = iter(())
         if self.native:
@@ -206,7 +210,7 @@ class Session:
             return
         self._stopping.set()
         try:
-            self._collector.close()
+            self._collector.drain()
             self._drain(lambda: bool((interrupted and interrupted.is_set()) or self._driver.fault()))
             self._collect()
         finally:

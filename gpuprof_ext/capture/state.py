@@ -23,6 +23,8 @@ class CuptiState:
     callers: weakref.WeakSet[threading.Thread] = field(default_factory=weakref.WeakSet)
     # A graph with conditional nodes was built under CUPTI. After a detach its records never complete.
     conditional_graphs: bool = False
+    # A graph would fault after a detach (see GraphState in native/collector.h).
+    graphs_need_cupti: bool = False
     # Neither CUDA nor CUPTI survives a fork.
     has_cuda_at_fork: bool = False
     inherited_cuda: bool = False

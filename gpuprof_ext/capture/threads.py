@@ -14,7 +14,6 @@ from . import library
 
 Frames = dict[int, FrameType]
 
-_HOLD_PATIENCE_NS = 50 * 10**6
 # A thread that is in one of these needs the GIL before it can reach CUDA.
 _WAITS = {
     "threading": ("wait", "join", "_wait_for_tstate_lock"),
@@ -99,12 +98,15 @@ def _ask_to_stand_still() -> Callable[[], int]:
 
 
 @contextmanager
-def main_thread_held() -> Iterator[bool]:
-    """Gives False if the main thread runs no Python code. Take no lock within: it may have that lock."""
+def holding_main_thread() -> Iterator[Callable[[int], bool]]:
+    """Gives a function that waits until it is held, which it is only once it runs Python code.
+
+    Take no lock within: it may have that lock.
+    """
     native = library.load()
     try:
         if native.gp_want_hold(True):
             _ask_to_stand_still()()
-        yield bool(native.gp_await_hold(_HOLD_PATIENCE_NS))
+        yield lambda timeout_ns: bool(native.gp_await_hold(timeout_ns))
     finally:
         native.gp_want_hold(False)

@@ -1,5 +1,6 @@
 """What a recording borrows from torch while it lasts. Each hook registers its own undoing."""
 
+import gc
 import sys
 import threading
 import weakref
@@ -32,6 +33,11 @@ def torch_is_profiling() -> bool:
 def torch_has_profiled() -> bool:
     torch = imported_torch()
     return bool(torch and getattr(torch.autograd.profiler.KinetoStepTracker, "_step_dict", True))
+
+
+def torch_has_graphs() -> bool:
+    graph = imported_torch().cuda.CUDAGraph
+    return any(type(each) is graph for each in gc.get_objects())
 
 
 def _replace(undo: ExitStack, owner: Any, name: str, make: Callable[[Any], Any]) -> None:

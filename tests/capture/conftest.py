@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from gpuprof_ext.capture import cupti
+from gpuprof_ext.capture.state import state
 from tests.support.traces import traced
 
 
@@ -12,6 +13,7 @@ def next_trace_works(gpu, monkeypatch):
     yield
     monkeypatch.undo()
     gpu.reset()
+    state.graphs_need_cupti = False
     cupti.load.cache_clear()
     summary = traced(gpu.launch).summary()
     assert (summary.kernels, summary.warnings) == (1, [])

@@ -67,7 +67,7 @@ static void step_aside_often(const char *cupti) {
         usleep(turn % 5 ? 100 : 45000);
     }
     standin_launch("own", 10, 0);
-    gp_close();
+    gp_drain();
     int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
     assert(reached == DRAINED && gp_take(KERNELS, NULL, 0));
     gp_release(20000 * MILLISECOND);
@@ -97,7 +97,7 @@ int main(int count, char **arguments) {
         if (overflows) standin_replay("node", 10000);
         usleep(round == 1 ? 250000 : 15000);
         for (int stream = THREADS; stream <= RANGE_ENDS; stream++) gp_take(stream, (char[4800]){0}, 4800);
-        gp_close();
+        gp_drain();
         int reached = gp_wait(DRAINED, 20000 * MILLISECOND);
         StatusRecord status;
         size_t size = gp_take(STATUS, (char *)&status, sizeof status);
@@ -110,6 +110,7 @@ int main(int count, char **arguments) {
         if (quiet) pthread_rwlock_wrlock(&busy);
         else hold_a_call(&waiter);
         gp_release(20000 * MILLISECOND);
+        graphs.state = NO_GRAPH;
         gp_leave(round % 2 ? STAY_ATTACHED : DETACH);
         gp_wait(IDLE, 20000 * MILLISECOND);
         assert(gp_bond() == (!quiet ? SUBSCRIBED : round % 2 ? ATTACHED : DETACHED));

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuprof_ext.capture import cupti, driver, library, portable_collector, raw
+from gpuprof_ext.capture.native_collector import Graphs
 from gpuprof_ext.model.events import DIRECTIONS, MEMORY_KINDS
 
 ROOT = Path(__file__).parents[2]
@@ -138,6 +139,10 @@ def test_python_and_c_agree_on_the_collectors_own_records():
     structs |= {"RANGES": "Range", "RANGE_ENDS": "RangeEnd", "SEQUENCES": "Sequence"}
     claims = [f"{stream.name} == {stream.value}" for stream in raw.Stream]
     claims += [f"{role.name}_RANGE == {role.value}" for role in raw.RangeRole]
+    claims += [
+        f"{name} == {at}"
+        for at, name in zip(Graphs, ("NO_GRAPH", "GRAPH_TRACED", "GRAPH_NEEDS_CUPTI"), strict=True)
+    ]
     claims += [f"BY_{reason.name} == {reason.value}" for reason in raw.CloseReason]
     for stream, struct in structs.items():
         dtype = raw.DTYPES[raw.Stream[stream]]

@@ -11,9 +11,9 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.capture import attachment, threads
 from gpuprof_ext.capture.driver import Driver
-from gpuprof_ext.capture.state import state
 from gpuprof_ext.recording import detach_now
-from tests.support.traces import counts, only_warning, traced
+from tests import standin
+from tests.support.traces import counts, only_warning, run_script, traced
 
 pytestmark = pytest.mark.usefixtures("next_trace_works")
 ENDLESS = 10**12
@@ -24,7 +24,7 @@ def does_no_harm(gpu, next_trace_works, monkeypatch):
     monkeypatch.setattr(attachment, "_FIRST_PAUSE", 0.005)
     monkeypatch.setattr(attachment, "_LONGEST_PAUSE", 0.05)
     yield
-    assert (gpu.get("waited_for_gpu"), gpu.get("broke_capture")) == (0, 0)
+    assert [gpu.get(harm) for harm in ("waited_for_gpu", "broke_capture", "broke_graph")] == [0, 0, 0]
 
 
 @pytest.fixture(params=["CUDA 12.5", "older"])
@@ -88,6 +88,57 @@ def test_a_graph_capture_is_left_alone(gpu, begins):
     assert not gpu.get("attached")
 
 
+@pytest.mark.parametrize("window", [{"duration": "5ms"}, {"max_buffer": "1MB"}, {"iterations": 3}])
+def test_code_that_replays_graphs_is_held_for_the_detach(gpu, window):
+    for _ in range(3):
+        with gp.record(**window) as recording:
+            assert train(gpu, lambda: gpu.replay("node", 2) or gp.step() or not gpu.get("attached"))
+        assert recording.trace.summary().kernels > 0
+
+
+def test_so_is_a_job_that_another_thread_traces(gpu):
+    def trace():
+        with gp.record(duration="5ms"):
+            done.wait()
+
+    done, thread = threading.Event(), threading.Thread(target=trace)
+    finalized = gpu.get("finalized")
+    thread.start()
+    detached = train(gpu, lambda: gpu.replay("node", 2) or gpu.get("finalized") > finalized)
+    done.set()
+    thread.join()
+    assert detached
+
+
+@pytest.mark.parametrize(
+    "first", ["detach='never'", "duration='1ms', detach='never'", "duration='1ms', collector='portable'"]
+)
+def test_a_traced_graph_that_is_replayed_untraced_keeps_cupti_for_good(tmp_path, first):
+    source = f"""
+        import time, gpuprof_ext as gp
+        from tests.standin import Gpu
+        gpu = Gpu()
+        with gp.record({first}):
+            gpu.replay("node", 2)
+            time.sleep(0.1)
+        gpu.replay("node", 2)
+        with gp.record(detach="always") as recording:
+            gpu.launch()
+        assert (recording.trace.summary().kernels, gpu.get("attached"), gpu.get("broke_graph")) == (1, 1, 0)
+    """
+    run_script(tmp_path, source, standin.environment())
+
+
+def test_torchs_leftovers_are_not_cleared_from_under_its_graphs(gpu, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", type("CUDAGraph", (), {}))
+    graph = torch.cuda.CUDAGraph()
+    gpu.set(foreign_subscriber=1)
+    assert "a CUDA graph that it has traced can fault" in only_warning(gpu.launch)
+    del graph
+    assert traced(gpu.launch).summary().kernels == 1
+
+
 def test_another_threads_capture_is_left_alone(gpu):
     began, done = threading.Event(), threading.Event()
     thread = threading.Thread(
@@ -134,8 +185,8 @@ def test_where_cupti_must_stay_its_callbacks_end(gpu, obstacle):
 
 def test_an_interrupt_during_the_hold_reaches_the_code(gpu):
     def hold():
-        with threads.main_thread_held() as held:
-            outcome.append(held)
+        with threads.holding_main_thread() as is_held:
+            outcome.append(is_held(10**10))
             os.kill(os.getpid(), signal.SIGINT)
             before = turns
             time.sleep(0.05)
@@ -181,17 +232,22 @@ def test_several_gpus_stay_attached_unless_told(gpu):
     assert not gpu.get("attached")
 
 
-def test_a_conditional_graph_built_in_a_trace_is_doubted_and_keeps_cupti(gpu, monkeypatch):
-    monkeypatch.setattr(state, "conditional_graphs", False)
-
-    def replay():
-        gpu.replay("node", 2)
-
-    assert traced(replay).summary().warnings == []
-    assert "conditional nodes" in only_warning(lambda: (gpu.add_conditional_node(), replay()))
-    assert "conditional nodes" in only_warning(replay)
-    assert traced(gpu.launch).summary().warnings == []
-    assert gpu.get("attached")
+def test_a_conditional_graph_built_in_a_trace_is_doubted_and_keeps_cupti(tmp_path):
+    source = """
+        from tests.standin import Gpu
+        from tests.support.traces import only_warning, traced
+        gpu = Gpu()
+        def replay():
+            gpu.replay("node", 2)
+        assert traced(replay).summary().warnings == []
+        assert traced(gpu.add_conditional_node).summary().warnings == []
+        assert gpu.get("attached")
+        assert "conditional nodes" in only_warning(lambda: (gpu.add_conditional_node(), replay()))
+        assert "conditional nodes" in only_warning(replay)
+        assert traced(gpu.launch).summary().warnings == []
+        assert gpu.get("attached")
+    """
+    run_script(tmp_path, source, standin.environment())
 
 
 def test_stays_attached_while_an_older_thread_that_used_cuda_lives(gpu):

@@ -326,7 +326,7 @@ def test_a_recording_that_is_taken_in_pieces_outlasts_its_cap(gpu, tmp_path, wit
         # Lets the watcher flush, and write the file.
         time.sleep(0.06)
         pieces.append(collector.take())
-    collector.close()
+    collector.drain()
     assert collector.wait_until_drained(10**10)
     pieces.append(collector.take())
     collector.release()

@@ -152,6 +152,41 @@ CASES = {
             libc.malloc_trim(0)
         next_trace_works()
     """,
+    "graphs of several kinds of node are replayed before, in and after windows": """
+        from gpuprof_ext.capture import attachment
+        from gpuprof_ext.capture.state import state
+        attachment._HOLD_FOR_GRAPHS_NS = 900_000_000  # the other cases share the GPU
+        a, side = torch.randn(1024, 1024, device="cuda").bfloat16(), torch.cuda.Stream()
+        (a @ a).float().sum()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            b = a @ a
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                c = (a @ a).float().sum()
+            d = b.clone().float().sum()
+            torch.cuda.current_stream().wait_stream(side)
+            total = c + d
+        def replay(seconds):
+            began = time.monotonic()
+            while time.monotonic() - began < seconds:
+                for _ in range(10):
+                    graph.replay()
+                float(total)
+        replay(0.01)
+        for options in ({}, {"duration": "50ms"}, {"duration": "50ms", "warmup": "50ms"}, None) * 2:
+            with gp.record(**({"duration": "1ms"} if options is None else options)):
+                if options is None:
+                    add(1); time.sleep(0.002)
+                replay(0.4)
+            assert not state.attached, options
+            replay(0.05)
+        for detach in ("never", "always"):
+            with gp.record(detach=detach):
+                replay(0.05)
+            replay(0.05)
+        assert state.attached
+    """,
     "a driver that cannot record a context's work": """
         from gpuprof_ext.capture.driver import Driver
         from gpuprof_ext.capture.state import state

@@ -56,6 +56,8 @@ static _Atomic long own_clock;
 static _Atomic long batch;
 /* The harm that the real ones would have done: held up every launch until the GPU was idle, or spoilt a capture. */
 static _Atomic long waited_for_gpu, capturing, broke_capture;
+/* Or left a graph to fault: 1 once one is replayed with records, 2 once again without. */
+static _Atomic long graph_state, broke_graph;
 
 static uint64_t clock_now(clockid_t clock) {
     struct timespec time;
@@ -74,7 +76,7 @@ static _Atomic long *setting(const char *name) {
     SETTING(version) SETTING(devices) SETTING(hang_flush) SETTING(fault) SETTING(lose_records)
     SETTING(foreign_subscriber) SETTING(finalized) SETTING(attached) SETTING(hang_allocation) SETTING(starts_late)
     SETTING(registration_ms) SETTING(drop_records) SETTING(own_clock) SETTING(batch)
-    SETTING(waited_for_gpu) SETTING(broke_capture)
+    SETTING(waited_for_gpu) SETTING(broke_capture) SETTING(broke_graph)
     abort();
 }
 void standin_set(const char *name, long value) { *setting(name) = value; }
@@ -230,6 +232,7 @@ void standin_launch_from_thread(char *thread_name) {
 
 void standin_replay(const char *name, uint32_t kernels) {
     Call call = enter(GRAPH, 7);
+    LOCKED(if (graph_state < 2) graph_state = kinds[ABI_ACTIVITY_KIND_CONCURRENT_KERNEL] ? 1 : 2 * graph_state);
     while (kernels--) kernel(&call, name, 100, 7, 3);
     leave(&call);
 }
@@ -298,7 +301,7 @@ void standin_reset(void) {
     LOCKED(memset(busy_until, 0, sizeof busy_until));
     failing[0] = 0;
     version = 130001, devices = 1, hang_flush = fault = lose_records = foreign_subscriber = 0;
-    registration_ms = drop_records = batch = waited_for_gpu = capturing = broke_capture = 0;
+    registration_ms = drop_records = batch = waited_for_gpu = capturing = broke_capture = graph_state = broke_graph = 0;
 }
 
 /* CUPTI's worker thread is gone in a forked child, and a flush waits for it for ever. */
@@ -424,6 +427,8 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *co
 int cuptiFinalize(void) {
     MAY_FAIL;
     waited_for_gpu += gpu_is_busy();
+    broke_graph += graph_state == 2;
+    graph_state = 0;
     pthread_mutex_lock(&lock);
     callback = NULL, custom_clock = NULL, request = NULL;
     memset(callbacks, 0, sizeof callbacks);

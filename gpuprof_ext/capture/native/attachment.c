@@ -9,7 +9,7 @@ const char *attach(void) {
     if (!message) buffers_reset(window.config.max_bytes);
     if (!message) message = calls_subscribe();
     if (!message) message = cupti_register(on_buffer_wanted, on_buffer_full);
-    if (!message) message = calls_switch(BUILDS_GRAPH, true);
+    if (!message) message = calls_switch(USES_GRAPH, true);
     /* A thread can still hold a buffer that this recording would not wait for, and records that came
        between the recordings count as dropped. */
     if (!message && stayed_attached) {
@@ -26,6 +26,7 @@ const char *switch_records(bool on) {
                               ABI_ACTIVITY_KIND_MEMCPY2, ABI_ACTIVITY_KIND_MEMSET};
     const bool wanted[] = {config->kernels, config->copies, config->copies, config->memsets};
     const char *message = NULL;
+    graphs.records_on = on;
     /* One kind that stays on is no reason to leave the others on. */
     for (size_t index = 0; index < COUNT(kinds) && !(on && message); index++) {
         const char *problem = wanted[index] ? cupti_switch_kind(kinds[index], on) : NULL;
@@ -51,9 +52,12 @@ void leave(Parting parting) {
     /* Calls can only be seen through callbacks, and the window may never have opened. */
     if (parting == DETACH) calls_switch(RECORDED, true);
     if (!others_fall_quiet()) return;
-    if (parting == DETACH) {
+    if (parting == DETACH && graphs.state != GRAPH_NEEDS_CUPTI) {
         cupti_finalize();
+        if (gp_bond() == DETACHED) graphs.state = NO_GRAPH;
     } else {
+        /* Its next replay would go unseen. */
+        if (graphs.state == GRAPH_TRACED) graphs.state = GRAPH_NEEDS_CUPTI;
         /* After cuptiUnsubscribe alone, the driver would go on reporting each call to CUPTI. */
         calls_switch(RECORDED, false);
         cupti_unsubscribe();

@@ -7,6 +7,7 @@
 #include "cupti_abi.h"
 
 InFlight in_flight;
+Graphs graphs;
 
 typedef struct { uint16_t traits; uint32_t name; /* one more than the index in STRINGS */ } Call;
 
@@ -116,6 +117,10 @@ static void on_call(void *unused, uint32_t domain, uint32_t id, const void *call
         return;
     }
     if (mine.subscription != seen.subscription) meet_this_thread();
+    if (call->traits & REPLAYS_GRAPH && graphs.state != GRAPH_NEEDS_CUPTI) {
+        if (graphs.records_on) atomic_compare_exchange_strong(&graphs.state, &(GraphState){NO_GRAPH}, GRAPH_TRACED);
+        else if (graphs.state == GRAPH_TRACED) graphs.state = GRAPH_NEEDS_CUPTI;
+    }
     if (data->callbackSite == ABI_API_ENTER) {
         if (!mine.depth++) seen.threads_in_calls++;
         if (!seen.call_began) seen.call_began = true;
@@ -173,6 +178,8 @@ void calls_reset(void) {
 }
 
 EXPORT int gp_captures_open(void) { return seen.captures_open; }
+
+EXPORT GraphState gp_graph_state(void) { return graphs.state; }
 
 /* Whether a graph got a conditional node since this was last asked. */
 EXPORT int gp_made_condition(void) { return atomic_exchange(&seen.made_condition, false); }

@@ -173,9 +173,9 @@ BufferTaker on_buffer_full;
 enum {
     RECORDED = 1 << 0, LAUNCHES_WORK = 1 << 1, POLLS = 1 << 2, PER_THREAD_STREAM = 1 << 3,
     STREAM_FIRST = 1 << 4, STREAM_SECOND = 1 << 5, EVENT_FIRST = 1 << 6, EVENT_SECOND = 1 << 7,
-    BEGINS_CAPTURE = 1 << 8, ENDS_CAPTURE = 1 << 9, MAKES_CONDITION = 1 << 10,
+    BEGINS_CAPTURE = 1 << 8, ENDS_CAPTURE = 1 << 9, MAKES_CONDITION = 1 << 10, REPLAYS_GRAPH = 1 << 11,
     /* These decide whether CUPTI may be left, so they are watched in a warm-up too. */
-    BUILDS_GRAPH = BEGINS_CAPTURE | ENDS_CAPTURE | MAKES_CONDITION,
+    USES_GRAPH = BEGINS_CAPTURE | ENDS_CAPTURE | MAKES_CONDITION | REPLAYS_GRAPH,
 };
 
 uint16_t traits_of(const char *call);
@@ -185,7 +185,13 @@ bool is_fatal(uint32_t result);
 
 typedef struct { _Atomic int calls, launches; _Atomic uint32_t fault; } InFlight;
 
+/* A graph that was replayed with records on, and then with records off, faults on the GPU at its first replay
+   after cuptiFinalize (CUPTI 13.0). Without the second replay it is sound. */
+typedef enum { NO_GRAPH, GRAPH_TRACED, GRAPH_NEEDS_CUPTI } GraphState;
+typedef struct { _Atomic bool records_on; _Atomic GraphState state; } Graphs;
+
 extern InFlight in_flight;
+extern Graphs graphs;
 
 const char *calls_subscribe(void);
 const char *calls_switch(uint16_t traits, bool on);
@@ -206,6 +212,7 @@ extern _Atomic bool declines_injection;
 
 EXPORT const char *gp_start(const Config *wanted);
 EXPORT void gp_close(void);
+EXPORT void gp_drain(void);
 EXPORT void gp_give_up(void);
 EXPORT int gp_wait(int wanted, uint64_t timeout_ns);
 EXPORT void gp_release(uint64_t timeout_ns);

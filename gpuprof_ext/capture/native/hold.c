@@ -3,7 +3,7 @@
    Python's own locks will not do: a signal would end the wait, and its exception would be lost. */
 #include "collector.h"
 
-#define LONGEST_HOLD (3000 * MILLISECOND)
+#define LONGEST_HOLD (4000 * MILLISECOND)
 
 static struct { pthread_mutex_t lock; pthread_cond_t changed; bool queued, wanted, held; } hold;
 

@@ -99,7 +99,7 @@ static int parents_lock, own_lock;
 
 static void hand_over(void) {
     if (noting_gpus) pthread_join(gpu_noter, NULL);
-    gp_close();
+    gp_drain();
     /* The parent waits only while the file is touched: see remote/pulse.py. */
     for (uint64_t deadline = now() + timeout_ns; now() < deadline; futimens(own_lock, NULL)) {
         int reached = gp_wait(DRAINED, 100 * MILLISECOND);

@@ -12,6 +12,7 @@
 #define LONGEST_UNFLUSHED (1000 * MILLISECOND)
 /* Covers the wait for other threads to leave CUDA, and detaching from an idle GPU. */
 #define LONGEST_LEAVING (300 * MILLISECOND)
+#define LONGEST_WAIT_FOR_HOLD (1000 * MILLISECOND)
 #define WITH_HOST_LOCK(statements) do { pthread_mutex_lock(&host_lock); statements; pthread_mutex_unlock(&host_lock); } while (0)
 
 _Atomic bool declines_injection;
@@ -20,7 +21,12 @@ _Atomic bool declines_injection;
 static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Keeps the watcher's flushes away while CUPTI is left for a fork. Taken before switch_lock. */
 static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct { _Atomic bool giving_up, released; _Atomic Parting parting; bool inherited_cupti; } life;
+static struct {
+    _Atomic bool may_drain, giving_up, released;
+    _Atomic Parting parting;
+    Phase before_leaving;
+    bool inherited_cupti;
+} life;
 static _Thread_local bool stands_aside;
 
 static void sleep_until(uint64_t deadline) { wait_until(&window.changed, &host_lock, deadline); }
@@ -92,6 +98,9 @@ static void await_close(void) {
 /* Returns whether the window's work finished. An unforced flush hands over only buffers whose records are
    all complete, so the GPU is done when no buffer is out. */
 static bool drain(void) {
+    /* Python first holds the code, so that it replays no graph between here and the detach. */
+    for (uint64_t deadline = now() + LONGEST_WAIT_FOR_HOLD; graphs.state == GRAPH_TRACED && !life.may_drain && now() < deadline;)
+        usleep(100);
     /* A launch under way has yet to get its record. But it may never be seen to return. */
     for (uint64_t deadline = now() + 1000 * MILLISECOND; in_flight.launches && !life.giving_up && now() < deadline;)
         usleep(100);
@@ -141,24 +150,23 @@ static void *watch(void *unused) {
     pthread_mutex_unlock(&host_lock);
     store_spill();
 
-    WITH_HOST_LOCK(window_enter(DRAINED); while (!life.released) sleep_until(NEVER));
+    WITH_HOST_LOCK(window_enter(DRAINED); while (!life.released || window.phase == LEAVING) sleep_until(NEVER));
     store_spill();
     discard();
     WITH_HOST_LOCK(window_enter(IDLE));
     return unused;
 }
 
-static bool claim(Phase phase) { return atomic_compare_exchange_strong(&window.phase, &(Phase){IDLE}, phase); }
-
 /* Returns NULL, or what failed; nothing is then left running. */
 const char *gp_start(const Config *wanted) {
     pthread_t watcher;
     if (life.inherited_cupti) return "it was forked while CUPTI was attached";
-    if (!claim(DRAINED)) return "the last recording has not ended";
+    if (!atomic_compare_exchange_strong(&window.phase, &(Phase){IDLE}, LEAVING)) return "the last recording has not ended";
     /* Until CUPTI has somewhere to put records, no other thread may arm it, or detach it for a fork. */
     pthread_mutex_lock(&switch_lock);
     const char *message = store_open(wanted->file) ? NULL : "open could not create the raw recording's file";
-    life.giving_up = life.released = false;
+    graphs.state = NO_GRAPH; /* Python remembers. */
+    life.may_drain = life.giving_up = life.released = false;
     WITH_HOST_LOCK(stacks_reset(); calls_reset(); window_begin(wanted));
 
     if (!message) message = attach();
@@ -180,13 +188,21 @@ const char *gp_start(const Config *wanted) {
 
 void gp_close(void) { WITH_HOST_LOCK(window_close(BY_REQUEST)); }
 
+void gp_drain(void) {
+    gp_close();
+    life.may_drain = true;
+}
+
 void gp_give_up(void) { life.giving_up = true; }
 
-/* Waits for a phase, and returns the one reached. */
+/* Waits for a phase, and returns the one reached. CLOSED can pass too soon to be seen. */
 int gp_wait(int wanted, uint64_t timeout_ns) {
     uint64_t deadline = now() + timeout_ns;
     pthread_mutex_lock(&host_lock);
-    while (window.phase != (Phase)wanted && window.phase != IDLE && now() < deadline) sleep_until(deadline);
+    while (window.phase != (Phase)wanted && window.phase != IDLE && now() < deadline) {
+        if (wanted == CLOSED && window.phase > CLOSED) break;
+        sleep_until(deadline);
+    }
     Phase reached = window.phase;
     pthread_mutex_unlock(&host_lock);
     return (int)reached;
@@ -200,18 +216,21 @@ void gp_release(uint64_t timeout_ns) {
 
 static void *part(void *unused) {
     leave(life.parting);
-    WITH_HOST_LOCK(window_enter(IDLE));
+    WITH_HOST_LOCK(window_enter(life.before_leaving));
     return unused;
 }
 
-/* Between recordings. gp_bond then tells how far it got. */
+/* Once a recording is drained, or between two. gp_bond then tells how far it got. */
 void gp_leave(Parting parting) {
     pthread_t leaver;
-    if (!claim(LEAVING)) return;
-    life.parting = parting;
-    if (start_thread(&leaver, part)) pthread_detach(leaver);
-    else window.phase = IDLE;
-    gp_wait(IDLE, LONGEST_LEAVING);
+    pthread_mutex_lock(&host_lock);
+    if (window.phase == IDLE || (window.phase == DRAINED && !life.released)) {
+        life.before_leaving = window.phase;
+        life.parting = parting;
+        if (start_thread(&leaver, part)) pthread_detach(leaver), window_enter(LEAVING);
+    }
+    for (uint64_t deadline = now() + LONGEST_LEAVING; window.phase == LEAVING && now() < deadline;) sleep_until(deadline);
+    pthread_mutex_unlock(&host_lock);
 }
 
 /* Before a fork, and only while CUDA has not started: there are no records yet, and no context to disturb.
