@@ -21,9 +21,9 @@ class WheelForEveryPython(bdist_wheel):
 
 
 collector = Extension(
-    "gpuprof_ext.capture.libgpuprof",
-    sources=sorted(glob(f"{NATIVE}/*.c")),
-    depends=sorted(glob(f"{NATIVE}/*.h")),
+    "gpuprof_ext.capture.cupti.libgpuprof",
+    sources=sorted(glob(f"{NATIVE}/**/*.c", recursive=True)),
+    depends=sorted(glob(f"{NATIVE}/**/*.h", recursive=True)),
     extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-pthread"],
     # NVTX and CUPTI keep pointers into it, so it must never be unloaded.
     extra_link_args=["-pthread", "-Wl,-z,nodelete"],

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuprof_ext.analysis.findings import find
-from gpuprof_ext.analysis.summary import summarize
-from gpuprof_ext.analysis.tables import kernel_rows
+from gpuprof_ext.analysis.tables.kernels import kernel_rows
+from gpuprof_ext.analysis.tables.summary import summarize
 from gpuprof_ext.model.events import Events, Frame, Kind, Lane, blank_details
 from gpuprof_ext.model.provenance import Gpu, Process
 

@@ -37,8 +37,8 @@ wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 print(json.dumps(dict(wall=wall, cpu=cpu, peak=status("VmHWM"), added=status("VmHWM") - before)))
 """
 IMPORTS = """
-import gpuprof_ext as gp, gpuprof_ext.formats, gpuprof_ext.trace, gpuprof_ext.view.rows
-import gpuprof_ext.analysis.findings, gpuprof_ext.analysis.summary
+import gpuprof_ext as gp, gpuprof_ext.formats, gpuprof_ext.api.trace, gpuprof_ext.view.document.rows
+import gpuprof_ext.analysis.findings, gpuprof_ext.analysis.tables.summary
 """
 ANALYSE = "trace.summary(); trace.findings()"
 OPEN = f"trace = gp.load(path); {ANALYSE}"

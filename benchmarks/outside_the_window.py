@@ -14,7 +14,7 @@ import torch
 
 import gpuprof_ext as gp
 from benchmarks import overhead, workloads
-from gpuprof_ext.capture import cupti
+from gpuprof_ext.capture.cupti import libcupti
 
 _KERNEL_RECORDS = 10
 
@@ -44,7 +44,7 @@ def left_attached():
 @contextmanager
 def any_cupti_that_has_recorded():
     """The floor for staying attached: no callback, and kernel records switched on and off again."""
-    found = cupti.load(cupti.find())
+    found = libcupti.load(libcupti.find())
     library = ctypes.CDLL(found.path)
     library.cuptiActivityEnable(_KERNEL_RECORDS)
     library.cuptiActivityDisable(_KERNEL_RECORDS)

@@ -18,7 +18,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import gpuprof_ext as gp
 from benchmarks import workloads
-from gpuprof_ext.capture import cupti
+from gpuprof_ext.capture.cupti import libcupti
 
 HOST_BOUND = ("launch", "resnet", "gpt")
 
@@ -28,7 +28,7 @@ def torch_profiler(*activities):
     with profile(activities=activities):
         yield
     # It stays attached, which would slow the next untraced run.
-    cupti.load(cupti.find()).finalize()
+    libcupti.load(libcupti.find()).finalize()
 
 
 WAYS = {

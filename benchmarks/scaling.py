@@ -17,9 +17,9 @@ from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.projection import with_gpu_ranges
 from gpuprof_ext.model.provenance import Process
 from gpuprof_ext.model.split import by_process
-from gpuprof_ext.view.layout import lay_out
-from gpuprof_ext.view.picture import timeline_svg
-from gpuprof_ext.view.text import text_report
+from gpuprof_ext.view.reports.text import text_report
+from gpuprof_ext.view.timeline.layout import lay_out
+from gpuprof_ext.view.timeline.picture import timeline_svg
 
 Event = dict[str, Any]
 _TABLES = ("summary", "kernels", "copies", "lines", "ranges", "operators", "steps", "idle", "findings")

@@ -8,31 +8,31 @@ from .model.version import VERSION as __version__
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from .comparison import compare as compare
-    from .measurement import measure_memory as measure_memory
+    from .api.comparison import compare as compare
+    from .api.job import Job as Job
+    from .api.job import load as load
+    from .api.measurement import measure_memory as measure_memory
+    from .api.recording import annotate as annotate
+    from .api.recording import record as record
+    from .api.recording import step as step
+    from .api.trace import Trace as Trace
+    from .api.trace import last as last
     from .model.errors import GpuprofError as GpuprofError
-    from .recording import annotate as annotate
-    from .recording import record as record
-    from .recording import step as step
-    from .remote.job import Job as Job
-    from .remote.job import load as load
-    from .remote.listener import listen as listen
-    from .trace import Trace as Trace
-    from .trace import last as last
+    from .remote.attach.listener import listen as listen
 
 # Loaded on first use, which keeps %load_ext quick.
 _HOMES = {
     "GpuprofError": "model.errors",
-    "Job": "remote.job",
-    "Trace": "trace",
-    "annotate": "recording",
-    "compare": "comparison",
-    "last": "trace",
-    "listen": "remote.listener",
-    "load": "remote.job",
-    "measure_memory": "measurement",
-    "record": "recording",
-    "step": "recording",
+    "Job": "api.job",
+    "Trace": "api.trace",
+    "annotate": "api.recording",
+    "compare": "api.comparison",
+    "last": "api.trace",
+    "listen": "remote.attach.listener",
+    "load": "api.job",
+    "measure_memory": "api.measurement",
+    "record": "api.recording",
+    "step": "api.recording",
 }
 __all__ = ["__version__", *_HOMES]
 

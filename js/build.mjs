@@ -14,7 +14,7 @@ const root = dirname(import.meta.dirname);
 const { outputFiles, metafile } = await build({
   absWorkingDir: import.meta.dirname,
   entryPoints: ["src/viewer.ts", "src/loader.ts", "src/page.ts"],
-  outdir: join(root, "gpuprof_ext/view/static"),
+  outdir: join(root, "gpuprof_ext/view/widget/static"),
   bundle: true,
   minify: true,
   format: "esm",
@@ -43,7 +43,7 @@ function notices() {
     return `${name} ${version} (${license})\n\n${text.replaceAll("\r", "").trim()}\n`;
   });
   const introduction =
-    "gpuprof_ext/view/static/viewer.js, and every page saved with it, hold these packages.\n";
+    "gpuprof_ext/view/widget/static/viewer.js, and every page saved with it, hold these packages.\n";
   return [introduction, ...sections].join(`\n${"-".repeat(80)}\n`);
 }
 

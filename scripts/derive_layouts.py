@@ -40,10 +40,10 @@ def main() -> None:
     constants["COPY_SPARE_OFFSET"] = cupti.activity_memcpy6_dtype.fields["runtime_correlation_id"][1] + 4
 
     rows = ",\n".join(f"  {json.dumps(record)}: {json.dumps(layout)}" for record, layout in table.items())
-    (CAPTURE / "record_layouts.json").write_text(f"{{\n{rows}\n}}\n")
+    (CAPTURE / "decode" / "record_layouts.json").write_text(f"{{\n{rows}\n}}\n")
     lines = "".join(f"    {name} = {value},\n" for name, value in constants.items())
     header = f"/* Written by scripts/derive_layouts.py. */\n#pragma once\n\nenum {{\n{lines}}};\n"
-    (CAPTURE / "native" / "record_layouts.h").write_text(header)
+    (CAPTURE / "native" / "abi" / "record_layouts.h").write_text(header)
 
 
 if __name__ == "__main__":

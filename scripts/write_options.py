@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuprof_ext import options
+from gpuprof_ext.api import options
 from gpuprof_ext.magics.gpumem import RELEASE
 from gpuprof_ext.magics.remote import REMOTE
 

@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     # The slowest come first, so that no worker is left alone with them at the end.
-    items.sort(key=lambda item: item.path.parent.name not in ("view", "jobs"))
+    items.sort(key=lambda item: not {"view", "remote"} & set(item.path.parts[-3:]))
     if not os.path.exists("/dev/nvidiactl"):
         for item in items:
             if item.get_closest_marker("gpu"):
@@ -46,15 +46,15 @@ def shell():
 @pytest.fixture
 def gpu():
     """The stand-in GPU, in this process. Its own Python counts as a library, as a framework's does."""
-    from gpuprof_ext.capture import cupti
-    from gpuprof_ext.capture.state import state
+    from gpuprof_ext.capture.cupti import libcupti
+    from gpuprof_ext.capture.cupti.state import state
     from tests import standin
 
     if os.path.exists("/dev/nvidiactl"):
         pytest.skip("the stand-in cannot share a process with a real driver")
     gpu = standin.Gpu()
     gpu.set(devices=1)
-    cupti.load.cache_clear()
+    libcupti.load.cache_clear()
     # A CUDA build of torch loads the real one too.
     state.path = str(standin.folder() / "libcupti.so.13")
     yield gpu
@@ -62,6 +62,14 @@ def gpu():
     state.graphs_need_cupti = False
     # The library stays loaded, so later tests see a driver without a GPU.
     gpu.set(devices=0)
+
+
+@pytest.fixture
+def sockets(monkeypatch):
+    from tests.support import jobs
+
+    with jobs.private_sockets(monkeypatch) as folder:
+        yield folder
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -51,7 +51,7 @@ def test_option_reference_is_current():
 
 
 def test_troubleshooting_quotes_real_messages():
-    trees = (ast.parse(path.read_text()) for path in (ROOT / "gpuprof_ext" / "capture").glob("*.py"))
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "gpuprof_ext" / "capture").rglob("*.py"))
     texts = [str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)]
     quoted = re.findall(
         r"^\| (?!Message)(.+?) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE

@@ -51,11 +51,11 @@ def test_without_linux(tmp_path, system):
                 print("Linux was needed for", arguments[0])
 
         import gpuprof_ext
-        from gpuprof_ext.capture import library
+        from gpuprof_ext.capture.cupti import library
         from gpuprof_ext.cli import main
         library.PATH = "not built"
         for module in pkgutil.walk_packages(gpuprof_ext.__path__, "gpuprof_ext."):
-            if not module.name.endswith(("__main__", "libgpuprof", "remote.child")):
+            if not module.name.endswith(("__main__", "libgpuprof", "spawn.child")):
                 importlib.import_module(module.name)
         os.mkdir("job")
         shutil.copy({str(RECORDING)!r}, "run.json.gz")

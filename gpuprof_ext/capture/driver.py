@@ -12,7 +12,7 @@ from functools import cache
 from glob import glob
 
 from ..model.provenance import Gpu
-from .cupti import loaded_libraries
+from .cupti.libcupti import loaded_libraries
 
 MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
 _EVENT_WITHOUT_TIMING = 2

@@ -7,9 +7,9 @@ that do, as notebook launchers do. So the native collector leaves CUPTI for the 
 import os
 from functools import cache
 
-from . import library
+from .cupti import library
+from .cupti.state import state
 from .driver import has_started_cuda
-from .state import state
 
 
 def inherited_cuda() -> bool:

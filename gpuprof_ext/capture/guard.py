@@ -4,10 +4,10 @@ import os
 import sys
 from importlib.util import find_spec
 
-from . import cupti, library
+from .cupti import libcupti, library
 from .driver import Driver
+from .python.torch_hooks import torch_is_profiling
 from .settings import Refusal
-from .torch_hooks import torch_is_profiling
 
 
 def injected_tool() -> str:
@@ -44,28 +44,28 @@ def require_gpu() -> Driver:
     return driver
 
 
-def require_cupti(driver_major: int | None) -> cupti.Cupti:
-    install = cupti.install_command(driver_major)
-    if not (path := cupti.find(driver_major)):
+def require_cupti(driver_major: int | None) -> libcupti.Cupti:
+    install = libcupti.install_command(driver_major)
+    if not (path := libcupti.find(driver_major)):
         raise Refusal(f"CUPTI, NVIDIA's tracing library, was not found; run `{install}`")
-    found = cupti.load(path)
-    if found.version < cupti.OLDEST_VERSION:
+    found = libcupti.load(path)
+    if found.version < libcupti.OLDEST_VERSION:
         raise Refusal(
-            f"CUPTI {cupti.release_of(found.version)} ({path}) is older than 12.6; "
+            f"CUPTI {libcupti.release_of(found.version)} ({path}) is older than 12.6; "
             f"use a framework built for CUDA 12.6 or later, or without one run `{install} --upgrade`"
         )
     return found
 
 
-def _portable_install(found: cupti.Cupti) -> str:
+def _portable_install(found: libcupti.Cupti) -> str:
     """Commands that leave the installed CUPTI alone, since torch pins it."""
     if found.version < 130000:
         return '`pip install "cuda-bindings<13" && pip install --no-deps cupti-python==12.8.0`'
     # Not every CUPTI has a cupti-python of its own number.
-    return f'`pip install "cupti-python<={cupti.release_of(found.version)}.99"`'
+    return f'`pip install "cupti-python<={libcupti.release_of(found.version)}.99"`'
 
 
-def choose_collector(wanted: str, found: cupti.Cupti) -> str:
+def choose_collector(wanted: str, found: libcupti.Cupti) -> str:
     if wanted != "portable" and library.is_built():
         return "native"
     if wanted != "native" and find_spec("cupti"):

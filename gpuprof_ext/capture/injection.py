@@ -2,8 +2,9 @@
 
 import os
 
-from . import cupti, guard, library
-from .native_collector import config_for
+from . import guard
+from .cupti import libcupti, library
+from .cupti.native_collector import config_for
 from .settings import Refusal, Settings
 
 
@@ -12,7 +13,7 @@ def environment(settings: Settings, folder: str | os.PathLike[str]) -> dict[str,
     if not library.is_built() or guard.injected_tool():
         return {}
     try:
-        path = cupti.find(guard.require_gpu().major)
+        path = libcupti.find(guard.require_gpu().major)
     except Refusal:
         return {}
     if not path:

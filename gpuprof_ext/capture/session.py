@@ -14,14 +14,16 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..model.events import Events
-from . import clocks, forks, guard, identity, library, nvtx, sources, torch_hooks
-from .attachment import Attachment
-from .decode import decode
+from . import clocks, forks, guard, identity
+from .cupti import library, nvtx
+from .cupti.attachment import Attachment
+from .cupti.native_collector import PATIENCE_NS, Collector, NativeCollector
+from .cupti.portable_collector import PortableCollector
+from .cupti.state import state
+from .decode.recording import decode
 from .driver import Driver, runtime_version
-from .native_collector import PATIENCE_NS, Collector, NativeCollector
-from .portable_collector import PortableCollector
+from .python import sources, torch_hooks
 from .settings import Refusal, Settings
-from .state import state
 from .steps import Steps
 
 _POLL_NS = 50 * 10**6

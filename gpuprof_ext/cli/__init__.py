@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except GpuprofError as error:
-        from ..view.cells import printable
+        from ..view.document.cells import printable
 
         print(printable(f"gpuprof: {error}"), file=sys.stderr)
         return 2

@@ -4,13 +4,13 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
+from ..api.options import MEMORY, QUIET, RECORDING, add_flags, chosen, resolve
 from ..model.errors import OptionError
-from ..options import MEMORY, QUIET, RECORDING, add_flags, chosen, resolve
-from ..remote import flags
+from ..remote.attach import flags
 from . import Commands, print_json
 
 if TYPE_CHECKING:
-    from ..remote.on_demand import OnDemand
+    from ..remote.attach.on_demand import OnDemand
 
 _OPTIONS = (*RECORDING, *MEMORY)
 
@@ -30,9 +30,9 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..recording import export_target
-    from ..remote.on_demand import OnDemand
-    from ..remote.ray_cluster import connected_ray
+    from ..api.jobs.reducing import connected_ray
+    from ..api.recording import export_target
+    from ..remote.attach.on_demand import OnDemand
     from ..remote.saving import default_name, deliver
 
     given = vars(arguments)
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _dump(request: "OnDemand", folder: str, as_json: bool) -> None:
-    from ..view.hangs import hang_text
+    from ..view.reports.hangs import hang_text
 
     hang = request.flight_recorders(folder)
     if as_json:
@@ -64,7 +64,7 @@ def _dump(request: "OnDemand", folder: str, as_json: bool) -> None:
 
 
 def _say_who(request: "OnDemand", *more: str) -> None:
-    from ..view.cells import printable
+    from ..view.document.cells import printable
 
     sys.stdout.flush()
     for sentence in (*request.report(), *more):

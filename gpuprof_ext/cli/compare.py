@@ -25,8 +25,8 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ..analysis.changes import regression
-    from ..comparison import compare
+    from ..analysis.compare.changes import regression
+    from ..api.comparison import compare
 
     found, limit = compare(arguments.before, arguments.after), arguments.fail_above
     if arguments.json:

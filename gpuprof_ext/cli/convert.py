@@ -18,9 +18,9 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ..api.trace import load
     from ..formats import check_writable
-    from ..trace import load
-    from ..view.cells import printable
+    from ..view.document.cells import printable
 
     start, end = (_time(text) for text in (arguments.start, arguments.end))
     if start is not None and end is not None and end <= start:

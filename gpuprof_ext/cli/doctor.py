@@ -41,9 +41,11 @@ def _installed() -> Iterator[tuple[str, str]]:
 
 
 def _checked(problems: list[str]) -> Iterator[tuple[str, str]]:
-    from ..capture import cupti, frames, guard, library
+    from ..api.recording import Recorder
+    from ..capture import guard
+    from ..capture.cupti import libcupti, library
+    from ..capture.python import frames
     from ..capture.settings import Refusal
-    from ..recording import Recorder
 
     yield "native collector", "built" if library.is_built() else "not built"
     if sys.platform == "linux":
@@ -55,12 +57,12 @@ def _checked(problems: list[str]) -> Iterator[tuple[str, str]]:
         yield "driver", driver.version
         yield from ((f"GPU {gpu.index}", gpu.name) for gpu in driver.gpus())
         found = guard.require_cupti(driver.major)
-        yield "libcupti", f"{cupti.release_of(found.version)} at {found.path}"
+        yield "libcupti", f"{libcupti.release_of(found.version)} at {found.path}"
         yield "collector", guard.choose_collector("auto", found)
     except Refusal as refusal:
         problems.append(str(refusal))
         if sys.platform == "linux":
-            yield "libcupti", cupti.find() or f"not found: `{cupti.install_command(None)}` installs it"
+            yield "libcupti", libcupti.find() or f"not found: `{libcupti.install_command(None)}` installs it"
     try:
         guard.give_way_to_other_tools()
     except Refusal as refusal:

@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..formats import read
     from ..model.events import GPU_KINDS
     from ..model.units import format_duration
-    from ..view.cells import printable
+    from ..view.document.cells import printable
 
     events = read(arguments.file)
     findings = find(events)

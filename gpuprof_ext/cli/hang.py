@@ -17,8 +17,8 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..jobs.hang import diagnose_folder
-    from ..view.hangs import hang_text
+    from ..api.jobs.dumps import diagnose_folder
+    from ..view.reports.hangs import hang_text
 
     hang = diagnose_folder(arguments.folder)
     if arguments.json:

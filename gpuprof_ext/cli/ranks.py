@@ -29,9 +29,9 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..recording import export_target
-    from ..remote.job import Job
-    from ..remote.ray_cluster import connected_ray
+    from ..api.job import Job
+    from ..api.jobs.reducing import connected_ray
+    from ..api.recording import export_target
 
     if not (export := export_target(vars(arguments))) and arguments.timeline:
         raise OptionError("--timeline needs --export, with a name that ends in .html or .json.gz.")

@@ -4,8 +4,8 @@ import argparse
 import sys
 from typing import Any
 
+from ..api.options import MEMORY, QUIET, RECORDING, add_flags, chosen
 from ..model.errors import GpuprofError, OptionError
-from ..options import MEMORY, QUIET, RECORDING, add_flags, chosen
 from . import Commands
 
 _OPTIONS = (*RECORDING, *MEMORY)
@@ -41,23 +41,23 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _listen(command: list[str]) -> int:
-    from ..jobs.sockets import private_folder
-    from ..remote import children, launch
+    from ..remote.attach.sockets import private_folder
+    from ..remote.spawn import children, launch
 
     private_folder()
     launch.become(command, children.listening_environment())
 
 
 def _trace(command: list[str], options: dict[str, Any], quiet: bool) -> int:
-    from ..remote import launch
+    from ..remote.spawn import launch
 
     held_before = launch.hold_signals()
 
+    from ..api.recording import export_target
     from ..capture import guard
     from ..capture.settings import Refusal
-    from ..recording import export_target
-    from ..remote.children import Children
     from ..remote.saving import default_name, deliver
+    from ..remote.spawn.children import Children
 
     children = Children(options)
     path = str(export_target({"export": options.get("export") or default_name()}))

@@ -13,12 +13,12 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..trace import load
+    from ..api.trace import load
 
     trace = load(arguments.file)
     if arguments.json:
         print_json(trace.summary())
     else:
-        from ..view.text import text_report
+        from ..view.reports.text import text_report
 
         print(text_report(trace._events))

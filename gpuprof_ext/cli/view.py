@@ -24,9 +24,10 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..formats import check_writable, read, storage
-    from ..view.cells import file_name, printable
-    from ..view.page import save_page
+    from ..formats import check_writable, read
+    from ..formats.files import storage
+    from ..view.document.cells import file_name, printable
+    from ..view.widget.page import save_page
 
     name = file_name(arguments.file).removesuffix(".gz").removesuffix(".json")
     output = arguments.output or f"{name or 'trace'}.html"

@@ -11,16 +11,17 @@ from ..model.combine import merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
 from ..model.split import by_process
-from . import export, limits, storage
-from .foreign import read_foreign
-from .hip import with_grids_in_blocks
-from .originals import check_keeps, protecting
-from .own import read_own
-from .progress import Progress
-from .scanner import OWN_KEY, Scanner
-from .storage import Location
-from .tables import Tables, parse_tables
-from .unpack import text_blocks
+from .chrome.hip import with_grids_in_blocks
+from .chrome.reader import read_foreign
+from .chrome.scanner import OWN_KEY, Scanner
+from .export import writer
+from .export.header import Tables, parse_tables
+from .export.reader import read_export
+from .files import limits, storage
+from .files.originals import check_keeps, protecting
+from .files.progress import Progress
+from .files.storage import Location
+from .files.unpack import text_blocks
 
 __all__ = ["check_writable", "export_bytes", "read", "save"]
 
@@ -55,7 +56,7 @@ def _parse(path: str, tables: tuple[Tables, Events] | None = None) -> Events:
     with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
         scanner = Scanner(text_blocks(file, size, warnings, progress.update), warnings)
         if tables := tables or _take_tables(scanner, warnings):
-            return read_own(scanner, *tables, warnings).warn(*dict.fromkeys(warnings))
+            return read_export(scanner, *tables, warnings).warn(*dict.fromkeys(warnings))
         events = read_foreign(scanner, warnings)
     # A tool that saved the export again may have put the tables after the events.
     if tables := _take_tables(scanner, warnings):
@@ -93,7 +94,7 @@ def save(events: Events, path: Location) -> str:
 
 def _write(events: Events, path: str) -> str:
     with storage.writing(path) as file:
-        export.write(events, file, packed=path.lower().endswith(".gz"))
+        writer.write(events, file, packed=path.lower().endswith(".gz"))
     return path
 
 
@@ -114,5 +115,5 @@ def _check_suffix(path: str, suffixes: tuple[str, ...]) -> None:
 def export_bytes(events: Events) -> bytes:
     """The content of a .json.gz export."""
     file = io.BytesIO()
-    export.write(events, file, packed=True)
+    writer.write(events, file, packed=True)
     return file.getvalue()

@@ -14,8 +14,8 @@ import msgspec
 
 from ..model.errors import TraceFileError
 from ..model.flight import Call, Dump, Group
-from ..model.user_code import is_users
-from . import storage
+from ..model.source.user_code import is_users
+from .files import storage
 
 _LARGEST_DUMP = 2**28
 # In the other operations, the members may rightly give tensors of different sizes.

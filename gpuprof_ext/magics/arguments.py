@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
+from ..api.options import Option, add_flags
 from ..model.errors import GpuprofError
-from ..model.secrets import mask_credentials
-from ..options import Option, add_flags
+from ..model.source.secrets import mask_credentials
 
 _WORD = re.compile(r"""\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)""")
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")

@@ -16,7 +16,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from ..model.source_names import CELL_HEADER
+from ..model.source.names import CELL_HEADER
 
 _Opener = Callable[[str], AbstractContextManager[Any]]
 

@@ -7,8 +7,8 @@ import traitlets
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Configurable
 
+from ..api.options import MEMORY, RECORDING, Option
 from ..model.errors import OptionError
-from ..options import MEMORY, RECORDING, Option
 
 
 class _OptionTrait(traitlets.TraitType[Any, Any]):

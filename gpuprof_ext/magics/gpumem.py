@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
-from ..options import MEMORY, REPORTING, Option
+from ..api.options import MEMORY, REPORTING, Option
 from .arguments import Arguments, usage_errors
 from .cells import Source
 from .config import with_defaults
@@ -58,7 +58,7 @@ class MemoryMagics(Magics):
         return _Measured(self.shell, given)
 
     def _now(self, given: dict[str, Any]) -> None:
-        from ..measurement import MemoryState, Release
+        from ..api.measurement import MemoryState, Release
 
         if flags := [option.flag for option in MEMORY if option.name in given]:
             raise UsageError(f"{flags[0]} needs code to measure: add a statement, or use %%gpumem.")
@@ -69,7 +69,7 @@ class _Measured:
     """Measures the code inside it, then reports."""
 
     def __init__(self, shell: InteractiveShell, given: dict[str, Any]) -> None:
-        from ..measurement import measure_memory
+        from ..api.measurement import measure_memory
 
         if "release" in given:
             raise UsageError("--release takes no code: write `%gpumem --release` on a line of its own.")
@@ -94,7 +94,7 @@ def _report(shell: InteractiveShell, given: dict[str, Any], result: Any) -> None
     if "output" in given:
         shell.user_ns[given["output"]] = result
     if "quiet" in given:
-        from ..view.cells import printable
+        from ..view.document.cells import printable
 
         for warning in result.warnings:
             print(f"Warning: {printable(warning)}", file=sys.stderr)

@@ -8,9 +8,9 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
-from ..capture import library
-from ..options import COMPARING, MEMORY, MODES, RECORDING, REPORTING
-from ..remote.flags import in_our_spelling
+from ..api.options import COMPARING, MEMORY, MODES, RECORDING, REPORTING
+from ..capture.cupti import library
+from ..remote.attach.flags import in_our_spelling
 from . import remote
 from .arguments import Arguments, usage_errors
 from .cells import Source, running_cell
@@ -127,7 +127,7 @@ class TraceMagics(Magics):
 
     def _open(self, given: dict[str, Any]) -> None:
         from .. import load
-        from ..trace import Trace, remember
+        from ..api.trace import Trace, remember
 
         with usage_errors():
             opened = load(given["open"])

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
-from ..options import Option
-from ..remote import flags
+from ..api.options import Option
+from ..remote.attach import flags
 from .arguments import usage_errors
 
 if TYPE_CHECKING:
@@ -43,17 +43,17 @@ def others(
         )
     with usage_errors():
         if _attaches(given):
-            from ..remote.on_demand import OnDemand
-            from ..remote.ray_cluster import connected_ray
+            from ..api.jobs.reducing import connected_ray
+            from ..remote.attach.on_demand import OnDemand
 
             if "ray" in given:
                 connected_ray()
             return OnDemand(given, options)
         if px := _PX.match(code):
-            from ..remote.engines import Engines, px_view
+            from ..remote.clusters.engines import Engines, px_view
 
             return Engines(px_view(shell, px[1]), options)
-        from ..remote.children import Children
+        from ..remote.spawn.children import Children
 
         return Children(options)
 
@@ -73,7 +73,7 @@ def run_line(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping
 def _listen() -> None:
     import os
 
-    from ..remote.listener import listen
+    from ..remote.attach.listener import listen
 
     with usage_errors():
         listen()
@@ -81,10 +81,10 @@ def _listen() -> None:
 
 
 def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    from ..remote.attach.on_demand import OnDemand
     from ..remote.handover import notice
-    from ..remote.on_demand import OnDemand
     from ..remote.saving import joined
-    from ..view.cells import printable
+    from ..view.document.cells import printable
     from .traced import Traced
 
     traced = Traced(shell, options, given, None)
@@ -100,9 +100,9 @@ def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Map
 def _diagnose(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
     from dataclasses import replace
 
-    from ..remote.on_demand import OnDemand
-    from ..view.hangs import hang_html, hang_text
-    from ..view.terminal import publish
+    from ..remote.attach.on_demand import OnDemand
+    from ..view.document.terminal import publish
+    from ..view.reports.hangs import hang_html, hang_text
 
     request = OnDemand(given, options)
     hang = request.flight_recorders(options.get("export"))

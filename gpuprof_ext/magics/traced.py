@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, Protocol
 from IPython.core.interactiveshell import InteractiveShell
 
 from ..analysis.findings import find
+from ..api.recording import Recorder, export_target
+from ..api.trace import Trace, load, remember
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events, Listing
-from ..model.masking import without_secrets
-from ..model.source_names import cell_label, short_path
+from ..model.source.masking import without_secrets
+from ..model.source.names import cell_label, short_path
 from ..model.units import format_duration
-from ..recording import Recorder, export_target
 from ..remote.saving import joined
-from ..trace import Trace, load, remember
-from ..view.cells import printable
-from ..view.text import verdict
+from ..view.document.cells import printable
+from ..view.reports.text import verdict
 
 
 class Cell(NamedTuple):
@@ -111,7 +111,7 @@ class Traced:
         elif saved:
             print(printable(f"Saved {saved}"))
         if self._baseline is not None:
-            from ..comparison import compare
+            from ..api.comparison import compare
 
             compare(self._baseline, trace).show()
 

@@ -4,10 +4,10 @@ import functools
 import linecache
 from types import CodeType, FrameType
 
-from ..model import user_code
 from ..model.events import Frame
-from ..model.masking import source_line
-from ..model.source_names import CELL_HEADER, cell_label, short_path
+from ..model.source import user_code
+from ..model.source.masking import source_line
+from ..model.source.names import CELL_HEADER, cell_label, short_path
 
 # A file, a line and a function. A plain tuple, since one is made for each line that runs.
 Place = tuple[str, int, str]

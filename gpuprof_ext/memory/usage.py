@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from . import nvml
+from .backends import nvml
+from .backends.pools import Pool, other_pools, torch_devices, torch_gpu, torch_pool
+from .backends.shares import Family, Shares, process_name
 from .errors import Unavailable
-from .pools import Pool, other_pools, torch_devices, torch_gpu, torch_pool
-from .shares import Family, Shares, process_name
 
 # NVML's total exceeds the sum of its processes by a few MiB for each. That is the driver's.
 _OVERHEAD_PER_PROCESS = 32 * 2**20

@@ -1,6 +1,6 @@
 """Errors whose message is written for the user: front doors show them without a traceback."""
 
-from .secrets import mask_credentials
+from .source.secrets import mask_credentials
 
 
 class GpuprofError(Exception):

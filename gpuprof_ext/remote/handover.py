@@ -13,12 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..capture.decode import read_recording
-from ..capture.doubts import UNFINISHED
+from ..api.recording import Recorder, detach_now
+from ..capture.decode.recording import read_recording
+from ..capture.decode.warnings import UNFINISHED
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
-from ..recording import Recorder, detach_now
 from .main_thread import on_main_thread
 
 _MAIN_THREAD_PATIENCE = 2.0
@@ -30,7 +30,7 @@ def own_file(folder: Path, suffix: str) -> Path:
     return folder / f"{socket.gethostname()}-{os.getpid()}{suffix}"
 
 
-class Guest:
+class RequestedRecording:
     """A recording of this process that any thread may start and finish."""
 
     def __init__(self, options: Mapping[str, Any], folder: Path, on_close: Callable[[], None]) -> None:
@@ -111,7 +111,7 @@ def collect(folder: Path, pid: int | None = None, silent: Mapping[int, str] = {}
         path.stem: path for suffix in ("raw", "json") for path in folder.glob(f"*-{pid or '*'}.{suffix}")
     }
     worked = False
-    doubts: list[str] = []
+    withheld: list[str] = []
     for missing in sorted(silent.keys() - set(map(pid_of, files.values()))):
         yield notice(f"Process {missing} is not in the trace: it did not answer in time ({silent[missing]}).")
     for stem, path in sorted(files.items()):
@@ -130,10 +130,10 @@ def collect(folder: Path, pid: int | None = None, silent: Mapping[int, str] = {}
         elif events.warnings and (len(events) or events.processes[0].rank is not None):
             yield notice(*signed(events).warnings)
         else:
-            doubts += signed(events).warnings
+            withheld += signed(events).warnings
     # Helpers are killed as a matter of course, so that matters only if it may be why there is no trace.
-    if doubts and not worked:
-        yield notice(*doubts)
+    if withheld and not worked:
+        yield notice(*withheld)
 
 
 def pid_of(path: Path) -> int:

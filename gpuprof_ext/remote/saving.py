@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TextIO
 
-from ..formats import storage
-from ..jobs.folders import is_pattern
+from ..api.trace import Trace
+from ..formats.files import storage
+from ..formats.files.folders import is_pattern
 from ..model.combine import merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
-from ..trace import Trace
-from ..view.cells import printable
-from ..view.text import text_report, verdict
+from ..view.document.cells import printable
+from ..view.reports.text import text_report, verdict
 from .handover import label
 
 # No news from a process that only starts the ones that do the work.

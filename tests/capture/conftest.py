@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from gpuprof_ext.capture import cupti
-from gpuprof_ext.capture.state import state
+from gpuprof_ext.capture.cupti import libcupti
+from gpuprof_ext.capture.cupti.state import state
 from tests.support.traces import traced
 
 
@@ -14,7 +14,7 @@ def next_trace_works(gpu, monkeypatch):
     monkeypatch.undo()
     gpu.reset()
     state.graphs_need_cupti = False
-    cupti.load.cache_clear()
+    libcupti.load.cache_clear()
     summary = traced(gpu.launch).summary()
     assert (summary.kernels, summary.warnings) == (1, [])
     assert set(threading.enumerate()) <= threads

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuprof_ext.capture import cupti, driver, library, portable_collector, raw
-from gpuprof_ext.capture.native_collector import Graphs
+from gpuprof_ext.capture import driver
+from gpuprof_ext.capture.cupti import libcupti, library, portable_collector
+from gpuprof_ext.capture.cupti.native_collector import Graphs
+from gpuprof_ext.capture.decode import raw
 from gpuprof_ext.model.events import DIRECTIONS, MEMORY_KINDS
 
 ROOT = Path(__file__).parents[2]
@@ -44,7 +46,7 @@ def same_fields(ours, theirs, fields):
 
 
 def record_claims(activity_header):
-    for record, layout in json.loads((CAPTURE / "record_layouts.json").read_text()).items():
+    for record, layout in json.loads((CAPTURE / "decode" / "record_layouts.json").read_text()).items():
         newest = max(
             map(int, re.findall(rf"^}} CUpti_Activity{STRUCTS[record]}(\d+);", activity_header, re.M))
         )
@@ -72,7 +74,7 @@ def test_cupti_headers(path):
     headers = path.parents[1] / "include"
     claims = [
         *record_claims((headers / "cupti_activity.h").read_text()),
-        *(f"ABI_{name} == CUPTI_{name}" for name in constants("cupti_abi.h", "record_layouts.h")),
+        *(f"ABI_{name} == CUPTI_{name}" for name in constants("abi/cupti.h", "abi/record_layouts.h")),
         *same_fields("CallbackData", "CUpti_CallbackData", "callbackSite functionName functionParams"),
         *same_fields("CallbackData", "CUpti_CallbackData", "functionReturnValue context correlationId"),
         *(f"CUPTI_ACTIVITY_MEMCPY_KIND_{name.upper()} == {at}" for at, name in enumerate(DIRECTIONS)),
@@ -82,7 +84,7 @@ def test_cupti_headers(path):
         ),
         "CALLBACK_ID_LIMIT >= CUPTI_DRIVER_TRACE_CBID_SIZE",
         "CALLBACK_ID_LIMIT >= CUPTI_RUNTIME_TRACE_CBID_SIZE",
-        f"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED == {cupti._MULTIPLE_SUBSCRIBERS}",
+        f"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED == {libcupti._MULTIPLE_SUBSCRIBERS}",
         f"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT == {driver.MULTIPROCESSOR_COUNT}",
         f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == {driver.COMPUTE_CAPABILITY_MAJOR}",
         f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR == {driver.COMPUTE_CAPABILITY_MINOR}",
@@ -98,12 +100,12 @@ def test_cupti_headers(path):
         "cupti_driver_cbid.h",
         "cupti_runtime_cbid.h",
     ]
-    assert_compiles([*includes, "cupti_abi.h"], claims, headers, CUDA_HEADERS)
+    assert_compiles([*includes, "abi/cupti.h"], claims, headers, CUDA_HEADERS)
 
 
 @each_version
 def test_real_libcupti_has_every_symbol_and_a_known_version(path):
-    sources = (NATIVE / "cupti_abi.h").read_text() + (CAPTURE / "cupti.py").read_text()
+    sources = (NATIVE / "abi/cupti.h").read_text() + (CAPTURE / "cupti" / "libcupti.py").read_text()
     used = set(re.findall(r"(?:X\(|_library\.)(cupti\w+)", sources))
     # In a process of its own, since a loaded copy would be the one that later tests find.
     script = (
@@ -113,19 +115,19 @@ def test_real_libcupti_has_every_symbol_and_a_known_version(path):
     assert len(used) > 15
     header = (path.parents[1] / "include" / "cupti_version.h").read_text()
     version = int(re.search(r"define CUPTI_API_VERSION (\d+)", header)[1])
-    assert version >= cupti.OLDEST_VERSION
-    assert not cupti.is_newer_than_checked(version)
-    assert path.parents[3].name.startswith(f"{cupti.release_of(version)}.")
+    assert version >= libcupti.OLDEST_VERSION
+    assert not libcupti.is_newer_than_checked(version)
+    assert path.parents[3].name.startswith(f"{libcupti.release_of(version)}.")
 
 
 @needs_headers
 def test_nvtx_headers():
     claims = [
-        *(f"ABI_{name} == {name}" for name in constants("nvtx_abi.h")),
+        *(f"ABI_{name} == {name}" for name in constants("abi/nvtx.h")),
         *same_fields("EventAttributes", "nvtxEventAttributes_t", "messageType message"),
         *same_fields("ExportTableCallbacks", "NvtxExportTableCallbacks", "GetModuleFunctionTable"),
     ]
-    assert_compiles(["nvtx3/nvToolsExt.h", "nvtx_abi.h"], claims, CUDA_HEADERS)
+    assert_compiles(["nvtx3/nvToolsExt.h", "abi/nvtx.h"], claims, CUDA_HEADERS)
 
 
 def test_python_and_c_agree_on_the_collectors_own_records():
@@ -225,13 +227,13 @@ def test_releases_are_those_that_cupti_names():
     releases = re.findall(r"\* v(\d+) : CUDA Toolkit (\d+\.\d+)", newest_headers("cupti_version.h"))
     named = {int(version): release for version, release in releases if int(version) >= 18}
     assert len(named) > 9
-    assert {version: cupti.release_of(version) for version in named} == named
+    assert {version: libcupti.release_of(version) for version in named} == named
 
 
 def test_each_c_file_uses_only_those_before_it(tmp_path):
     order = [*re.findall(r"^/\* ---- (\w+)\.c", (NATIVE / "collector.h").read_text(), re.M), "nvtx", "inject"]
-    assert sorted(order) == sorted(path.stem for path in NATIVE.glob("*.c"))
-    subprocess.run(["cc", "-c", *NATIVE.glob("*.c")], cwd=tmp_path, check=True)
+    assert sorted(order) == sorted(path.stem for path in NATIVE.rglob("*.c"))
+    subprocess.run(["cc", "-c", *NATIVE.rglob("*.c")], cwd=tmp_path, check=True)
 
     def symbols(name, flag):
         return set(subprocess.check_output(["nm", "-gj", flag, f"{name}.o"], cwd=tmp_path, text=True).split())

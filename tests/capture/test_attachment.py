@@ -9,9 +9,10 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import attachment, threads
+from gpuprof_ext.api.recording import detach_now
+from gpuprof_ext.capture.cupti import attachment
 from gpuprof_ext.capture.driver import Driver
-from gpuprof_ext.recording import detach_now
+from gpuprof_ext.capture.python import threads
 from tests import standin
 from tests.support.traces import counts, only_warning, run_script, traced
 

@@ -10,11 +10,12 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import attachment, cupti, guard, library, native_collector, session
-from gpuprof_ext.capture.decode import read_recording
-from gpuprof_ext.capture.state import state
+from gpuprof_ext.api.recording import Recorder
+from gpuprof_ext.capture import guard, session
+from gpuprof_ext.capture.cupti import attachment, libcupti, library, native_collector
+from gpuprof_ext.capture.cupti.state import state
+from gpuprof_ext.capture.decode.recording import read_recording
 from gpuprof_ext.cli import main
-from gpuprof_ext.recording import Recorder
 from tests import standin
 from tests.support.traces import counts, only_warning, run_script, traced
 
@@ -87,7 +88,7 @@ def test_no_gpu_no_cupti_no_collector(gpu, monkeypatch):
     gpu.set(devices=1)
     monkeypatch.setattr(library, "PATH", "absent.so")
     assert "native collector was not built" in only_warning(gpu.launch, collector="native")
-    monkeypatch.setattr(cupti, "find", lambda _: None)
+    monkeypatch.setattr(libcupti, "find", lambda _: None)
     assert "pip install nvidia-cuda-cupti" in only_warning(gpu.launch)
     monkeypatch.setattr(sys, "platform", "darwin")
     assert "needs Linux" in only_warning(gpu.launch)
@@ -135,7 +136,7 @@ def test_a_failure_to_leave_cupti_is_named_and_made_good(gpu, capsys, call, deta
     gpu.reset()
     assert traced(gpu.launch).summary().kernels == 1
     assert not capsys.readouterr().err
-    assert not cupti.load(cupti.find()).is_subscribed_to()
+    assert not libcupti.load(libcupti.find()).is_subscribed_to()
 
 
 def test_drops_are_unknown_when_their_counter_fails(gpu):
@@ -170,7 +171,7 @@ def test_one_launch_that_overflows_the_cap_is_counted(tmp_path, version):
     """In a process of its own, since the stand-in ends one that refuses a buffer to a CUPTI before 12.9."""
     source = f"""
         import gpuprof_ext as gp
-        from gpuprof_ext.capture import library
+        from gpuprof_ext.capture.cupti import library
         from tests.standin import Gpu
         gpu = Gpu()
         gpu.set(version={version})
@@ -369,7 +370,7 @@ def test_doctor(gpu, capsys, monkeypatch):
     assert main(["doctor"]) == 1
     assert "Blocked: cuptiActivityEnable returned" in capsys.readouterr().out
     gpu.set(devices=0)
-    monkeypatch.setattr(cupti, "find", lambda: None)
+    monkeypatch.setattr(libcupti, "find", lambda: None)
     assert main(["doctor"]) == 1
     shown = capsys.readouterr().out
     assert "Blocked: no GPU" in shown

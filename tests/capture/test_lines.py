@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import frames
+from gpuprof_ext.capture.python import frames
 from gpuprof_ext.model.events import Kind
 from tests import standin
 from tests.support.traces import line_holding, traced

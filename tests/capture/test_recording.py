@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import clocks, cupti
-from gpuprof_ext.capture.decode import decode, read_recording
-from gpuprof_ext.capture.native_collector import NativeCollector
-from gpuprof_ext.capture.raw import Raw, Stream
+from gpuprof_ext.api.recording import settings_for
+from gpuprof_ext.capture import clocks
+from gpuprof_ext.capture.cupti import libcupti
+from gpuprof_ext.capture.cupti.native_collector import NativeCollector
+from gpuprof_ext.capture.decode.raw import Raw, Stream
+from gpuprof_ext.capture.decode.recording import decode, read_recording
 from gpuprof_ext.model.events import Kind
-from gpuprof_ext.recording import settings_for
 from tests import standin
 from tests.support.traces import counts, run_script, traced
 
@@ -318,7 +319,7 @@ def test_a_record_of_several_copies_says_so(gpu, version, args):
 @pytest.mark.parametrize("with_file", [False, True])
 def test_a_recording_that_is_taken_in_pieces_outlasts_its_cap(gpu, tmp_path, with_file):
     settings = settings_for({"max_buffer": "1MB"}, str(tmp_path / "run.raw") if with_file else None)
-    collector, pieces = NativeCollector(settings, cupti.load(cupti.find())), []
+    collector, pieces = NativeCollector(settings, libcupti.load(libcupti.find())), []
     collector.start()
     for _ in range(20):
         for _ in range(600):

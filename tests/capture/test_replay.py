@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture.decode import decode, read_recording
-from gpuprof_ext.capture.raw import Stream, read_file
+from gpuprof_ext.capture.decode.raw import Stream, read_file
+from gpuprof_ext.capture.decode.recording import decode, read_recording
 from gpuprof_ext.model.events import Kind
 from tests.support import perfetto
 from tests.support.traces import line_holding

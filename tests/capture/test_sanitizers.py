@@ -10,7 +10,7 @@ import pytest
 from tests import standin
 from tests.support.traces import run_script
 
-NATIVE = sorted((standin.ROOT / "gpuprof_ext" / "capture" / "native").glob("*.c"))
+NATIVE = sorted((standin.ROOT / "gpuprof_ext" / "capture" / "native").rglob("*.c"))
 STRICT = ["-std=gnu11", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
 
 
@@ -39,7 +39,7 @@ def test_frames_and_nvtx_under_python(tmp_path):
     environment["LD_PRELOAD"] = f"{runtime} {environment['LD_PRELOAD']}"
     source = """
         import os, nvtx, gpuprof_ext as gp
-        from gpuprof_ext.capture import library
+        from gpuprof_ext.capture.cupti import library
         from tests.standin import Gpu
         library.PATH, gpu = os.path.abspath("checked.so"), Gpu()
         def generate(depth):

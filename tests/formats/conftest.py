@@ -1,7 +1,7 @@
 import pytest
 
 from gpuprof_ext import formats
-from gpuprof_ext.formats import unpack
+from gpuprof_ext.formats.files import unpack
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 import tracemalloc
 
-from gpuprof_ext.view.sampling import overview
+from gpuprof_ext.view.timeline.sampling import overview
 from tests.support.chrome import document, event, kernel, launch
 
 

@@ -11,16 +11,7 @@ import gpuprof_ext as gp
 from gpuprof_ext import formats
 from gpuprof_ext.cli import main
 from gpuprof_ext.model.errors import TraceFileError
-from gpuprof_ext.model.events import (
-    GPU_KINDS,
-    Counter,
-    Events,
-    Frame,
-    Kind,
-    Lane,
-    Listing,
-    blank_details,
-)
+from gpuprof_ext.model.events import GPU_KINDS, Counter, Events, Frame, Kind, Lane, Listing, blank_details
 from gpuprof_ext.model.provenance import Gpu, Losses, Process, Provenance
 from tests.support.chrome import document, kernel, launch, names
 from tests.support.perfetto import imported

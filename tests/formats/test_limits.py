@@ -4,13 +4,16 @@ import sys
 import pytest
 from isal import igzip
 
-from gpuprof_ext.formats import export_bytes, limits, progress
+from gpuprof_ext.formats import export_bytes
+from gpuprof_ext.formats.files import limits, progress
 from gpuprof_ext.model.errors import TraceFileError
 from tests.support.chrome import document, kernel
 
 UNDER_A_CAP = """
 import resource, sys
-from gpuprof_ext import cli, formats, trace
+from gpuprof_ext import cli
+from gpuprof_ext import formats
+from gpuprof_ext.api import trace
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 400 * 2**20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))

@@ -11,7 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import gpuprof_ext as gp
 from gpuprof_ext import formats
-from gpuprof_ext.formats import export
+from gpuprof_ext.formats.export import writer
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.provenance import Process
@@ -102,7 +102,7 @@ def test_a_failure_midway_leaves_only_the_older_file(
 
     older = tmp_path / "run.json"
     older.write_text("older")
-    monkeypatch.setattr(export, "_counters", failing)
+    monkeypatch.setattr(writer, "_counters", failing)
     with pytest.raises(raised):
         formats.save(events, "memory://run.json" if url else older)
     assert (list(tmp_path.iterdir()), older.read_text(), memory.find("/")) == ([older], "older", [])

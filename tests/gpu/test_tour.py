@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture import raw
-from gpuprof_ext.model.source_names import short_path
+from gpuprof_ext.capture.decode import raw
+from gpuprof_ext.model.source.names import short_path
 from tests.support.notebooks import execute, results_folder, text_of
 from tests.support.traces import run_script
 
@@ -40,7 +40,7 @@ def test_keep_a_raw_recording(tmp_path):
         tmp_path,
         """
         import torch, gpuprof_ext as gp
-        from gpuprof_ext.recording import Recorder
+        from gpuprof_ext.api.recording import Recorder
         model, x = torch.nn.Linear(256, 256).cuda(), torch.zeros(256, device="cuda")
         pageable, pinned = torch.ones(1000), torch.ones(3000).pin_memory()
         graph = torch.cuda.CUDAGraph()

@@ -10,7 +10,7 @@ import pytest
 from IPython.core.error import UsageError
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture.state import state as cupti_state
+from gpuprof_ext.capture.cupti.state import state as cupti_state
 from gpuprof_ext.cli import main
 from tests import standin
 from tests.support.notebooks import run_cells, text_of

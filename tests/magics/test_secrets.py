@@ -10,8 +10,8 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.memory.places import for_report
 from gpuprof_ext.model.errors import GpuprofError
-from gpuprof_ext.model.secrets import mask
-from gpuprof_ext.view.cells import file_name, printable
+from gpuprof_ext.model.source.secrets import mask
+from gpuprof_ext.view.document.cells import file_name, printable
 from tests.support.synthetic import US, Builder, line
 
 SECRET = "hunter2"

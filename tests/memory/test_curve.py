@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuprof_ext.memory.curve import Curve
-from gpuprof_ext.memory.log import Series, thinned
+from gpuprof_ext.memory.sampling.curve import Curve
+from gpuprof_ext.memory.sampling.log import Series, thinned
 from tests.support.memory_shell import GIB
 
 torch = pytest.importorskip("torch")

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.memory import dcgm_backend
+from gpuprof_ext.memory.backends import dcgm_backend
 from tests.support.memory_shell import MIB
 
 

@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 
-from gpuprof_ext.memory import arrays, search
+from gpuprof_ext.memory.holders import arrays, search
 from tests.support.memory_shell import fail, holders, run
 
 

@@ -11,7 +11,7 @@ from tests.support.browser import CHROMIUM, ROOT, Jupyter, chromium, expect
 
 SETUP = """%load_ext gpuprof_ext
 import time, weakref, pytest, torch
-from gpuprof_ext.memory import arrays
+from gpuprof_ext.memory.holders import arrays
 from tests.support.memory_standins import Allocator, Nvml
 patch = pytest.MonkeyPatch()
 patch.setattr(arrays, "DEVICE_TYPE", "cpu")

@@ -9,7 +9,7 @@ import pynvml
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.memory import sampler
+from gpuprof_ext.memory.sampling import sampler
 from tests.support.jobs import wait_for
 from tests.support.memory_shell import GIB, MIB, await_sampler_end, run
 from tests.support.memory_standins import OVERHEAD, RESERVE, Board

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuprof_ext.memory import arrays
+from gpuprof_ext.memory.holders import arrays
 from tests.support.memory_shell import GIB, fail, run
 
 

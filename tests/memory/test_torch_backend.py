@@ -7,7 +7,8 @@ from dataclasses import field, make_dataclass
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.memory import line_watch, places
+from gpuprof_ext.memory.sampling import line_watch
+from gpuprof_ext.model.source import user_code
 from tests.support.memory_shell import GIB, MIB, await_sampler_end, fail, run
 
 torch = pytest.importorskip("torch")
@@ -19,7 +20,7 @@ def notebook(shell, allocator, monkeypatch):
     monkeypatch.setattr(line_watch, "_ALLOWANCE_S", 60)
     shell.user_ns["gpu"] = allocator
     monkeypatch.setattr(
-        places, "_is_users_file", lambda file: file.startswith(("<ipython-input", "<string>"))
+        user_code, "_is_library", lambda file: not file.startswith(("<ipython-input", "<string>"))
     )
     return shell
 

@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../gpuprof_ext/capture/native/cupti_abi.h"
+#include "../../gpuprof_ext/capture/native/abi/cupti.h"
 
 enum { DRIVER = 1, RUNTIME = 2, RECORD = 216, DRIVER_RECORD = 4, RUNTIME_RECORD = 5 };
 enum { LAUNCH = 1, COPY, SET, DEVICE_SYNC, STREAM_SYNC, GRAPH, ALLOCATE, QUERY, GET_CONTEXT, CONDITION };

@@ -3,7 +3,7 @@
 import sys
 import traceback
 
-from gpuprof_ext.memory.sampler import Sampler
+from gpuprof_ext.memory.sampling.sampler import Sampler
 from tests.support.jobs import wait_for
 
 MIB, GIB = 2**20, 2**30

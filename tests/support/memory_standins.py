@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpuprof_ext.memory import cuda
+from gpuprof_ext.memory.backends import cuda
 from tests.support.memory_shell import GIB, MIB
 
 RESERVE = 500 * MIB
@@ -97,7 +97,7 @@ class Allocator:
     def __init__(self, monkeypatch, nvml):
         torch = pytest.importorskip("torch")
 
-        from gpuprof_ext.memory import pools, torch_peaks
+        from gpuprof_ext.memory.backends import pools, torch_peaks
 
         pools.torch_gpu.cache_clear()
         self.current = [dict.fromkeys(self.TOTALS, 0) for _ in nvml.boards]

@@ -438,7 +438,7 @@ def test_closing_frees_the_events_in_browser_and_kernel(notebook, ending):
 
 def test_a_large_trace_is_sketched_first(notebook, tmp_path):
     hold_back = (
-        "import os, gpuprof_ext.view.prepared as prepared\n"
+        "import os, gpuprof_ext.view.reports.prepared as prepared\n"
         "from unittest.mock import patch\n"
         "def late(events, lay_out=prepared.lay_out):\n"
         f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"
@@ -489,10 +489,10 @@ def test_the_static_report_stays_if_the_viewer_cannot_load(notebook):
     with notebook.page.expect_event("pageerror", lambda error: error.message == "refused"):
         cell = notebook.run(
             "from unittest.mock import patch\n"
-            "from gpuprof_ext.view import widget, wire\n"
+            "from gpuprof_ext.view.widget import live, wire\n"
             "broken = wire.Message('bundle', b'throw Error(`refused`)')\n"
             "with patch.object(wire, 'bundle_message', lambda: broken):\n"
-            "    with patch.object(widget.Viewer, '_bundle_pushed', False):\n"
+            "    with patch.object(live.Viewer, '_bundle_pushed', False):\n"
             "        viewer = Trace(training()).show()"
         )
     expect(cell.locator(".gpuprof-report img")).to_be_visible()

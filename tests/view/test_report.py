@@ -20,12 +20,12 @@ from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.events import Counter, Events, Kind, Listing
 from gpuprof_ext.model.provenance import Losses, Provenance
-from gpuprof_ext.view import wire
-from gpuprof_ext.view.layout import lay_out
-from gpuprof_ext.view.prepared import Prepared
-from gpuprof_ext.view.sampling import overview, pixel_edges, sample, thinned
-from gpuprof_ext.view.static_report import static_report
-from gpuprof_ext.view.text import text_report, verdict
+from gpuprof_ext.view.reports.prepared import Prepared
+from gpuprof_ext.view.reports.static_report import static_report
+from gpuprof_ext.view.reports.text import text_report, verdict
+from gpuprof_ext.view.timeline.layout import lay_out
+from gpuprof_ext.view.timeline.sampling import overview, pixel_edges, sample, thinned
+from gpuprof_ext.view.widget import wire
 from tests.support.synthetic import MS, US, Builder, line
 from tests.support.viewer_traces import MARKUP, crowd, kernels, markup, training
 

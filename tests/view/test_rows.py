@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.memory.holders import Holder
-from gpuprof_ext.view.rows import Rows
+from gpuprof_ext.memory.holders.claims import Holder
+from gpuprof_ext.view.document.rows import Rows
 from tests.support.browser import ROOT
 from tests.support.synthetic import MS, US, Builder, line
 from tests.support.viewer_traces import GEMM, crowd, training

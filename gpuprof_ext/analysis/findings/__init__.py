@@ -1,18 +1,18 @@
-"""What to fix. Each rule is a pure function from a Scene to a Finding, or to None."""
+"""What to fix. Each rule is a pure function from a Evidence to a Finding, or to None."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from ...model.events import Events
-from . import compiling, copies, host, kernels, stale, stalls, waits
+from .evidence import Evidence, evidence_by_process
 from .finding import Finding
-from .scene import Scene, scenes
+from .rules import compiling, copies, host, kernels, stale, stalls, waits
 
 __all__ = ["Finding", "find", "shortlist"]
 
 _MOST_SHOWN = 5
 
-_RULES: tuple[Callable[[Scene], Finding | None], ...] = (
+_RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     compiling.first_call,
     compiling.recompiling,
     host.launch_bound,
@@ -33,10 +33,10 @@ _RULES: tuple[Callable[[Scene], Finding | None], ...] = (
 def find(events: Events) -> list[Finding]:
     """Costliest first. Of several processes, each rule reports the worst."""
     worst: dict[str, Finding] = {}
-    for scene in scenes(events):
-        for finding in filter(None, (rule(scene) for rule in _RULES)):
+    for evidence in evidence_by_process(events):
+        for finding in filter(None, (rule(evidence) for rule in _RULES)):
             if finding.rule not in worst or finding.cost_ns > worst[finding.rule].cost_ns:
-                worst[finding.rule] = replace(finding, message=scene.label + finding.message)
+                worst[finding.rule] = replace(finding, message=evidence.label + finding.message)
     return sorted(worst.values(), key=lambda finding: -finding.cost_ns)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ...model.events import UNKNOWN, Events, Frame, Indices, Kind, user_frames
 from ...model.intervals import Times
 from ...model.projection import calling_lanes, positions_by, positions_by_thread
-from ..groups import covered, durations, of_kind, reached_before, sum_by
+from ..tables.groups import covered, durations, of_kind, reached_before, sum_by
 
 
 def calls_of(events: Events, culprits: Indices) -> Indices:

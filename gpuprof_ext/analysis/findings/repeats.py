@@ -7,8 +7,8 @@ import numpy as np
 
 from ...model.events import Events, Indices, Mask
 from ...model.intervals import Spans, Times
-from ..groups import NEVER, covered, named, sum_by
-from ..idle import STALL_NS, Gaps
+from ..tables.groups import NEVER, covered, named, sum_by
+from ..tables.idle import STALL_NS, Gaps
 from .startup import FIRST_USE, compilations
 
 # cuDNN builds a plan for each new length of attention, mostly without a call to CUDA.

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Spans, union
-from ..groups import covered, durations, launches_of, named, of_kind
-from ..idle import Gaps
+from ..tables.groups import covered, durations, launches_of, named, of_kind
+from ..tables.idle import Gaps
 
 # Triton, CuPy, Numba and XLA hand fresh code to the driver through these.
 COMPILED = re.compile(r"ModuleLoad|LinkComplete")

@@ -1,7 +1,7 @@
 /* Joining and leaving CUPTI. attachment.py decides when that is safe. */
 #include "collector.h"
 
-#include "cupti_abi.h"
+#include "abi/cupti.h"
 
 const char *attach(void) {
     bool stayed_attached = gp_bond() != DETACHED;

@@ -1,7 +1,7 @@
 /* The buffers that CUPTI fills with records of GPU work. */
 #include "collector.h"
 
-#include "cupti_abi.h"
+#include "abi/cupti.h"
 
 #define LARGEST_BUFFER (UINT64_C(1) << 20)
 

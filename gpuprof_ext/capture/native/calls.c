@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cupti_abi.h"
+#include "abi/cupti.h"
 
 InFlight in_flight;
 Graphs graphs;

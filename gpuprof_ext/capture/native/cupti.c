@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "cupti_abi.h"
+#include "abi/cupti.h"
 
 #define DECLARE(name, arguments) int(*name) arguments;
 

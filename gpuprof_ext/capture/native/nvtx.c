@@ -7,7 +7,7 @@
 #include <search.h>
 #include <wchar.h>
 
-#include "nvtx_abi.h"
+#include "abi/nvtx.h"
 
 #define LONGEST_NAME 1024
 

@@ -1,0 +1,299 @@
+"""What changed between two traces."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, own_line
+from ...model.kernel_names import short_name
+from ...model.source.masking import without_secrets
+from ...model.units import counted, format_duration, format_share
+from ..tables.groups import amounts, busy_by, durations, of_kind, split_by, sum_by
+from ..tables.lines import NO_LINE
+from ..tables.steps import is_cut, steps_of
+
+Verdict = Literal["grew", "shrank", "came", "went", "noise", "same", "unknown"]
+_Samples = NDArray[Any]  # one value for each step, or one for the whole trace
+# Fewer kernels or lines than this can change in step by chance.
+_LEAST_IN_STEP = 3
+_A_WINDOW = (
+    "The trace ends before its code did, so faster code shows as more work, not as less time. "
+    "Trace the whole cell, or give both traces steps with --iterations or gp.step()."
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    before: float
+    after: float
+    fraction: float | None  # 0.1 is 10% more; None if there was none before
+    spread: float | None  # of the steps; None without steps
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class ChangeRow:
+    """The GPU time of a kernel or of a line."""
+
+    label: str  # a kernel's short name, or a line's source
+    name: str  # the whole name, or the file and line
+    verdict: Verdict
+    before_ns: int
+    after_ns: int
+    change_ns: int
+    before_kernels: float
+    after_kernels: float
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Every figure is per step if both traces have steps, and otherwise of the whole trace."""
+
+    per_step: bool
+    before_steps: int
+    after_steps: int
+    span_ns: Change  # per step, the step's time
+    busy_ns: Change
+    launches: Change  # host calls that launched kernels: one for a whole CUDA graph
+    kernel_count: Change
+    memcpy_bytes: Change
+    kernels: list[ChangeRow]  # largest change first
+    lines: list[ChangeRow]  # empty unless both traces have lines
+    warnings: list[str]
+    inconclusive: list[str]  # why there is no verdict, each with its fix; empty if there is one
+
+
+class _Side(NamedTuple):
+    """The GPU work of one trace that is compared, cut into steps or left in one piece."""
+
+    events: Events
+    work: Indices
+    piece: Indices  # of each of `work`
+    times: list[int]  # of each piece
+
+
+class _Item(NamedTuple):
+    label: str
+    name: str
+    gpu_ns: _Samples
+    kernels: float
+
+
+def changes(before: Events, after: Events) -> Changes:
+    before, after = without_secrets(before), without_secrets(after)
+    sides = [_by_step(before), _by_step(after)]
+    steps = [len(side.times) for side in sides]
+    per_step = all(steps)
+    if not per_step:
+        sides = [_whole(before), _whole(after)]
+    old, new = (_totals(side) for side in sides)
+    frames = [_own_frames(side) for side in sides]
+    has_lines = all(any(frame.line for frame in side.values()) for side in frames)
+    by_source = all(any(frame.source for frame in side.values()) for side in frames)
+    lines = [
+        _lines(side, own, by_source) if has_lines else {} for side, own in zip(sides, frames, strict=True)
+    ]
+    kernel_rows, line_rows = _rows(_kernels(sides[0]), _kernels(sides[1])), _rows(*lines)
+    totals = {name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old}
+    inconclusive = [
+        f"{label}: {reason}"
+        for label, events in (("Before", before), ("After", after))
+        if (
+            reason := _missing_work(events)
+            or (_A_WINDOW if events.provenance.ends_early and not per_step else "")
+        )
+    ]
+    if inconclusive:
+        totals["span_ns"] = replace(totals["span_ns"], fraction=None, verdict="unknown")
+    # Windows that the user chose lack nothing, so all but their lengths can be compared.
+    if _missing_work(before) or _missing_work(after):
+        totals = {name: replace(total, fraction=None, verdict="unknown") for name, total in totals.items()}
+        kernel_rows = [replace(row, verdict="unknown") for row in kernel_rows]
+        line_rows = [replace(row, verdict="unknown") for row in line_rows]
+    return Changes(
+        per_step=per_step,
+        before_steps=steps[0],
+        after_steps=steps[1],
+        **totals,
+        kernels=kernel_rows,
+        lines=line_rows,
+        warnings=[
+            *inconclusive,
+            *_warnings("Before", sides[0], per_step),
+            *_warnings("After", sides[1], per_step),
+            *([] if per_step or inconclusive else _unequal_lengths([*kernel_rows, *line_rows], old, new)),
+        ],
+        inconclusive=inconclusive,
+    )
+
+
+def _missing_work(events: Events) -> str | None:
+    """What is missing from a trace could hide any change."""
+    if events.provenance.cut_short:
+        return (
+            "The trace was cut short, so work is missing from it. Record it again: with a larger "
+            "--max-buffer if that was full, or as a few whole steps with --iterations."
+        )
+    if lost := (events.losses.dropped or 0) + (events.losses.without_time or 0):
+        return (
+            f"The trace lost {counted(lost, 'record')}, so work is missing from it. "
+            "Record it again, with a larger --max-buffer if that was full."
+        )
+    # CUPTI does not count these as dropped, so only the warning tells of them.
+    if any("No kernel was recorded for" in warning for warning in events.warnings):
+        return (
+            "The trace lacks the kernels of some launches. Record it again, with no other profiler running."
+        )
+    return None
+
+
+def regression(found: Changes, limit: float) -> tuple[str, float] | None:
+    """The time that grew by more than a fraction and beyond noise, with its growth.
+
+    More busy time counts too, since a slow host hides it, unless the whole became faster.
+    """
+    if found.span_ns.verdict == "shrank":
+        return None
+    for name, change in ("span_ns", found.span_ns), ("busy_ns", found.busy_ns):
+        if change.verdict == "grew" and change.fraction and change.fraction > limit:
+            return name, change.fraction
+    return None
+
+
+def _by_step(events: Events) -> _Side:
+    """Leaves out the steps that a slice cut, and those that launched nothing, as when a profiler stops."""
+    steps = steps_of(events)
+    whole = ~is_cut(events, steps.marks)[steps.step]
+    used, piece = np.unique(steps.step[whole], return_inverse=True)
+    return _Side(events, steps.work[whole], piece, (steps.done - steps.begun)[used].tolist())
+
+
+def _whole(events: Events) -> _Side:
+    work = of_kind(events, *GPU_KINDS)
+    span = int(events.end[work].max() - events.start[work].min()) if len(work) else 0
+    return _Side(events, work, np.zeros(len(work), np.intp), [span])
+
+
+def _totals(side: _Side) -> dict[str, _Samples]:
+    events, count = side.events, len(side.times)
+    is_kernel, _, copied = amounts(events, side.work)
+    calls, pieces = events.launch[side.work[is_kernel == 1]], side.piece[is_kernel == 1]
+    is_new = calls == UNKNOWN
+    is_new[np.unique(calls, return_index=True)[1]] = True
+    return {
+        "span_ns": np.array(side.times),
+        "busy_ns": busy_by(events, side.piece, side.work, count),
+        "launches": sum_by(pieces, is_new, count),
+        "kernel_count": sum_by(side.piece, is_kernel, count),
+        "memcpy_bytes": sum_by(side.piece, copied, count),
+    }
+
+
+def _item(side: _Side, positions: Indices, label: str, name: str) -> _Item:
+    work, count = side.work[positions], len(side.times)
+    kernels = int((side.events.kind[work] == Kind.KERNEL).sum())
+    return _Item(
+        label, name, sum_by(side.piece[positions], durations(side.events, work), count), kernels / count
+    )
+
+
+def _kernels(side: _Side) -> dict[Hashable, _Item]:
+    events = side.events
+    kernels = np.flatnonzero(events.kind[side.work] == Kind.KERNEL)
+    groups = ((events.names[name], same) for name, same in split_by(events.name[side.work[kernels]], kernels))
+    return {name: _item(side, same, short_name(name), name) for name, same in groups}
+
+
+def _own_frames(side: _Side) -> dict[int, Frame]:
+    """The line that owns each stack in use."""
+    used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
+    return {stack: own_line(side.events.stacks[stack]) or NO_LINE for stack in used}
+
+
+def _lines(side: _Side, frames: Mapping[int, Frame], by_source: bool) -> dict[Hashable, _Item]:
+    """A line is known by its text, since editing moves lines, and running a cell again renumbers it."""
+    groups: dict[Hashable, tuple[Frame, list[Indices]]] = {}
+    for stack, same in split_by(side.events.stack[side.work], np.arange(len(side.work))):
+        frame = frames[stack]
+        file = "" if frame.file.startswith("Cell In[") else re.split(r"[/\\]", frame.file)[-1]
+        key = file, frame.function, frame.source.strip() if by_source and frame.source else frame.line
+        groups.setdefault(key, (frame, []))[1].append(same)
+    items: dict[Hashable, _Item] = {}
+    for known_as, (frame, parts) in groups.items():
+        place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE.file
+        items[known_as] = _item(side, np.concatenate(parts), frame.source.strip() or place, place)
+    return items
+
+
+def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[ChangeRow]:
+    absent = _Item("", "", np.zeros(1), 0.0)
+    rows = []
+    for key, item in {**old, **new}.items():
+        before, after = old.get(key, absent), new.get(key, absent)
+        change = _change(before.gpu_ns, after.gpu_ns, typical=False)
+        first, second = round(change.before), round(change.after)
+        times = first, second, second - first
+        rows.append(ChangeRow(item.label, item.name, change.verdict, *times, before.kernels, after.kernels))
+    return sorted(rows, key=lambda row: (-abs(row.change_ns), row.name))
+
+
+def _change(old: _Samples, new: _Samples, typical: bool) -> Change:
+    """A step's time is a median, which one slow step cannot move. Parts are means, which add up."""
+    before, after = (float(np.median(values) if typical else np.mean(values)) for values in (old, new))
+    spread = max((_spread(values) for values in (old, new) if len(values) > 1), default=None)
+    verdict: Verdict
+    if before == after:
+        verdict = "same"
+    elif not before or not after:
+        verdict = "went" if before else "came"
+    elif spread is not None and abs(after - before) <= spread:
+        verdict = "noise"
+    else:
+        verdict = "grew" if after > before else "shrank"
+    return Change(before, after, (after - before) / before if before else None, spread, verdict)
+
+
+def _spread(values: _Samples) -> float:
+    """The width of the middle half of the steps."""
+    low, high = np.percentile(values, [25, 75])
+    return float(high - low)
+
+
+def _unequal_lengths(rows: list[ChangeRow], old: dict[str, _Samples], new: dict[str, _Samples]) -> list[str]:
+    """Without steps, a loop of another length shows as one factor on most of what both traces launch."""
+    factors = Counter(
+        Fraction(round(row.after_kernels), round(row.before_kernels))
+        for row in rows
+        if row.before_kernels and row.after_kernels
+    )
+    factor, count = max(factors.items(), key=lambda item: item[1], default=(Fraction(1), 0))
+    if factor == 1 or count < _LEAST_IN_STEP or 2 * count <= factors.total():
+        return []
+    before, after = old["span_ns"][0], new["span_ns"][0] / float(factor)
+    return [
+        f"Most of what both traces launch ran {float(factor):.3g} times as often as before. If the loop's "
+        f"length changed, the totals mislead: at the old length, the span would be {format_duration(after)} "
+        f"against {format_duration(before)}. Trace both with --iterations to compare steps."
+    ]
+
+
+def _warnings(label: str, side: _Side, per_step: bool) -> list[str]:
+    events = side.events
+    work = of_kind(events, *GPU_KINDS)
+    sentences = list(events.warnings)
+    if not len(work):
+        sentences.append("The trace holds no GPU work.")
+    whole = int(durations(events, work).sum())
+    if outside := whole - int(durations(events, side.work).sum()):
+        sentences.append(
+            f"{format_share(outside, whole)} of the GPU time belongs to no step and is not compared."
+        )
+    if unknown := int((events.detail_of("bytes", of_kind(events, Kind.MEMCPY)) == UNKNOWN).sum()):
+        sentences.append(f"The bytes copied leave out the copies of unknown size ({unknown:,}).")
+    return [f"{label}: {sentence}" for sentence in sentences]

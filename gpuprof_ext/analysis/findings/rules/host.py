@@ -1,0 +1,98 @@
+"""Rules about a GPU that waits for its host's launches and allocations."""
+
+import re
+
+import numpy as np
+
+from ....model.events import Indices, Mask
+from ....model.units import format_duration
+from ...tables.groups import covered, durations, named
+from ...tables.idle import STALL_NS
+from .. import remedies
+from ..evidence import LOOP, MANY, SUBSTANTIAL, Evidence
+from ..finding import Finding
+from .waits import repeated_waits
+
+# Waits that are further apart than this, as one in each step, leave enough between them to capture.
+_LAUNCHES_OF_A_GRAPH = 100
+# With this share of the kernels' time in graphs, the user has taken the advice to capture one.
+_GRAPHED = 0.25
+_GRAPH_LAUNCH = re.compile(r"GraphLaunch")
+_PINNED = re.compile(r"Host")
+
+
+def launch_bound(evidence: Evidence) -> Finding | None:
+    events, gaps = evidence.events, evidence.gaps
+    # Gaps around waits, allocations and transfers have rules of their own.
+    otherwise = np.concatenate([evidence.waits, evidence.allocator_calls])
+    chosen = (evidence.starved_ns > 0) & (gaps.end - gaps.start < STALL_NS)
+    chosen &= ~gaps.touching(covered(events, otherwise))
+    chosen &= ~np.isin(gaps.next, evidence.copies_going("HtoD", "DtoH"), kind="table")
+    late, waited = gaps.next[chosen], evidence.starved_ns[chosen]
+    cost = int(waited.sum())
+    if len(late) < MANY or not evidence.matters(cost, SUBSTANTIAL):
+        return None
+    wait, work = float(np.median(waited)), float(np.median(durations(events, late)))
+    if work > wait:  # the kernels are not short
+        return None
+    stops = len(repeated_waits(evidence)[2])
+    obstacle = ""
+    if stops >= max(LOOP, len(late) / _LAUNCHES_OF_A_GRAPH):
+        obstacle = f" A graph ends at each wait for the GPU, and there were {stops:,}: remove those first."
+    return evidence.finding(
+        "launch-bound",
+        f"The GPU waited for {len(late):,} launches, {evidence.of_the_trace(cost)}: it typically waited "
+        f"{format_duration(wait)} and then worked {format_duration(work)}.",
+        _remedy_for_launches(evidence, late) + obstacle,
+        cost_ns=cost,
+        culprits=late,
+        weights=waited,
+        zoom=evidence.stretch(late, MANY),
+        mirrored=True,
+    )
+
+
+def allocator_churn(evidence: Evidence) -> Finding | None:
+    events, calls = evidence.events, evidence.allocator_calls
+    if evidence.allocator_rounds < LOOP:
+        return None
+    idle = np.maximum(
+        evidence.idle_within(calls) - evidence.building.within(events.start[calls], events.end[calls]), 0
+    )
+    cost = int(idle.sum())
+    if not evidence.matters(cost):
+        return None
+    pinned = 2 * idle[named(events, calls, _PINNED.search)].sum() > cost
+    return evidence.finding(
+        "allocator-churn",
+        f"Memory went back to the driver and was asked for again {evidence.allocator_rounds:,} times. "
+        f"The GPU stood still in {len(calls):,} calls to allocate and free it, "
+        f"{evidence.of_the_trace(cost)}.",
+        "Pinning host memory is slow: pin one buffer before the loop, and reuse it."
+        if pinned
+        else evidence.say(remedies.KEEP_MEMORY),
+        cost_ns=cost,
+        culprits=calls,
+        weights=idle,
+        zoom=evidence.stretch(calls, 2 * LOOP),
+    )
+
+
+def _remedy_for_launches(evidence: Evidence, late: Indices) -> str:
+    # XLA makes its own graphs.
+    if evidence.framework == "jax" or not len(evidence.calls_named(_GRAPH_LAUNCH)):
+        return evidence.say(remedies.FEWER_LAUNCHES)
+    if _in_graph(evidence, late).mean() > 1 / 2:
+        return "These launches are already CUDA graphs, but small ones. Capture more work in each."
+    times = durations(evidence.events, evidence.kernels)
+    if times[_in_graph(evidence, evidence.kernels)].sum() > _GRAPHED * times.sum():
+        return (
+            "Much of the work already runs in CUDA graphs, and these launches lie between them. Move them "
+            "into the graphs, or give each round a larger batch."
+        )
+    return evidence.say(remedies.FEWER_LAUNCHES)
+
+
+def _in_graph(evidence: Evidence, work: Indices) -> Mask:
+    launches = evidence.events.launch[work]
+    return np.isin(launches, evidence.calls_named(_GRAPH_LAUNCH), kind="table")

@@ -1,0 +1,191 @@
+"""Rules about what runs on the GPU."""
+
+import re
+
+import numpy as np
+
+from ....model.events import Events, Indices
+from ....model.intervals import Times, union
+from ....model.kernel_names import is_communication, short_name
+from ....model.provenance import Gpu
+from ....model.units import counted, format_duration, format_share
+from ...tables.groups import covered, durations, named, shared_ns, sum_by
+from .. import remedies
+from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
+from ..finding import Finding
+
+# A block runs on one multiprocessor. Libraries choose grids of half the GPU on purpose, but not of a quarter.
+_FEW_MULTIPROCESSORS = 0.25
+
+# cuBLAS, CUTLASS, MAGMA and cuDNN name their kernels after the arithmetic that they use.
+_PLAIN_FLOAT32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32.*ffma|(dgrad\w*|wgrad\w*)_engine<float")
+_TENSOR_CORES = re.compile(
+    r"tf32|tensorop|tensor\d|[hs]884|[hs]1688|[hs]16816|[wg]mma|fp16|bf16|__half|bfloat"
+)
+_CONVOLUTION = re.compile(r"cudnn|fprop|dgrad|wgrad|convolve")
+_ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
+# torch's kernels have their element type as the first template argument of the kernel or of its functor.
+_TORCH_FLOAT64 = re.compile(r"at::native::.*<double\b")
+_PRODUCT = re.compile(r"gemm|nvjet|fprop|scudnn")
+_FLOAT64_PRODUCT = re.compile(r"[dz]gemm|d884|f64|double")
+_LAYOUT_CHANGE = re.compile(r"nchwToNhwc|nhwcToNchw")
+
+
+def small_grid(evidence: Evidence) -> Finding | None:
+    return _worst([_small_grid(evidence, gpu, kernels) for gpu, kernels in evidence.devices()])
+
+
+def no_tensor_cores(evidence: Evidence) -> Finding | None:
+    return _worst([_no_tensor_cores(evidence, gpu, kernels) for gpu, kernels in evidence.devices()])
+
+
+def exposed_communication(evidence: Evidence) -> Finding | None:
+    return _worst([_exposed_communication(evidence, kernels) for _, kernels in evidence.devices()])
+
+
+def stray_float64(evidence: Evidence) -> Finding | None:
+    """Code that wants float64 has it in its products too. Elsewhere it has usually come in from numpy."""
+    events = evidence.events
+    costly = evidence.kernels[durations(events, evidence.kernels) >= COSTLY_KERNEL_NS]
+    wide = costly[named(events, costly, _TORCH_FLOAT64.search)]
+    time = covered(events, wide).total
+    cost = time // 2  # these kernels are bound by memory, and float32 is half the bytes
+    if not evidence.matters(cost, SUBSTANTIAL):
+        return None
+    products = evidence.kernels[named(events, evidence.kernels, _PRODUCT.search)]
+    if not len(products) or named(events, products, _FLOAT64_PRODUCT.search).any():
+        return None
+    return evidence.finding(
+        "stray-float64",
+        f"{counted(len(wide), 'kernel')} worked in float64 for {evidence.of_the_trace(time)}, though no "
+        "matrix product did.",
+        "One float64 operand, as from numpy, widens all that is computed from it. Unless you need the "
+        "precision, convert it once with .float().",
+        cost_ns=cost,
+        culprits=wide,
+        weights=durations(events, wide),
+        mirrored=True,
+    )
+
+
+def layout_conversion(evidence: Evidence) -> Finding | None:
+    events = evidence.events
+    conversions = evidence.kernels[named(events, evidence.kernels, _LAYOUT_CHANGE.search)]
+    cost = covered(events, conversions).total
+    if not evidence.matters(cost, SUBSTANTIAL):
+        return None
+    return evidence.finding(
+        "layout-conversion",
+        f"cuDNN converted tensors between NCHW and NHWC around its convolutions in "
+        f"{counted(len(conversions), 'kernel')}, for {evidence.of_the_trace(cost)}.",
+        evidence.say(remedies.CHANNELS_LAST),
+        cost_ns=cost,
+        culprits=conversions,
+        weights=durations(events, conversions),
+        mirrored=True,
+    )
+
+
+def _small_grid(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Finding | None:
+    events = evidence.events
+    if not gpu.multiprocessors:
+        return None
+    costly = kernels[durations(events, kernels) >= COSTLY_KERNEL_NS]
+    grids = events.detail_of("grid", costly)
+    blocks = np.where((grids > 0).all(axis=1), grids.prod(axis=1, dtype=float), np.inf)
+    # Collectives use few blocks by design, to leave room for compute.
+    small = (blocks <= _FEW_MULTIPROCESSORS * gpu.multiprocessors) & ~named(events, costly, is_communication)
+    if not small.any():
+        return None
+    culprits, blocks = costly[small], blocks[small]
+    unused = (_alone_ns(events, culprits, kernels) * (1 - blocks / gpu.multiprocessors)).astype(np.int64)
+    if not evidence.matters(int(unused.sum()), SUBSTANTIAL):
+        return None
+    name, its = _costliest(events, culprits, unused)
+    return evidence.finding(
+        "small-grid",
+        f"{counted(len(culprits), 'kernel')} ran for {format_duration(durations(events, culprits).sum())} "
+        f"on a small part of the GPU. The costliest, {name}, has "
+        f"{counted(int(np.median(blocks[its])), 'block')} for {gpu.multiprocessors} multiprocessors.",
+        "Give each launch more independent work: a larger batch, many inputs in one call, or a grid of at "
+        f"least {gpu.multiprocessors} blocks.",
+        cost_ns=int(unused.sum()),
+        culprits=culprits[its],
+        weights=unused[its],
+    )
+
+
+def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Finding | None:
+    events = evidence.events
+    costly = kernels[durations(events, kernels) >= COSTLY_KERNEL_NS]
+    plain = costly[
+        named(events, costly, lambda name: _PLAIN_FLOAT32.search(name) and not _TENSOR_CORES.search(name))
+    ]
+    cost, times = covered(events, plain).total, durations(events, plain)
+    if not evidence.matters(cost, SUBSTANTIAL) or (generation := _generation(events, gpu, plain)) < 7:
+        return None
+    convolving = 2 * times[named(events, plain, _CONVOLUTION.search)].sum() > times.sum()
+    tf32 = remedies.TF32_CONVOLUTIONS if convolving else remedies.TF32
+    return evidence.finding(
+        "no-tensor-cores",
+        f"{len(plain):,} float32 products and convolutions, above all {_costliest(events, plain, times)[0]}, "
+        f"ran without tensor cores for {evidence.of_the_trace(cost)}.",
+        evidence.say(tf32 if generation >= 8 else remedies.FLOAT16),
+        cost_ns=cost,
+        culprits=plain,
+        weights=times,
+        mirrored=True,
+    )
+
+
+def _exposed_communication(evidence: Evidence, kernels: Indices) -> Finding | None:
+    events = evidence.events
+    communicates = named(events, kernels, is_communication)
+    if not communicates.any():
+        return None
+    collectives = kernels[communicates]
+    communication, compute = covered(events, collectives), covered(events, kernels[~communicates])
+    cost = communication.total - shared_ns(compute, communication)
+    if not evidence.matters(cost, SUBSTANTIAL):
+        return None
+    exposed = durations(events, collectives) - compute.within(
+        events.start[collectives], events.end[collectives]
+    )
+    name, its = _costliest(events, collectives, exposed)
+    return evidence.finding(
+        "exposed-communication",
+        f"{counted(len(collectives), 'collective')} took {format_duration(communication.total)}, "
+        f"{format_share(cost, communication.total)} of it with no compute beside them, above all "
+        f"{name}. That includes any wait for a slower rank.",
+        f"Look for a straggler with `gpuprof ranks`. If there is none, {evidence.say(remedies.OVERLAP)}",
+        cost_ns=cost,
+        culprits=collectives[its],
+        weights=exposed[its],
+    )
+
+
+def _worst(findings: list[Finding | None]) -> Finding | None:
+    return max(filter(None, findings), key=lambda finding: finding.cost_ns, default=None)
+
+
+def _alone_ns(events: Events, chosen: Indices, kernels: Indices) -> Times:
+    """How long each chosen kernel ran with no other beside it. Small grids side by side do fill a GPU."""
+    start, end = np.sort(events.start[kernels])[1:], np.sort(events.end[kernels])[:-1]
+    crowded = union(start[start < end], end[start < end])
+    return durations(events, chosen) - crowded.within(events.start[chosen], events.end[chosen])
+
+
+def _costliest(events: Events, kernels: Indices, weights: Times) -> tuple[str, Indices]:
+    """The short name that has the most weight, and its positions among the kernels."""
+    name = np.argmax(sum_by(events.name[kernels], weights))
+    return short_name(events.names[name]), np.flatnonzero(events.name[kernels] == name)
+
+
+def _generation(events: Events, gpu: Gpu, kernels: Indices) -> int:
+    """The major compute capability; 0 for a GPU without tensor cores. Old traces tell it in names alone."""
+    if re.search(r"GTX|T\d{3,4}\b|MX\d", gpu.name):  # these Turing cards have none
+        return 0
+    if gpu.compute_capability:
+        return gpu.compute_capability[0]
+    prefixes = {events.names[name].partition("_")[0] for name in np.unique(events.name[kernels])}
+    return max(_ARCHITECTURES.get(prefix, 0) for prefix in prefixes)

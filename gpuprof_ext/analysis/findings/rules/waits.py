@@ -1,0 +1,110 @@
+"""The rule about a host that keeps stopping for its GPU."""
+
+import re
+
+import numpy as np
+
+from ....model.events import UNKNOWN, Indices, Kind, Mask
+from ....model.intervals import Times
+from ....model.projection import calling_lanes
+from ....model.units import format_duration
+from ...tables.groups import covered, durations, in_order, launches_of, named, sum_by
+from .. import remedies
+from ..evidence import LEAST_COST_NS, LOOP, MANY, SUBSTANTIAL, Evidence
+from ..finding import Finding
+
+# What Python and torch need for one operation, and the driver for one call.
+_DISPATCH_NS = 10_000
+# torch's nonzero, on which indexing by a mask rests, reads a count and then goes on with these kernels.
+_SELECTING = re.compile(r"DeviceCompactInit|DeviceSelectSweep")
+
+
+def frequent_sync(evidence: Evidence) -> Finding | None:
+    """Without the waits, host and GPU would work side by side. So they cost the smaller of the time that
+    the host spent in them, and the time that the GPU then starved."""
+    events, gaps = evidence.events, evidence.gaps
+    waits, blocked, stops = repeated_waits(evidence)
+    if len(stops) < LOOP:
+        return None
+    period = int(np.median(np.diff(stops)))
+    during = (gaps.end > events.end[waits[0]]) & (gaps.start < stops[-1] + period)
+    # Allocations have a rule of their own.
+    allocating = covered(events, evidence.allocator_calls).within(gaps.start[during], gaps.ready[during])
+    starved = int(np.maximum(evidence.starved_ns[during] - allocating, 0).sum())
+    cost = min(int(blocked.sum()), starved)
+    # A tight loop of waits is judged by its own time, however much other work the trace holds.
+    loop = period * len(stops)
+    tight = len(stops) >= MANY and evidence.matters(loop) and cost >= max(LEAST_COST_NS, SUBSTANTIAL * loop)
+    if not (tight or evidence.matters(cost)):
+        return None
+    return evidence.finding(
+        "frequent-sync",
+        f"The host stopped for the GPU {len(stops):,} times, for about {format_duration(blocked.sum())} in "
+        f"all. Each stop emptied the queue, and the GPU went without work for "
+        f"{format_duration(starved)} in all.",
+        evidence.say(_remedy(evidence, waits, blocked)),
+        cost_ns=cost,
+        culprits=waits,
+        weights=blocked,
+        zoom=evidence.stretch(waits, LOOP),
+        mirrored=True,
+    )
+
+
+def repeated_waits(evidence: Evidence) -> tuple[Indices, Times, Times]:
+    """The waits in loops that emptied the queue, the time lost in each, and when the queue ran empty."""
+    events, gaps, waits = evidence.events, evidence.gaps, evidence.waits
+    if not len(gaps.start) or not len(waits):
+        return waits[:0], gaps.start[:0], gaps.start[:0]
+    gap = np.minimum(np.searchsorted(gaps.end, events.end[waits]), len(gaps.end) - 1)
+    emptied = (gaps.start[gap] <= events.end[waits]) & (events.end[waits] <= gaps.end[gap])
+    if evidence.has_threads:
+        emptied &= _hold_up_launches(evidence, waits)
+    waits, gap = waits[emptied], gap[emptied]
+    # One .item() is a copy and a synchronisation, which return in the same gap.
+    first = np.diff(gap, prepend=UNKNOWN) != 0
+    stacks = events.stack[waits]
+    in_loop = sum_by(stacks, first, len(events.stacks))[stacks] >= LOOP
+    waits, gap, first = waits[in_loop], gap[in_loop], first[in_loop]
+    # A read costs the host its copy's call too, and the way there through Python.
+    copied = gaps.previous[gap]
+    reading = (
+        first
+        & np.isin(copied, evidence.copies_going("DtoH"), kind="table")
+        & (events.launch[copied] != UNKNOWN)
+    )
+    asked = np.where(reading, events.start[events.launch[copied]], events.start[waits])
+    lost = (
+        durations(events, waits)
+        + np.clip(events.start[waits] - asked, 0, _DISPATCH_NS)
+        + reading * _DISPATCH_NS
+    )
+    # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
+    uploading = np.isin(copied, evidence.copies_going("HtoD"), kind="table")
+    behind_kernels = evidence.computing.within(events.start[waits], events.end[waits])
+    return waits, np.where(uploading, behind_kernels, lost), np.sort(gaps.start[gap[first]])
+
+
+def _hold_up_launches(evidence: Evidence, waits: Indices) -> Mask:
+    """Whether each wait is on the thread that launches the next kernel, unlike one that collects output."""
+    events = evidence.events
+    launches = in_order(events, launches_of(events, evidence.kernels))
+    if not len(launches):
+        return np.ones(len(waits), bool)
+    following = np.minimum(np.searchsorted(events.start[launches], events.end[waits]), len(launches) - 1)
+    threads = calling_lanes(events, np.append(waits, launches[following]))
+    same: Mask = threads[: len(waits)] == threads[len(waits) :]
+    return same
+
+
+def _remedy(evidence: Evidence, waits: Indices, blocked: Times) -> remedies.Remedy:
+    events, gaps = evidence.events, evidence.gaps
+    gap = np.searchsorted(gaps.end, events.end[waits])
+    causes = {
+        remedies.FIXED_SIZES: named(events, gaps.next[gap], _SELECTING.search),
+        remedies.UPLOAD_WITHOUT_WAITING: np.isin(gaps.previous[gap], evidence.copies_going("HtoD")),
+    }
+    if "memcpy" in (events.provenance.activities or ["memcpy"]):
+        causes[remedies.DO_NOT_SYNCHRONIZE] = events.kind[gaps.previous[gap]] != Kind.MEMCPY
+    fitting = (remedy for remedy, its in causes.items() if 2 * blocked[its].sum() > blocked.sum())
+    return next(fitting, remedies.READ_LATER)

@@ -1,0 +1,1 @@
+"""Sums over events: one function for each table."""

@@ -1,0 +1,132 @@
+"""Time and GPU work per step."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
+from ...model.intervals import Times
+from ...model.projection import positions_by, work_by_launch
+from .groups import amounts, busy_by, of_kind, reached_before, split_by, sums_by
+from .idle import LAUNCH_LATENCY_NS
+
+_NUMBER = re.compile(r"#([0-9]{1,18})$")
+# An argument of a step, so that an export keeps it.
+_CUT = "Cut by a slice"
+
+
+@dataclass(frozen=True)
+class StepRow:
+    """A step is done when the host has left it and the GPU has run all that it launched.
+
+    It is timed from its start, or from when the step before was done if that is later. So its time is
+    true also when the host runs far ahead of the GPU.
+    """
+
+    step: int
+    pid: int
+    start_ns: int
+    end_ns: int
+    time_ns: int
+    host_ns: int  # the time that the host spent in it
+    kernels: int
+    gpu_ns: int  # the sum of its kernels, copies and memsets
+    memcpy_bytes: int
+    busy_ns: int  # their union
+
+
+@dataclass(frozen=True)
+class StepSpread:
+    count: int
+    median_ns: int
+    stdev_ns: int
+    fastest: StepRow
+    slowest: StepRow
+
+
+def step_spread(rows: Sequence[StepRow]) -> StepSpread | None:
+    if not rows:
+        return None
+    times = [row.time_ns for row in rows]
+    deviation = round(float(np.std(times, ddof=1))) if len(rows) > 1 else 0
+    fastest, slowest = rows[times.index(min(times))], rows[times.index(max(times))]
+    return StepSpread(len(rows), round(float(np.median(times))), deviation, fastest, slowest)
+
+
+class Steps(NamedTuple):
+    """The steps of each process in order of time, and the GPU work that they launched."""
+
+    marks: Indices  # the STEP events
+    begun: Times
+    done: Times
+    work: Indices
+    step: Indices  # of each of `work`, into `marks`
+
+
+def steps_of(events: Events) -> Steps:
+    """Work belongs to the step during which any thread of its process launched it."""
+    marks = of_kind(events, Kind.STEP)
+    marks = marks[np.lexsort((events.start[marks], events.process_of(marks)))]
+    start, end, processes = events.start[marks], events.end[marks], events.process_of(marks)
+    work = work_by_launch(events) if len(marks) else marks
+    step, work_of = np.full(len(work), UNKNOWN, np.intp), positions_by(events.process_of(work))
+    for process, own in split_by(processes, np.arange(len(marks))):
+        mine = work_of[process]
+        launched = events.start[events.launch[work[mine]]]
+        latest = own[np.searchsorted(start[own], launched, side="right") - 1]
+        step[mine] = np.where((start[latest] <= launched) & (launched < end[latest]), latest, UNKNOWN)
+        start[own[0]] += _backlog_ns(events, work[mine[step[mine] == own[0]]])
+    work, step = work[step != UNKNOWN], step[step != UNKNOWN]
+    np.maximum.at(end, step, events.end[work])
+    begun = np.maximum(start, reached_before(processes, end))
+    if events.provenance.sliced_from_ns is not None:
+        begun = np.maximum(begun, events.provenance.sliced_from_ns)
+    return Steps(marks, begun, np.maximum(begun, end), work, step)
+
+
+def step_rows(events: Events) -> list[StepRow]:
+    """In order of time, one process after the other."""
+    marks, begun, done, work, step = steps_of(events)
+    figures = np.column_stack(
+        [
+            begun,
+            done,
+            done - begun,
+            events.duration_in_slice(marks),
+            sums_by(step, amounts(events, work), len(marks)),
+            busy_by(events, step, work, len(marks)),
+        ]
+    )
+    numbers = (_NUMBER.search(events.names[name]) for name in events.name[marks].tolist())
+    pids = (events.processes[process].pid for process in events.process_of(marks).tolist())
+    return [
+        StepRow(int(number[1]) if number else position, pid, *row)
+        for position, (number, pid, row) in enumerate(zip(numbers, pids, figures.tolist(), strict=True))
+    ]
+
+
+def with_cut_steps_marked(events: Events, start: int, end: int) -> Events:
+    """Only before a slice is taken can the steps that it will cut be told from whole ones."""
+    steps = steps_of(events)
+    cut = steps.marks[(events.start[steps.marks] < start) | (steps.done > end)]
+    used, which = np.unique(events.args[cut], return_inverse=True)
+    args = events.args.copy()
+    args[cut] = len(events.arg_sets) + which
+    marked = ({**events.arg_sets[index], _CUT: True} for index in used)
+    return replace(events, args=args, arg_sets=(*events.arg_sets, *marked))
+
+
+def is_cut(events: Events, marks: Indices) -> Mask:
+    return np.array([_CUT in events.arg_sets[index] for index in events.args[marks]], bool)
+
+
+def _backlog_ns(events: Events, work: Indices) -> int:
+    """How long the first step's first work queued behind earlier work, such as an untraced warm-up."""
+    if not len(work):
+        return 0
+    first = work[np.argmin(events.start[work])]
+    queued = int(events.start[first] - events.end[events.launch[first]])
+    return queued if queued > LAUNCH_LATENCY_NS else 0

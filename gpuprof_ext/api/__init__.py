@@ -1,0 +1,1 @@
+"""What users hold: traces, recordings, measurements, comparisons and jobs, and the table of options."""

@@ -1,0 +1,1 @@
+"""From the files of a job to what is known of its ranks."""

@@ -1,0 +1,164 @@
+"""Trace: the facade that users hold."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from ..model import combine
+from ..model.errors import GpuprofError, OptionError
+from ..model.events import Events
+from ..model.units import parse_duration
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ..analysis.findings import Finding
+    from ..analysis.tables.idle import IdleRow
+    from ..analysis.tables.kernels import CopyRow, KernelRow
+    from ..analysis.tables.lines import LineRow
+    from ..analysis.tables.scopes import OperatorRow, RangeRow
+    from ..analysis.tables.steps import StepRow
+    from ..analysis.tables.summary import Summary
+    from ..view.document.rows import Rows
+
+
+class Trace:
+    """What the GPU did. Get one from ``%%gputrace -o NAME``, `record`, `load` or `last`.
+
+    Times are integer nanoseconds, counted as on the timeline's axis.
+    """
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+
+    def summary(self) -> "Summary":
+        """Counts, busy time and warnings."""
+        from ..analysis.tables.summary import summarize
+
+        return summarize(self._events)
+
+    def kernels(self) -> "Rows[KernelRow]":
+        """Kernels by total time."""
+        from ..analysis.tables.kernels import kernel_rows
+
+        return as_rows(kernel_rows(self._events))
+
+    def copies(self) -> "Rows[CopyRow]":
+        """Copies by direction, with their bandwidth."""
+        from ..analysis.tables.kernels import copy_rows
+
+        return as_rows(copy_rows(self._events))
+
+    def lines(self) -> "Rows[LineRow]":
+        """The GPU work that each line of the user's code launched."""
+        from ..analysis.tables.lines import line_rows
+
+        return as_rows(line_rows(self._events))
+
+    def ranges(self) -> "Rows[RangeRow]":
+        """The GPU work launched within each named range."""
+        from ..analysis.tables.scopes import range_rows
+
+        return as_rows(range_rows(self._events))
+
+    def operators(self) -> "Rows[OperatorRow]":
+        """The GPU work that each torch operator launched. Needs ``--ops``."""
+        from ..analysis.tables.scopes import operator_rows
+
+        return as_rows(operator_rows(self._events))
+
+    def steps(self) -> "Rows[StepRow]":
+        """The time and the GPU work of each step."""
+        from ..analysis.tables.steps import step_rows
+
+        return as_rows(step_rows(self._events))
+
+    def idle(self) -> "Rows[IdleRow]":
+        """The GPU's idle time, by cause."""
+        from ..analysis.tables.idle import idle_rows
+
+        return as_rows(idle_rows(self._events))
+
+    def findings(self) -> "Rows[Finding]":
+        """What to fix, costliest first."""
+        from ..analysis.findings import find
+
+        return as_rows(find(self._events))
+
+    def between(self, start: int | str, end: int | str) -> "Trace":
+        """The slice between two times, given in nanoseconds or as text such as ``"20ms"``."""
+        from ..analysis.tables.steps import with_cut_steps_marked
+
+        first, stop = _nanoseconds(start), _nanoseconds(end)
+        if stop < first:
+            raise OptionError(f"The slice ends ({end}) before it starts ({start}): swap the two.")
+        return Trace(combine.between(with_cut_steps_marked(self._events, first, stop), first, stop))
+
+    def to_pandas(self) -> "DataFrame":
+        """One row for each event. Needs pandas."""
+        from ..formats.dataframe import to_dataframe
+
+        return to_dataframe(self._events)
+
+    def figure(self) -> Any:
+        """The timeline as a plain Plotly figure."""
+        from ..view.timeline.figure import timeline_figure
+
+        return timeline_figure(self._events)
+
+    def show(self) -> Any:
+        """Display the report. Returns the live viewer in a notebook, and None in a terminal."""
+        from ..view.reports.report import show
+
+        return show(self._events)
+
+    def save(self, path: str | os.PathLike[str]) -> str:
+        """Write .json.gz or .json for Perfetto and `load`, or .html for a browser. Returns the path."""
+        if os.fspath(path).lower().endswith(".html"):
+            from ..view.widget.page import save_page
+
+            return save_page(self._events, path)
+        from ..formats import save
+
+        return save(self._events, path)
+
+    def __repr__(self) -> str:
+        from ..view.reports.text import verdict
+
+        return f"<Trace: {verdict(self._events)}>"
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+def _nanoseconds(time: int | str) -> int:
+    """Held within an int64, so that a slice can be left open with a huge number or infinity."""
+    return parse_duration(time) if isinstance(time, str) else int(min(max(time, 1 - 2**63), 2**63 - 1))
+
+
+def as_rows(rows: list[Any]) -> "Rows[Any]":
+    from ..view.document.rows import Rows
+
+    return Rows(rows)
+
+
+_last: Trace | None = None
+
+
+def remember(trace: Trace) -> Trace:
+    global _last
+    _last = trace
+    return trace
+
+
+def last() -> Trace:
+    """The trace most recently recorded, or opened by ``%gputrace --open``."""
+    if _last is None:
+        raise GpuprofError("Nothing has been traced yet: run a cell under %%gputrace, or use gp.record().")
+    return _last
+
+
+def load(source: Any) -> Trace:
+    """Open a trace file, given as a path or URL, or a finished ``torch.profiler.profile``."""
+    from ..formats import read
+
+    return Trace(read(source))

@@ -1,0 +1,1 @@
+"""From the collector's bytes to Events."""

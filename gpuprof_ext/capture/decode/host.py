@@ -1,0 +1,146 @@
+"""Host calls, ranges and steps, from raw records."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.events import UNKNOWN, Kind, Mask
+from ...model.intervals import Times
+from .builder import Builder
+from .raw import NONE, RangeRole, Raw, Records, Stream
+
+_DECORATION = re.compile(r"^__|_v\d+|_pt[sd][zs]")
+# torch's other ranges come from record_function.
+_OPERATOR = re.compile(r"^[\w.]+::|Backward\d*$|^(CompiledFunction|detach_?$)|^triton_")
+
+
+class Window(NamedTuple):
+    opened: int
+    closed: int
+
+
+@dataclass
+class Calls:
+    """Host calls as columns. `name` indexes `names`, and `node` is the innermost frame's number."""
+
+    names: list[str]
+    name: NDArray[np.intp]
+    start: Times
+    end: Times
+    correlation: NDArray[np.int64]
+    thread: NDArray[np.uint32]
+    node: NDArray[np.intp]
+    stream: NDArray[np.int64]
+    succeeded: Mask
+
+    def named(self, pattern: str) -> Mask:
+        return np.array([bool(re.search(pattern, name)) for name in self.names], bool)[self.name]
+
+
+def _answers(records: Records, key: str, count: int) -> tuple[Records, NDArray[Any]]:
+    """In a recording that was cut off, an end can be there without its beginning."""
+    records = records[records[key] < count]
+    return records, records[key]
+
+
+def read_calls(raw: Raw, strings: list[str], window: Window) -> Calls:
+    records = raw.records(Stream.CALLS)
+    returns, index = _answers(raw.records(Stream.RETURNS), "call", len(records))
+    start = records["start"].astype(np.int64)
+    # A call that has not returned is shown up to the end of the window.
+    end = np.maximum(start, window.closed)
+    stream, succeeded = np.full(len(records), UNKNOWN, np.int64), np.zeros(len(records), bool)
+    end[index], succeeded[index] = returns["end"], returns["result"] == 0
+    stream[index] = np.where(returns["stream"] == NONE, UNKNOWN, returns["stream"].astype(np.int64))
+    used, name = np.unique(records["name"], return_inverse=True)
+    names = [_DECORATION.sub("", strings[at]) if at < len(strings) else "unknown" for at in used.tolist()]
+    inside = (start >= window.opened) & (start < window.closed)
+    correlation, node = records["correlation"].astype(np.int64), records["stack"].astype(np.intp)
+    columns: list[Any] = [name, start, end, correlation, records["thread"], node, stream, succeeded]
+    return Calls(names, *(column[inside] for column in columns))
+
+
+def add_calls(builder: Builder, calls: Calls, stack: NDArray[np.int32]) -> None:
+    detail = np.zeros(len(calls.start), np.intp)
+    waits = calls.stream != UNKNOWN
+    detail[waits] = builder.details(stream=calls.stream[waits])
+    builder.add(
+        start=calls.start,
+        end=calls.end,
+        kind=np.where(calls.named("^cuda"), Kind.RUNTIME, Kind.DRIVER),
+        name=builder.names(calls.names, calls.name),
+        lane=builder.thread_lanes(calls.thread),
+        correlation=calls.correlation,
+        detail=detail,
+        stack=stack,
+    )
+
+
+class Ranges(NamedTuple):
+    records: Records
+    start: Times
+    end: Times
+
+    def where(self, chosen: Mask) -> "Ranges":
+        return Ranges(self.records[chosen], self.start[chosen], self.end[chosen])
+
+
+def read_ranges(raw: Raw, window: Window, calls: Calls) -> Ranges:
+    """Those that reach into the window, cut to it and to the return of its last call."""
+    horizon = int(calls.end.max(initial=window.closed))
+    records = raw.records(Stream.RANGES)
+    ends, index = _answers(raw.records(Stream.RANGE_ENDS), "range", len(records))
+    start, end = records["start"].astype(np.int64), np.full(len(records), horizon, np.int64)
+    end[index] = ends["end"]
+    ranges = Ranges(records, np.maximum(start, window.opened), np.minimum(end, horizon))
+    # The tail of a range from the warm-up would count as one more, so it stays only if it holds a call.
+    is_tail = (start < window.opened) & (end <= calls.start.min(initial=window.closed))
+    return ranges.where((start < window.closed) & ~is_tail)
+
+
+def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> None:
+    records, start, end = ranges.where(ranges.records["role"] != RangeRole.BACKWARD)
+    names, name = np.unique(records["name"], return_inverse=True)
+    texts = [strings[at] if at < len(strings) else "unknown" for at in names.tolist()]
+    is_operator = np.array([bool(_OPERATOR.search(text)) for text in texts], bool)[name]
+    is_operator &= records["role"] == RangeRole.TORCH
+    shaped = is_operator & (records["extra"] < len(strings))
+    shapes, shape = np.unique(records["extra"][shaped], return_inverse=True)
+    args = np.zeros(len(records), np.intp)
+    args[shaped] = builder.args([{"Input Dims": _dims(strings[at])} for at in shapes.tolist()])[shape]
+    builder.add(
+        start=start,
+        end=end,
+        kind=np.where(is_operator, Kind.OPERATOR, Kind.RANGE),
+        name=builder.names(texts, name),
+        lane=builder.thread_lanes(records["thread"]),
+        args=args,
+    )
+
+
+def _dims(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def add_steps(builder: Builder, notes: dict[str, Any], window: Window) -> None:
+    """Only whole steps are kept, so that their times can be compared."""
+    bounds = np.array(notes.get("step_bounds", []), np.int64)
+    start, end = bounds[:-1].copy(), bounds[1:]
+    if notes.get("first_step_begins_window"):
+        start[:1] = np.maximum(start[:1], window.opened)
+    whole = np.flatnonzero((start >= window.opened) & (end <= window.closed) & (start < end))
+    labels = [f"ProfilerStep#{notes['first_step'] + step}" for step in whole.tolist()]
+    builder.add(
+        start=start[whole],
+        end=end[whole],
+        kind=Kind.STEP,
+        name=builder.names(labels, np.arange(len(whole))),
+        lane=builder.thread_lanes(np.full(len(whole), notes.get("step_thread", 0))),
+    )

@@ -1,0 +1,1 @@
+"""What a recording needs from the interpreter and from torch."""

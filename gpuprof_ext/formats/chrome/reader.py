@@ -1,0 +1,212 @@
+"""Events from a trace that another profiler wrote."""
+
+from collections import Counter as Tally
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Counter, Events, Kind, Lane, Mask, blank_details
+from ...model.projection import positions_by
+from ...model.provenance import Losses, Provenance
+from ...model.units import counted, format_duration
+from . import kineto, xla
+from .classification import Classification
+from .records import KEPT_ARGS, NO_TIME, integer
+from .scanner import Scanner
+from .slices import Form, Slices, collect
+from .stacks import with_stacks
+
+_DAY_NS = 86_400 * 10**9
+_LONGEST_NS = 365 * _DAY_NS
+_LARGEST_CORRELATION = 2**48
+_IGNORED = -1
+_KEPT_ARGS = frozenset(KEPT_ARGS)
+
+
+def read_foreign(scanner: Scanner, warnings: list[str]) -> Events:
+    slices = collect(scanner, warnings)
+    events = _assemble(slices, scanner.header, warnings)
+    if not scanner.incomplete:
+        return events
+    provenance = replace(events.provenance, ends_early=True, cut_short=True)
+    return replace(events, losses=replace(events.losses, dropped=None), provenance=provenance)
+
+
+def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Events:
+    from_xla = xla.wrote(slices)
+    classified = [(xla.classify if from_xla else kineto.classify)(form, slices) for form in slices.forms]
+    hosts = _host_pids(slices, classified)
+    if len(hosts) > 1:
+        classified = [_named_by_pid(*pair) for pair in zip(classified, slices.forms, strict=True)]
+    columns, tables = _tabulate(slices.forms, classified)
+
+    kind = columns["kind"][slices.form]
+    wanted = kind != _IGNORED
+    untimed = wanted & _untimed(slices, np.isin(kind, GPU_KINDS))
+    kept = wanted & ~untimed
+    form, start, correlation = slices.form[kept], slices.start[kept], slices.correlation[kept]
+    memory = slices.memory[(slices.memory[:, 0] != NO_TIME) & (slices.memory[:, 1] > 0)]
+    first = int(start.min()) if len(start) else int(memory[:, 0].min()) if len(memory) else 0
+    correlation[(correlation < 0) | (correlation > _LARGEST_CORRELATION)] = UNKNOWN
+    start -= first
+    origin = first + integer(header.get("baseTimeNanoseconds"), 0, bits=62)
+
+    # XLA's pids are numbers of its own.
+    pid = hosts[0] if hosts and not from_xla else 0
+    events = Events.of(
+        start=start,
+        end=start + slices.duration[kept],
+        correlation=correlation,
+        **{name: column[form] for name, column in columns.items()},
+        **tables,
+        counters=_memory_counters(memory, first),
+        processes=(kineto.process(header, integer(pid, 0), slices.process_names.get(pid, "")),),
+        origin_ns=origin,
+        provenance=Provenance(collector="JAX") if from_xla else kineto.provenance(header, slices),
+    )
+    if from_xla:
+        events.kind[(events.kind == Kind.RANGE) & (events.correlation != UNKNOWN)] = Kind.DRIVER
+    if len(hosts) > 1:
+        _forget_shared_correlations(events, warnings)
+    without_time = int(untimed.sum())
+    if without_time:
+        warnings.append(f"Left out {counted(without_time, 'event')} without a valid start or duration.")
+    warnings += _warnings(events, slices)
+    without_launch = int((events.is_kind(*GPU_KINDS) & (events.launch == UNKNOWN)).sum())
+    events = with_stacks(_with_waited_streams(events))
+    return replace(events, losses=Losses(without_time=without_time, without_launch=without_launch))
+
+
+def _host_pids(slices: Slices, classified: list[Classification | None]) -> list[int | str]:
+    """The processes that have host events, the busiest first."""
+    uses = np.bincount(slices.form, minlength=len(slices.forms)).tolist()
+    tally: Tally[int | str] = Tally()
+    for form, found, count in zip(slices.forms, classified, uses, strict=True):
+        if found and found.lane.device is None and form.category != "overhead" and count:
+            tally[form.pid] += count
+    return [pid for pid, _ in tally.most_common()]
+
+
+def _named_by_pid(found: Classification | None, form: Form) -> Classification | None:
+    """Keeps the threads of different processes apart, even where their ids are equal."""
+    if not found or found.lane.device is not None:
+        return found
+    name = f"{found.lane.name or f'thread {form.tid}'}, process {form.pid}"
+    return found._replace(lane=found.lane._replace(name=name))
+
+
+def _tabulate(
+    forms: list[Form], classified: list[Classification | None]
+) -> tuple[dict[str, NDArray[np.int32]], dict[str, Any]]:
+    """Each form's value in the columns of Events, and the tables that those index."""
+    names: dict[str, int] = {}
+    lanes: dict[Lane, int] = {}
+    details: dict[tuple[tuple[str, Any], ...], int] = {(): 0}
+    arg_sets: dict[bytes, int] = {b"{}": 0}
+    rows = []
+    for form, found in zip(forms, classified, strict=True):
+        if found is None:
+            rows.append((_IGNORED, 0, 0, 0, 0))
+            continue
+        args = {key: value for key, value in form.args.items() if key in _KEPT_ARGS and value is not None}
+        if "Input dims" in form.args:  # as it was spelled in 2021
+            args["Input Dims"] = form.args["Input dims"]
+        rows.append(
+            (
+                found.kind,
+                names.setdefault(found.name, len(names)),
+                lanes.setdefault(found.lane, len(lanes)),
+                details.setdefault(tuple(found.details.items()), len(details)),
+                arg_sets.setdefault(msgspec.json.encode(args), len(arg_sets)),
+            )
+        )
+    detail_rows = blank_details(len(details))
+    for row, fields in enumerate(details):
+        for name, value in fields:
+            detail_rows[name][row] = value
+    columns = np.array(rows, np.int32).reshape(-1, 5).T
+    return dict(zip(("kind", "name", "lane", "detail", "args"), columns, strict=True)), {
+        "names": tuple(names),
+        "lanes": tuple(lanes),
+        "details": detail_rows,
+        "arg_sets": tuple(map(msgspec.json.decode, arg_sets)),
+    }
+
+
+def _untimed(slices: Slices, on_gpu: Mask) -> Mask:
+    """CUPTI leaves a time at 0 if it never learnt it, but a trace may also truly begin at 0."""
+    start, duration = slices.start, slices.duration
+    untimed: Mask = (start == NO_TIME) | (duration < 0) | (duration > _LONGEST_NS)
+    at_zero = ~untimed & (start <= 0)
+    if at_zero.any():
+        later = start[~untimed & ~at_zero]
+        blank = at_zero & on_gpu & (start == 0) & (duration == 0)
+        if not len(later) or later.min() > later.max() - later.min():
+            untimed |= blank
+        if len(later):
+            untimed |= at_zero & (start < later.min() - _DAY_NS)
+    return untimed
+
+
+def _memory_counters(memory: NDArray[np.int64], first: int) -> tuple[Counter, ...]:
+    counters = []
+    memory = memory[np.argsort(memory[:, 0], kind="stable")]
+    for device, part in positions_by(memory[:, 2]).items():
+        for name, column in (("allocated", 3), ("reserved", 4)):
+            rows = memory[part[memory[part, column] >= 0]]
+            if len(rows) and device >= 0:
+                counters.append(Counter(name, 0, device, rows[:, 0] - first, rows[:, column].copy()))
+    return tuple(counters)
+
+
+def _forget_shared_correlations(events: Events, warnings: list[str]) -> None:
+    """In a file joined from several, an id that two threads use no longer tells which launched what."""
+    calls = events.is_kind(*CALL_KINDS) & (events.correlation != UNKNOWN)
+    uses = np.unique(np.stack((events.correlation[calls], events.lane[calls])), axis=1)[0]
+    shared = np.isin(events.correlation, uses[1:][uses[1:] == uses[:-1]])
+    if shared.any():
+        events.correlation[shared] = UNKNOWN
+        warnings.append(
+            "The file holds several processes whose correlation ids collide, so some GPU work is not joined "
+            "to its launch. Open the folder of the original files instead."
+        )
+
+
+def _with_waited_streams(events: Events) -> Events:
+    """Tell a synchronising call its stream, which only the sync record that it caused knows."""
+    streams = np.array([integer(lane.id, UNKNOWN) for lane in events.lanes], np.int64)
+    syncs = np.flatnonzero((events.kind == Kind.SYNC) & (events.launch != UNKNOWN))
+    syncs = syncs[streams[events.lane[syncs]] != UNKNOWN]
+    if not len(syncs):
+        return events
+    rows = blank_details(len(streams))
+    rows["stream"] = streams
+    detail = events.detail.copy()
+    detail[events.launch[syncs]] = len(events.details) + events.lane[syncs]
+    return replace(events, detail=detail, details=np.concatenate((events.details, rows)))
+
+
+def _warnings(events: Events, slices: Slices) -> list[str]:
+    warnings = []
+    work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
+    early = events.start[events.launch[work]] - events.start[work]
+    if count := int((early > 0).sum()):
+        warnings.append(
+            f"{counted(count, 'GPU event')} began before being launched, by up to "
+            f"{format_duration(int(early.max()))}: the clocks of the host and the GPU disagree."
+        )
+    if not len(events):
+        warnings.append("The file holds no timed events.")
+    elif any(form.category == kineto.COUNTER_MODE for form in slices.forms):
+        warnings.append(
+            "This trace was recorded in CUPTI's counter mode, which records no kernels or copies."
+        )
+    if xla.has_stray_kernels(slices):
+        warnings.append(
+            "Some of JAX's kernels are not counted, since their track is not named like Stream #7 of "
+            "/device:GPU:0. Open the file as JAX wrote it."
+        )
+    return warnings

@@ -1,0 +1,209 @@
+"""The "gpuprof" field of an export: all of Events but times and correlation ids, which the events carry.
+
+Users keep these files, so this is version 1 for ever: a field may be added with a default,
+and any other change needs a new version beside this one.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.combine import intern
+from ...model.events import (
+    DETAIL,
+    DIRECTIONS,
+    GPU_KINDS,
+    MEMORY_KINDS,
+    Events,
+    Frame,
+    Kind,
+    Lane,
+    blank_details,
+)
+from ...model.provenance import Losses, Process, Provenance
+from ...model.source.masking import without_secrets
+from ...model.source.user_code import without_generated
+from ...model.version import VERSION
+from ..files.limits import Unusable
+
+_FORMAT_VERSION = 1
+FORM_COLUMNS = ("kind", "name", "lane", "detail", "args", "stack")
+# How exports without the field `cut_short` say so.
+_SAYS_CUT_SHORT = re.compile(
+    "at the buffer cap of|This trace is incomplete|Recording failed|The GPU faulted|The GPU was still working"
+    "|Some records|The file lacks|The file is cut off"
+)
+
+
+class Tables(msgspec.Struct):
+    version: int
+    writer: str
+    origin_ns: int | float  # a tool that saved the file again may have made it a double
+    shift_ns: int  # added to every time, as Perfetto takes no negative ones
+    events: int
+    provenance: Provenance
+    losses: Losses
+    warnings: tuple[str, ...]
+    processes: tuple[Process, ...]
+    lanes: tuple[Lane, ...]
+    names: tuple[str, ...]
+    details: dict[str, list[Any]]
+    arg_sets: tuple[dict[str, Any], ...]
+    frames: tuple[Frame, ...]
+    stacks: list[list[int]]  # into frames
+    counters: list[tuple[str, int, int]]  # name, process and device
+    forms: dict[str, list[int]]  # by FORM_COLUMNS; an event's "gp" is its row here
+    correlation_shift: int = 0  # added to every correlation id
+    unfinished_step: int | None = None  # the form of a step that is in the file, but not in the trace
+
+
+def distinct_rows(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """One index for each distinct row of these non-negative columns, and which of them each row is."""
+    key = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        size = int(column.max(initial=0)) + 1
+        if (int(key.max(initial=0)) + 1) * size >= 2**63:
+            key = np.unique(key, return_inverse=True)[1].astype(np.int64)
+        key *= size
+        key += column
+    keys = np.unique(key)
+    which = np.searchsorted(keys, key)
+    examples = np.empty(len(keys), np.intp)
+    examples[which] = np.arange(len(key))
+    return examples, which
+
+
+def publishable(events: Events) -> Events:
+    """Without table entries that no event uses, source text that launched no GPU work, or secrets."""
+    events = without_secrets(events)
+
+    def used(column: NDArray[np.int32], size: int, keep_first: bool = True) -> tuple[list[int], Any]:
+        wanted = np.zeros(size, bool)
+        wanted[column] = True
+        wanted[:1] |= keep_first
+        return np.flatnonzero(wanted).tolist(), (np.cumsum(wanted, dtype=np.int32) - 1)[column]
+
+    names, name = used(events.name, len(events.names), keep_first=False)
+    arg_sets, args = used(events.args, len(events.arg_sets))
+    stacks, stack = used(events.stack, len(events.stacks))
+    details, detail = used(events.detail, len(events.details))
+    rows: dict[bytes, int] = {}
+    as_bytes = events.details[details].view(f"V{DETAIL.itemsize}").tolist()
+    detail = intern(rows, as_bytes)[detail]
+
+    of_work = np.unique(events.stack[events.is_kind(*GPU_KINDS)]).tolist()
+    launching = {(frame.file, frame.line) for index in of_work for frame in events.stacks[index]}
+
+    def public(frame: Frame) -> Frame:
+        return (
+            frame if not frame.source or (frame.file, frame.line) in launching else frame._replace(source="")
+        )
+
+    return replace(
+        events,
+        name=name,
+        args=args,
+        stack=stack,
+        detail=detail,
+        names=tuple(events.names[index] for index in names),
+        arg_sets=tuple(events.arg_sets[index] for index in arg_sets),
+        stacks=tuple(tuple(map(public, events.stacks[index])) for index in stacks),
+        details=np.frombuffer(b"".join(rows), DETAIL),
+        provenance=replace(events.provenance, file=""),
+        listing=None,
+    )
+
+
+def to_tables(events: Events, examples: NDArray[np.intp], shift_ns: int) -> Tables:
+    """`examples` has one event of each form."""
+    frames: dict[Frame, int] = {}
+    stacks = [[frames.setdefault(frame, len(frames)) for frame in stack] for stack in events.stacks]
+    return Tables(
+        version=_FORMAT_VERSION,
+        writer=f"gpuprof_ext {VERSION}",
+        origin_ns=int(events.origin_ns),
+        shift_ns=shift_ns,
+        events=len(events),
+        provenance=events.provenance,
+        losses=events.losses,
+        warnings=events.warnings,
+        processes=events.processes,
+        lanes=events.lanes,
+        names=events.names,
+        details={name: events.details[name].tolist() for name in DETAIL.names or ()},
+        arg_sets=tuple(map(dict, events.arg_sets)),
+        frames=tuple(frames),
+        stacks=stacks,
+        counters=[(counter.name, counter.process, counter.device) for counter in events.counters],
+        forms={column: getattr(events, column)[examples].tolist() for column in FORM_COLUMNS},
+    )
+
+
+def parse_tables(field: Any) -> tuple[Tables, Events] | None:
+    """The tables, and Events with one timeless event for each form. None if they are damaged."""
+    version = field.get("version") if isinstance(field, dict) else None
+    if isinstance(version, int) and version > _FORMAT_VERSION:
+        raise Unusable(
+            f"it has format version {version}, and this gpuprof_ext reads up to {_FORMAT_VERSION}. "
+            "Upgrade it."
+        )
+    try:
+        tables = msgspec.convert(field, Tables, strict=False)
+        if "cut_short" not in field["provenance"]:
+            tables.provenance = replace(tables.provenance, cut_short=_was_cut_short(tables))
+        forms = _forms(tables)
+    except (ValueError, TypeError, LookupError, OverflowError, msgspec.ValidationError):
+        return None
+    return (tables, without_secrets(forms)) if _consistent(tables, forms) else None
+
+
+def _was_cut_short(tables: Tables) -> bool:
+    # The portable collector may be unable to count drops even in a whole trace.
+    counts_drops = tables.provenance.collector != "portable"
+    stopped_counting = counts_drops and tables.provenance.ends_early and tables.losses.dropped is None
+    return stopped_counting or any(map(_SAYS_CUT_SHORT.search, tables.warnings))
+
+
+def _forms(tables: Tables) -> Events:
+    details = blank_details(len(tables.details["bytes"]))
+    for name in tables.details.keys() & set(DETAIL.names or ()):
+        details[name] = tables.details[name]
+    return Events.of(
+        start=np.zeros(len(tables.forms["kind"])),
+        **{column: tables.forms[column] for column in FORM_COLUMNS},
+        names=tables.names,
+        lanes=tables.lanes,
+        details=details,
+        arg_sets=tables.arg_sets,
+        stacks=tuple(without_generated(tuple(tables.frames[at] for at in stack)) for stack in tables.stacks),
+        processes=tables.processes,
+        origin_ns=int(tables.origin_ns),
+        provenance=tables.provenance,
+        losses=tables.losses,
+        warnings=tables.warnings,
+    )
+
+
+def _consistent(tables: Tables, forms: Events) -> bool:
+    indices: list[tuple[Any, Any]] = [
+        (forms.kind, Kind),
+        (forms.name, forms.names),
+        (forms.lane, forms.lanes),
+        ([0, *forms.detail], forms.details),
+        ([0, *forms.args], forms.arg_sets),
+        ([0, *forms.stack], forms.stacks),
+        ([0, *(lane.process for lane in forms.lanes)], forms.processes),
+        ([process for _, process, _ in tables.counters], forms.processes),
+        ([lane.device or 0 for lane in forms.lanes], range(2**15)),
+        (forms.details["direction"], DIRECTIONS),
+        (forms.details["source"], MEMORY_KINDS),
+        (forms.details["destination"], MEMORY_KINDS),
+        ([tables.shift_ns, tables.correlation_shift, abs(forms.origin_ns)], range(2**63 - 1)),
+    ]
+    return all(len(getattr(forms, column)) == len(forms) for column in FORM_COLUMNS) and all(
+        not len(column) or 0 <= min(column) <= max(column) < len(table) for column, table in indices
+    )

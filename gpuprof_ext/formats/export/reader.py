@@ -1,0 +1,78 @@
+"""Events from one of our own exports."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.events import UNKNOWN, Counter, Events
+from ...model.projection import positions_by
+from ...model.units import counted
+from ..chrome.records import NO_TIME, ExportRecord, nanoseconds, whole_numbers
+from ..chrome.scanner import Scanner
+from .header import Tables
+
+
+def read_export(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str]) -> Events:
+    slices, samples = [], []
+    for batch in scanner.batches(ExportRecord):
+        complete = [event for event in batch if event.ph == "X"]
+        slices.append(
+            (
+                whole_numbers([event.gp for event in complete], UNKNOWN),
+                nanoseconds([event.ts for event in complete]),
+                nanoseconds([event.dur for event in complete]),
+                whole_numbers([event.args.correlation for event in complete], UNKNOWN),
+            )
+        )
+        counts = [event for event in batch if event.ph == "C"]
+        samples.append(
+            (
+                whole_numbers([event.gp for event in counts], UNKNOWN),
+                nanoseconds([event.ts for event in counts]),
+                whole_numbers([event.args.bytes for event in counts], UNKNOWN),
+            )
+        )
+    form, start, duration, correlation = map(np.concatenate, zip(*slices, strict=True))
+    del slices
+    sound = (form >= 0) & (form < len(forms)) & (start != NO_TIME) & (duration >= 0)
+    if strangers := int((~sound).sum()):
+        warnings.append(f"Left out {counted(strangers, 'event')} added or changed since the export.")
+    if tables.unfinished_step is not None:
+        sound &= form != tables.unfinished_step
+    if not sound.all():
+        form, start, duration, correlation = (
+            column[sound] for column in (form, start, duration, correlation)
+        )
+    losses, provenance = forms.losses, forms.provenance
+    if (missing := tables.events - len(form)) > 0:
+        warnings.append(
+            f"The file lacks {missing:,} of the {counted(tables.events, 'event')} that were exported."
+        )
+        losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
+        provenance = replace(provenance, ends_early=True, cut_short=True)
+    start -= tables.shift_ns
+    correlation[correlation != UNKNOWN] -= tables.correlation_shift
+    counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))
+    return replace(
+        forms.take(form),
+        start=start,
+        end=start + duration,
+        correlation=correlation,
+        counters=counters,
+        losses=losses,
+        provenance=provenance,
+    )
+
+
+def _counters(
+    tables: Tables, which: NDArray[np.int64], time: NDArray[np.int64], value: NDArray[np.int64]
+) -> tuple[Counter, ...]:
+    counters = []
+    timed = np.flatnonzero(time != NO_TIME)
+    samples_of = positions_by(which[timed])
+    for index, (name, process, device) in enumerate(tables.counters):
+        here = timed[samples_of[index]]
+        here = here[np.argsort(time[here], kind="stable")]
+        counters.append(Counter(name, process, device, time[here] - tables.shift_ns, value[here]))
+    return tuple(counters)

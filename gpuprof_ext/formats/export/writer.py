@@ -1,0 +1,248 @@
+"""Writes Events in Kineto's layout, a few thousand events at a time.
+
+Each distinct event is encoded once, as a template. Only times and ids are filled in for every event.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+from ...model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask, own_line
+from ...model.intervals import Times
+from ...model.provenance import Gpu
+from ..chrome.kineto import CATEGORIES
+from ..chrome.scanner import OWN_KEY
+from ..files.unpack import GZIP_WINDOW
+from . import hta
+from .header import FORM_COLUMNS, distinct_rows, publishable, to_tables
+from .tracks import Layout, lay_out
+
+_BATCH = 2048
+_NOT_KNOWN = (UNKNOWN, [UNKNOWN] * 3)
+_TIME = b"%d.%s"
+_DECIMALS = np.array([b"%03d" % number for number in range(1000)], object)
+_DETAIL_ARGS = {
+    "registers": "registers per thread",
+    "shared_bytes": "shared memory",
+    "grid": "grid",
+    "block": "block",
+    "graph": "graph id",
+    "bytes": "bytes",
+    "source_device": "fromDevice",
+    "destination_device": "toDevice",
+    # Not "stream", which tells HTA that an event ran on the GPU.
+    "stream": "target stream",
+}
+
+
+def write(events: Events, file: IO[bytes], packed: bool) -> None:
+    if not packed:
+        file.writelines(_text(events))
+        return
+    packer = isal_zlib.compressobj(2, wbits=GZIP_WINDOW)
+    for text in _text(events):
+        file.write(packer.compress(text))
+    file.write(packer.flush())
+
+
+def _text(events: Events) -> Iterator[bytes]:
+    calls, work = _arrows(events)
+    recorded = len(events)
+    events = hta.with_unfinished_step(events, calls)
+    has_arrow = np.zeros(len(events), bool)
+    has_arrow[calls] = has_arrow[work] = True
+    events = publishable(events)
+    layout = lay_out(events, has_arrow)
+    examples, form = distinct_rows(*(getattr(events, column) for column in FORM_COLUMNS))
+    shift = -int(min(times.min(initial=0) for times in (events.start, *(c.time for c in events.counters))))
+    tables = to_tables(events, examples, shift)
+    if len(events) > recorded:
+        tables.events, tables.unfinished_step = recorded, int(form[-1])
+    if added := hta.correlation_shift(events, len(layout.metadata) + len(events)):
+        tables.correlation_shift = added
+        events = replace(events, correlation=events.correlation + added * (events.correlation != UNKNOWN))
+    yield b"{\n"
+    yield from (b'"%s": %s,\n' % (key.encode(), value) for key, value in _header(events, shift).items())
+    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(tables))
+    # Each later event brings the comma before it, and there are none without these.
+    yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
+    yield from _slices(events, layout, form, has_arrow, shift)
+    yield from _flows(events, calls, work, layout, shift)
+    yield from _counters(events, layout, shift)
+    yield b"\n]\n}\n"
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def _encode(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeEncodeError:
+        # Python keeps a path's undecodable bytes as lone surrogates, which no JSON reader accepts.
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
+        return msgspec.json.encode(json.loads(text.encode(errors="replace")))
+
+
+def _literal(value: Any) -> bytes:
+    """JSON for use within a template."""
+    return _encode(value).replace(b"%", b"%%")
+
+
+def _header(events: Events, shift: int) -> dict[str, bytes]:
+    gpus = {gpu.index: gpu for process in reversed(events.processes) for gpu in process.gpus}
+    fields: dict[str, Any] = {
+        "schemaVersion": 1,
+        "deviceProperties": [_device_properties(gpus[index]) for index in sorted(gpus)],
+    }
+    first = events.processes[0]
+    if {process.rank for process in events.processes} == {first.rank} != {None}:
+        fields["distributedInfo"] = _known({"rank": first.rank, "world_size": first.world_size})
+    fields |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": events.origin_ns - shift}
+    # On one line, with the space after "rank": that HTA looks for.
+    return {key: msgspec.json.format(_encode(value), indent=0) for key, value in fields.items()}
+
+
+def _device_properties(gpu: Gpu) -> dict[str, Any]:
+    major, minor = gpu.compute_capability or (None, None)
+    return _known(
+        {
+            "id": gpu.index,
+            "name": gpu.name,
+            "totalGlobalMem": gpu.memory_bytes,
+            "computeMajor": major,
+            "computeMinor": minor,
+            "numSms": gpu.multiprocessors,
+        }
+    )
+
+
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _fill(templates: list[bytes], *columns: NDArray[Any]) -> bytes:
+    """Each template, filled in with its row of the columns."""
+    values: list[Any] = [None] * (len(templates) * len(columns))
+    for place, column in enumerate(columns):
+        values[place :: len(columns)] = column.tolist()
+    return b"".join(templates) % tuple(values)
+
+
+def _microseconds(times: Times) -> tuple[Times, NDArray[Any]]:
+    whole, decimals = np.divmod(times, 1000)
+    return whole, _DECIMALS[decimals]
+
+
+def _batches(count: int) -> Iterator[slice]:
+    return (slice(first, first + _BATCH) for first in range(0, count, _BATCH))
+
+
+def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shift: int) -> Iterator[bytes]:
+    examples, which = distinct_rows(form, layout.track, events.correlation != UNKNOWN)
+    details = [_detail_args(row) for row in events.details.tolist()]
+    templates = np.empty(len(examples), object)
+    templates[:] = [
+        _template(events, index, layout.ids[layout.track[index]], form[index], details)
+        for index in examples.tolist()
+    ]
+    # Of two slices with the same times Perfetto nests the later one inside, and gives it the arrow.
+    order = np.lexsort((has_arrow, events.start))
+    for batch in (order[part] for part in _batches(len(events))):
+        start = events.start[batch]
+        yield _fill(
+            templates[which[batch]].tolist(),
+            *_microseconds(start + shift),
+            *_microseconds(events.end[batch] - start),
+            events.correlation[batch],
+        )
+
+
+def _detail_args(row: tuple[Any, ...]) -> dict[str, Any]:
+    fields = dict(zip(DETAIL.names or (), row, strict=True))
+    fields |= {name: fields[name].tolist() for name in ("grid", "block")}
+    return {key: fields[name] for name, key in _DETAIL_ARGS.items() if fields[name] not in _NOT_KNOWN}
+
+
+def _template(
+    events: Events, index: int, ids: tuple[int, int], form: int, details: list[dict[str, Any]]
+) -> bytes:
+    kind, lane = Kind(events.kind[index]), events.lanes[events.lane[index]]
+    args: dict[str, Any] = {}
+    if kind in (*GPU_KINDS, Kind.SYNC):
+        args = {"device": lane.device, "stream": UNKNOWN if isinstance(lane.id, str) else lane.id}
+    args |= details[events.detail[index]]
+    args |= events.arg_sets[events.args[index]]
+    if frame := own_line(events.stacks[events.stack[index]]):
+        args["Python line"] = f"{frame.file}({frame.line}): {frame.function}"
+    args.pop("correlation", None)
+    members = [_literal(args)[1:-1]] if args else []
+    # "%.0a" takes its value and prints none of it.
+    correlated = events.correlation[index] != UNKNOWN
+    tail = b",".join([b'"correlation":%d', *members]) if correlated else b"".join([b"%.0a", *members])
+    return b',\n{"ph":"X","cat":"%s","name":%s,"pid":%d,"tid":%d,"ts":%s,"dur":%s,"gp":%d,"args":{%s}}' % (
+        CATEGORIES[kind].encode(),
+        _literal(events.names[events.name[index]]),
+        *ids,
+        _TIME,
+        _TIME,
+        form,
+        tail,
+    )
+
+
+def _arrows(events: Events) -> tuple[Indices, Indices]:
+    """Launches, and their GPU work."""
+    work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
+    # To Perfetto, an arrow that goes back in time is an error.
+    work = work[events.start[events.launch[work]] <= events.start[work]]
+    return events.launch[work], work
+
+
+def _flows(events: Events, calls: Indices, work: Indices, layout: Layout, shift: int) -> Iterator[bytes]:
+    """They follow the slices, which they bind to by time."""
+    ids = _flow_ids(events.correlation[work])
+    examples, which = distinct_rows(layout.track[calls], layout.track[work])
+    half = b',\n{"ph":"%s","id":%%d,"pid":%d,"tid":%d,"ts":%s,"cat":"ac2g","name":"ac2g"%s}'
+    templates = np.empty(len(examples), object)
+    templates[:] = [
+        half % (b"s", *layout.ids[layout.track[calls[index]]], _TIME, b"")
+        + half % (b"f", *layout.ids[layout.track[work[index]]], _TIME, b',"bp":"e"')
+        for index in examples
+    ]
+    for batch in _batches(len(work)):
+        yield _fill(
+            templates[which[batch]].tolist(),
+            ids[batch],
+            *_microseconds(events.start[calls[batch]] + shift),
+            ids[batch],
+            *_microseconds(events.start[work[batch]] + shift),
+        )
+
+
+def _flow_ids(correlation: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The correlation id, as in Kineto, unless a graph's kernels or several processes share it."""
+    own = np.zeros(len(correlation), bool)
+    own[np.unique(correlation, return_index=True)[1]] = True
+    own &= (correlation >= 0) & (correlation < 2**31)
+    return np.where(own, correlation, correlation[own].max(initial=0) + np.cumsum(~own))
+
+
+def _counters(events: Events, layout: Layout, shift: int) -> Iterator[bytes]:
+    for index, counter in enumerate(events.counters):
+        template = b',\n{"ph":"C","name":%s,"pid":%d,"tid":0,"ts":%s,"gp":%d,"args":{"bytes":%%d}}' % (
+            _literal(counter.name),
+            layout.pids[counter.process, counter.device],
+            _TIME,
+            index,
+        )
+        for batch in _batches(len(counter.time)):
+            values = counter.value[batch]
+            yield _fill([template] * len(values), *_microseconds(counter.time[batch] + shift), values)

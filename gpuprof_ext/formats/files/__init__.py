@@ -1,0 +1,1 @@
+"""Finding, opening and writing files, whatever they hold."""

@@ -1,1 +1,0 @@
-"""Other processes: children, running jobs and clusters."""

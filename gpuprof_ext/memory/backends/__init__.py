@@ -1,0 +1,1 @@
+"""Where figures of memory come from."""

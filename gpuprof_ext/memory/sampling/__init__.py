@@ -1,0 +1,1 @@
+"""Following memory over time."""

@@ -1,0 +1,1 @@
+"""Tracing processes that are already running."""

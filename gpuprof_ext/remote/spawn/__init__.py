@@ -1,0 +1,1 @@
+"""Tracing the processes that traced code starts."""

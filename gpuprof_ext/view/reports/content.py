@@ -1,0 +1,142 @@
+"""What a report says, apart from how it is drawn."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ...analysis.findings import Finding, find, shortlist
+from ...analysis.tables.summary import DeviceRow, Summary, summarize
+from ...model.events import Events
+from ...model.units import counted, format_bytes, format_duration, format_share
+from ..document.cells import file_name
+from .trace_tables import Table, report_tables
+
+_MOST_DEVICES = 16
+
+
+@dataclass(frozen=True)
+class _Advice:
+    """A finding in words."""
+
+    rule: str
+    cost: str  # empty for a bug, which costs no time
+    message: str
+    place: str
+    remedy: str
+    span: tuple[int, int]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.rule, self.cost)))
+
+
+@dataclass(frozen=True)
+class Content:
+    verdict: str
+    notes: list[str]
+    warnings: list[str]
+    findings: list[_Advice]
+    tables: list[Table]
+    footer: list[str]
+
+
+def report_content(events: Events) -> Content:
+    summary, findings = summarize(events), find(events)
+    shown, tables = shortlist(findings), report_tables(events)
+    footer = [_provenance(events), _record_counts(events)]
+    if len(findings) > len(shown):
+        footer.insert(0, f"trace.findings() has {counted(len(findings) - len(shown), 'more finding')}.")
+    return Content(
+        verdict=verdict_of(events, summary),
+        notes=_notes(events, summary) + [table.verdict for table in tables if table.verdict],
+        warnings=summary.warnings,
+        findings=[_advice(finding) for finding in shown],
+        tables=tables,
+        footer=[line for line in footer if line],
+    )
+
+
+def verdict_of(events: Events, summary: Summary) -> str:
+    if not (summary.kernels or summary.memcpys or summary.memsets):
+        calls = f", only {counted(summary.runtime_calls, 'host call')}" if summary.runtime_calls else ""
+        return f"No GPU work: no kernel, copy or memset was recorded{calls}"
+    asked = events.provenance.activities
+    work = [counted(summary.kernels, "kernel") if not asked or "kernel" in asked else "kernels not recorded"]
+    if summary.memcpys:
+        size = format_bytes(summary.memcpy_bytes)
+        if summary.memcpys_without_bytes:
+            size = "size unknown" if summary.memcpys_without_bytes == summary.memcpys else f"at least {size}"
+        work.append(f"{counted(summary.memcpys, 'copy', 'copies')} ({size})")
+    elif asked and "memcpy" not in asked:
+        work.append("copies not recorded")
+    if summary.memsets:
+        work.append(counted(summary.memsets, "memset"))
+    subject = "GPU" if len(summary.devices) < 2 else f"At least one of {len(summary.devices)} GPUs"
+    busy = format_share(summary.busy_ns, summary.span_ns)
+    return f"{subject} busy {busy} of {format_duration(summary.span_ns)}: {', '.join(work)}"
+
+
+def _notes(events: Events, summary: Summary) -> list[str]:
+    notes = []
+    if events.provenance.file:
+        # The name alone, since a saved notebook is passed on.
+        notes.append(f"A recording, read from {file_name(events.provenance.file)}.")
+    if len(summary.devices) > 1:
+        shares = [
+            f"{format_share(device.busy_ns, summary.span_ns)} on {_device_name(events, device)}"
+            for device in summary.devices[:_MOST_DEVICES]
+        ]
+        rest = len(summary.devices) - len(shares)
+        notes.append(f"Busy: {', '.join(shares)}{f', and {rest:,} more' if rest else ''}.")
+    if summary.comm_ns:
+        notes.append(
+            f"Communication took {format_duration(summary.comm_ns)}, "
+            f"{format_share(summary.overlap_ns, summary.comm_ns)} of it beside other kernels."
+        )
+    return notes
+
+
+def _device_name(events: Events, device: DeviceRow) -> str:
+    owner = f"process {device.pid}" if device.rank is None else f"rank {device.rank}"
+    owner += f" and {device.processes - 1:,} more" if device.processes > 1 else ""
+    return f"GPU {device.device}" + (f" of {owner}" if len(events.processes) > 1 else "")
+
+
+def _advice(finding: Finding) -> _Advice:
+    cost = f"about {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
+    span = finding.start_ns, finding.end_ns
+    return _Advice(finding.rule, cost, finding.message, finding.place, finding.advice, span)
+
+
+def _provenance(events: Events) -> str:
+    source = events.provenance
+    used = {(lane.process, lane.device) for lane in events.lanes}
+    gpus = {
+        gpu.uuid or (number, gpu.index): gpu.name
+        for number, process in enumerate(events.processes)
+        for gpu in process.gpus
+        if gpu.name and (number, gpu.index) in used
+    }
+    parts = [name if count == 1 else f"{count} × {name}" for name, count in Counter(gpus.values()).items()]
+    versions = {
+        "driver": source.driver_version,
+        "runtime": source.runtime_version,
+        "CUPTI": source.cupti_version,
+    }
+    parts += [f"{what} {version}" for what, version in versions.items() if version]
+    if source.collector:
+        ours = source.collector in ("native", "portable")
+        parts.append(f"{source.collector} collector" if ours else f"recorded by {source.collector}")
+    return " · ".join(parts)
+
+
+def _record_counts(events: Events) -> str:
+    losses = {
+        "outside the window": events.losses.outside_window,
+        "without a time": events.losses.without_time,
+        "without a launch": events.losses.without_launch,
+        "dropped": events.losses.dropped,
+    }
+    known = [f"{count:,} {what}" for what, count in losses.items() if count is not None]
+    unknown = [what for what, count in losses.items() if count is None]
+    sentence = f"Records: {', '.join([f'{len(events):,} kept', *known])}."
+    return sentence + (f" Not known: how many were {' or '.join(unknown)}." if unknown else "")

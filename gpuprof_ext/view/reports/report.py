@@ -1,0 +1,50 @@
+"""Shows a trace, in the richest form that the front end can take."""
+
+import uuid
+from typing import TYPE_CHECKING
+
+from ...model.events import Events
+from ...model.units import counted
+from ..document.terminal import html_shell, publish
+from .prepared import Prepared
+from .static_report import static_report
+from .text import as_text
+
+if TYPE_CHECKING:
+    from ..widget.live import Viewer
+
+
+def show(events: Events) -> "Viewer | None":
+    """Text in a terminal. In a notebook, a static report, and the live viewer that covers it."""
+    report = Prepared(events)
+    if hasattr(html_shell(), "kernel") and (len(events) or events.counters):
+        return _show_live(report)
+    publish(as_text(report.content), lambda: static_report(report))
+    return None
+
+
+def _show_live(report: Prepared) -> "Viewer":
+    """The two are separate outputs: without its kernel, a notebook ignores a widget's own fallback."""
+    from IPython.display import display
+
+    css_class = f"gpuprof-{uuid.uuid4().hex}"
+
+    def static() -> dict[str, str]:
+        return {"text/plain": as_text(report.content), "text/html": static_report(report, css_class)}
+
+    if not report.is_large:
+        display(static(), raw=True)
+        return _show_viewer(report, css_class)
+    # Plain text: a notebook's first HTML output loads MathJax, which would hold up the first paint.
+    waiting = {"text/plain": f"Preparing the report on {counted(len(report.events), 'event')}…"}
+    output = display(waiting, raw=True, display_id=True)
+    try:
+        return _show_viewer(report, css_class)
+    finally:
+        output.update(static(), raw=True)
+
+
+def _show_viewer(report: Prepared, css_class: str) -> "Viewer":
+    from ..widget.live import Viewer
+
+    return Viewer(report, css_class)

@@ -1,0 +1,1 @@
+"""The timeline's rows, and its pictures that need no script."""

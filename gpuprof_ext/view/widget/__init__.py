@@ -1,0 +1,1 @@
+"""The interactive viewer, in a notebook or a saved page."""

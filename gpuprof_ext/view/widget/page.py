@@ -1,0 +1,58 @@
+"""The report as one interactive HTML file, which needs neither a kernel nor a network."""
+
+import base64
+import gzip
+import os
+from collections.abc import Iterator
+
+from ...formats import export_bytes
+from ...formats.files import storage
+from ...formats.files.originals import check_keeps
+from ...model.events import Events
+from ..document import html
+from ..reports.prepared import Prepared
+from ..reports.static_report import static_report
+from . import wire
+
+_MOST_EXPORTED = 2_000_000  # events; beyond, the export would be most of a very large page
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:"
+)
+
+
+def save_page(events: Events, path: str | os.PathLike[str], ending: bytes = b"") -> str:
+    """Returns the path, with {rank}, {pid} and {host} filled in."""
+    path = storage.expand(path, events.processes)
+    check_keeps(events, [path])
+    with storage.writing(path) as file:
+        for part in _page(Prepared(events)):
+            file.write(part.encode())
+        file.write(ending)
+    return path
+
+
+def _page(report: Prepared) -> Iterator[str]:
+    yield (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
+        f"<title>{html.escape(report.content.verdict)}</title></head>"
+        '<body style="margin:16px 24px;font-family:system-ui,sans-serif;background:Canvas">'
+        f"{static_report(report, 'gpuprof-static')}<main></main>"
+    )
+    if len(report.events) or report.events.counters:
+        yield from map(_embedded, _messages(report))
+        yield f'<script type="module">{wire.script("page.js")}</script>'
+    yield "</body></html>\n"
+
+
+def _messages(report: Prepared) -> Iterator[wire.Message]:
+    yield wire.bundle_message()
+    yield from wire.trace_messages(report)
+    if len(report.events) <= _MOST_EXPORTED:
+        yield wire.Message("export", export_bytes(report.events))
+
+
+def _embedded(message: wire.Message) -> str:
+    packed = base64.b64encode(gzip.compress(message.data, compresslevel=3, mtime=0)).decode()
+    return f'<script type="application/gzip" data-message="{message.type}">{packed}</script>\n'

@@ -1,0 +1,201 @@
+"""What the viewer is sent, by a kernel or inside a saved page. js/src/protocol.ts reads it.
+
+A packet is the length of a JSON header, that header, and then the arrays that it lists.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.calls import blocking_calls
+from ...model.combine import intern
+from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ...model.projection import calling_lanes, work_by_launch
+from ..document.cells import printable
+from ..reports.content import Content
+from ..reports.prepared import Prepared
+from ..timeline.colors import PALETTE, ink
+from ..timeline.layout import Layout, extent, lay_out
+from ..timeline.sampling import counter_label, overview
+
+_CHUNK = 400_000
+_BLOCKING = 0x80  # set in an event's kind
+
+_Arrays = Mapping[str, NDArray[Any]]
+
+
+class Message(NamedTuple):
+    type: str
+    data: bytes
+
+
+@cache
+def script(name: str) -> str:
+    """One of the files that js/ builds."""
+    return (files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+
+def bundle_message() -> Message:
+    return Message("bundle", script("viewer.js").encode())
+
+
+def trace_messages(report: Prepared) -> Iterator[Message]:
+    """The quickest to make come first."""
+    if report.is_large:
+        sketch = lay_out(overview(report.events))
+        yield from _timeline_messages(sketch, {"sketch": True, "extent": extent(report.events)})
+    yield _report_message(report.content)
+    yield from _timeline_messages(report.layout, {"notice": report.notice})
+
+
+def _report_message(content: Content) -> Message:
+    # The viewer finds a kernel's long name by its key.
+    tables = [
+        replace(table, rows=[row | {"tooltip": None} for row in table.rows])
+        if table.id == "kernels"
+        else table
+        for table in content.tables
+    ]
+    return _packet("report", replace(content, tables=tables))
+
+
+def _timeline_messages(layout: Layout, more: Mapping[str, Any]) -> Iterator[Message]:
+    """The rows and the tables that events index, and then the events themselves, row after row."""
+    events = layout.events
+    rows = [row for band in layout.bands for row in band.rows]
+    order = np.concatenate([np.empty(0, np.intp), *rows])
+    used_details = _used(events.detail)
+    columns = _columns(layout, order, used_details)
+    header = {
+        "count": len(events),
+        "extent": extent(events),
+        "activities": events.provenance.activities,
+        "bands": _bands(layout),
+        "types": {name: _narrowest(column).name for name, column in columns.items()},
+        "counters": [counter_label(events, counter) for counter in events.counters],
+        "palette": [(color, ink(number)) for number, color in enumerate(PALETTE)],
+        "directions": DIRECTIONS,
+        "memoryKinds": MEMORY_KINDS,
+    }
+    arrays = _details(events.details[used_details])
+    for number, counter in enumerate(events.counters):
+        arrays |= {f"time{number}": counter.time, f"value{number}": counter.value}
+    yield _packet("timeline", {**header, **_texts(layout), **more}, arrays)
+
+    row_starts = np.cumsum([0, *map(len, rows)])
+    for at in range(0, len(order), _CHUNK):
+        part = order[at : at + _CHUNK]
+        start = events.start[part]
+        # Steps from one start to the next are small numbers. A row's first start is in the header.
+        step = np.diff(start, prepend=events.start[order[at - 1]])
+        step[row_starts[(row_starts >= at) & (row_starts < at + len(part))] - at] = 0
+        chunk = {name: column[part] for name, column in columns.items()}
+        chunk |= {"step": step, "duration": events.end[part] - start}
+        yield _packet("events", None, chunk)
+
+
+def _bands(layout: Layout) -> list[dict[str, Any]]:
+    return [
+        {
+            "group": band.group._asdict(),
+            "lane": band.lane,
+            "label": band.label,
+            "sort": band.sort,
+            "isWork": band.is_work,
+            "rows": [(len(row), int(layout.events.start[row[0]])) for row in band.rows],
+        }
+        for band in layout.bands
+    ]
+
+
+def _columns(layout: Layout, order: Indices, used_details: Indices) -> dict[str, NDArray[Any]]:
+    """Zero stands for none, so `launch` and `caller` count from 1. Columns of zeros are left out."""
+    events = layout.events
+    position = np.zeros(len(events) + 1, np.int32)  # the last entry is that of UNKNOWN
+    position[order] = np.arange(1, len(events) + 1, dtype=np.int32)
+    detail = np.zeros(len(events.details), np.int32)
+    detail[used_details] = np.arange(len(used_details))
+    columns = {
+        "kind": events.kind | blocking_calls(events) * np.uint8(_BLOCKING),
+        "name": events.name,
+        "color": layout.colors,
+        "detail": detail[events.detail],
+        "stack": events.stack,
+        "args": events.args,
+        "launch": position[events.launch],
+        "caller": _callers(events),
+    }
+    return {name: column for name, column in columns.items() if column.any()}
+
+
+def _callers(events: Events) -> NDArray[np.int32]:
+    """For work that autograd launched, the thread whose ranges it belongs to."""
+    callers = np.zeros(len(events), np.int32)
+    if (events.kind == Kind.RANGE).any():
+        work = work_by_launch(events)
+        lanes = calling_lanes(events, events.launch[work])
+        callers[work] = np.where(lanes == events.lane[events.launch[work]], 0, lanes + 1)
+    return callers
+
+
+def _texts(layout: Layout) -> dict[str, Any]:
+    """Only the entries that are used, since a slice of a trace keeps the tables of the whole."""
+    events = layout.events
+    names = _used(events.name).tolist()
+    frames: dict[Frame, int] = {}
+    stacks = {stack: intern(frames, events.stacks[stack]).tolist() for stack in _used(events.stack).tolist()}
+    return {
+        "names": {name: events.names[name] for name in names},
+        "labels": {name: layout.labels[name] for name in names if layout.labels[name] != events.names[name]},
+        "stacks": stacks,
+        "frames": [frame._asdict() for frame in frames],
+        "args": {args: dict(events.arg_sets[args]) for args in _used(events.args).tolist()},
+    }
+
+
+def _details(details: NDArray[np.void]) -> dict[str, NDArray[Any]]:
+    return {name: details[name].ravel() for name in DETAIL.names or () if (details[name] != UNKNOWN).any()}
+
+
+def _used(column: NDArray[np.int32]) -> Indices:
+    seen = np.zeros(int(column.max(initial=UNKNOWN)) + 1, bool)
+    seen[column] = True
+    return np.flatnonzero(seen)
+
+
+def _narrowest(values: NDArray[Any]) -> np.dtype[Any]:
+    """JavaScript has no fast 64-bit integers, and doubles hold 104 days of nanoseconds exactly."""
+    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    for dtype in (np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return np.dtype(dtype)
+    return np.dtype(np.float64)
+
+
+def _packet(message_type: str, body: Any, arrays: _Arrays | None = None) -> Message:
+    narrow = {name: values.astype(_narrowest(values)) for name, values in (arrays or {}).items()}
+    listed = [(name, values.dtype.name, len(values)) for name, values in narrow.items()]
+    header = _json({"body": body, "arrays": listed})
+    parts = [len(header).to_bytes(4, "little"), header, *(values.tobytes() for values in narrow.values())]
+    return Message(message_type, b"".join(parts))
+
+
+def _json(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a lone surrogate, as in a path that is not UTF-8
+        return msgspec.json.encode(_encodable(msgspec.to_builtins(value)))
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(entry) for entry in value]
+    return printable(value) if isinstance(value, str) else value
