@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import OptionError
-from ..model.rank_lists import naming
+from ..model.units import naming
 from . import trace
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Job:
 
     def _read(self, rank: int) -> list["Events"]:
         from ..formats import read
-        from ..model.split import by_process
+        from ..model.combine import by_process
 
         offset = next(row.clock_offset_ns for row in self._ranks.ranks if row.rank == rank) or 0
         return [

@@ -7,10 +7,9 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from ..model.combine import merge
+from ..model.combine import by_process, merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
-from ..model.split import by_process
 from .chrome.hip import with_grids_in_blocks
 from .chrome.reader import read_foreign
 from .chrome.scanner import OWN_KEY, Scanner

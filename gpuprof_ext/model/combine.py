@@ -1,6 +1,6 @@
 """Joining and cutting Events."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import Any, TypeVar
 
@@ -29,8 +29,9 @@ def merge(parts: Sequence[Events]) -> Events:
     stacks: dict[tuple[Frame, ...], int] = {(): 0}
     columns: list[dict[str, NDArray[Any]]] = []
     counters: list[Counter] = []
-    detail_rows = arg_rows = 0
-    for part in parts:
+    links = [part.links.copy() for part in parts]
+    detail_rows = arg_rows = link_rows = 0
+    for part, own_links in zip(parts, links, strict=True):
         shift = part.origin_ns - origin
         process = intern(processes, part.processes).tolist()
         moved_lanes = (lane._replace(process=process[lane.process]) for lane in part.lanes)
@@ -45,8 +46,11 @@ def merge(parts: Sequence[Events]) -> Events:
                 "detail": np.where(part.detail > 0, part.detail + detail_rows, 0),
                 "args": np.where(part.args > 0, part.args + arg_rows, 0),
                 "stack": intern(stacks, part.stacks)[part.stack],
+                "link": np.where(part.link > 0, part.link + link_rows, 0),
             }
         )
+        own_links["target"][own_links["target"] > 0] += link_rows
+        link_rows += len(own_links)
         detail_rows += len(part.details)
         arg_rows += len(part.arg_sets)
         counters += (replace(c, process=process[c.process], time=c.time + shift) for c in part.counters)
@@ -63,6 +67,7 @@ def merge(parts: Sequence[Events]) -> Events:
         details=np.concatenate([part.details for part in parts]),
         arg_sets=tuple(args for part in parts for args in part.arg_sets),
         stacks=tuple(stacks),
+        links=np.concatenate(links),
         counters=tuple(counters),
         processes=tuple(processes),
         origin_ns=origin,
@@ -77,6 +82,24 @@ def merge(parts: Sequence[Events]) -> Events:
         warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         listing=parts[0].listing,
     )
+
+
+def by_process(events: Events) -> Iterator[Events]:
+    """Each process that has events, on its own and on the same clock. Losses and warnings go to all."""
+    if len(events.processes) == 1:
+        yield events
+        return
+    counters_of = positions_by(np.array([counter.process for counter in events.counters]))
+    for process, own in positions_by(events.process_of()).items():
+        part = events.take(own)
+        lanes, lane = np.unique(part.lane, return_inverse=True)
+        yield replace(
+            part,
+            lane=lane.astype(np.int32),
+            lanes=tuple(events.lanes[index]._replace(process=0) for index in lanes),
+            counters=tuple(replace(events.counters[at], process=0) for at in counters_of[process]),
+            processes=(events.processes[process],),
+        )
 
 
 def between(events: Events, start: int, end: int) -> Events:

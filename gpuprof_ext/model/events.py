@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .intervals import Times
 from .provenance import Losses, Process, Provenance
+from .units import MEMORY, Unit
 
 UNKNOWN = -1
 Mask = NDArray[np.bool_]
@@ -67,6 +68,16 @@ DETAIL = np.dtype(
 )
 
 
+# One row for each event that has a sequence number or is at either end of a link.
+LINK = np.dtype(
+    [("target", np.int32), ("sequence", np.int64)]
+)  # the row of its target, or 0; autograd's number
+
+
+def blank_links(count: int) -> NDArray[np.void]:
+    return np.full(count, np.array((0, UNKNOWN), LINK))
+
+
 def blank_details(count: int) -> NDArray[np.void]:
     """Rows of DETAIL in which nothing is known."""
     details = np.empty(count, DETAIL)
@@ -121,9 +132,14 @@ class Counter:
 
     name: str
     process: int
-    device: int
+    device: int | None  # None for the host
     time: Times
-    value: NDArray[np.int64]  # bytes
+    value: NDArray[np.float64]
+    unit: Unit = MEMORY
+    track: str = "GPU memory"  # counters on one track share an axis, and so a unit
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", np.asarray(self.value, np.float64))
 
 
 COLUMNS: dict[str, type[np.integer[Any]]] = {
@@ -136,6 +152,7 @@ COLUMNS: dict[str, type[np.integer[Any]]] = {
     "detail": np.int32,
     "args": np.int32,
     "stack": np.int32,
+    "link": np.int32,
 }
 
 
@@ -155,6 +172,7 @@ class Events:
     detail: NDArray[np.int32]  # into details; 0 for none
     args: NDArray[np.int32]  # into arg_sets; 0 for none
     stack: NDArray[np.int32]  # into stacks; 0 for none. Set on host calls and on their GPU work.
+    link: NDArray[np.int32]  # into links; 0 for none. No two events share a row.
 
     names: tuple[str, ...] = ()  # distinct; kernels' are demangled and whole
     lanes: tuple[Lane, ...] = ()
@@ -162,6 +180,7 @@ class Events:
     # Further JSON values under Kineto's keys, such as "Input Dims" or "Collective name".
     arg_sets: tuple[Mapping[str, Any], ...] = ({},)
     stacks: tuple[tuple[Frame, ...], ...] = ((),)  # outermost frame first
+    links: NDArray[np.void] = field(default_factory=lambda: blank_links(1))
     counters: tuple[Counter, ...] = ()
     processes: tuple[Process, ...] = (Process(),)
 
@@ -216,7 +235,7 @@ class Events:
 
     @cached_property
     def counted_devices(self) -> frozenset[int]:
-        return frozenset(counter.device for counter in self.counters)
+        return frozenset(counter.device for counter in self.counters if counter.device is not None)
 
     def take(self, which: Mask | Indices) -> "Events":
         """The chosen events, with the same tables."""
@@ -224,6 +243,38 @@ class Events:
 
     def warn(self, *sentences: str) -> "Events":
         return replace(self, warnings=(*self.warnings, *sentences))
+
+    def with_links(self, sources: Indices, targets: Indices) -> "Events":
+        """Add a link from each source to the earlier event that it depends on. A source has one target."""
+        events = self._with_link_rows(np.concatenate((sources, targets)))
+        events.links["target"][events.link[sources]] = events.link[targets]
+        return events
+
+    def with_sequences(self, operators: Indices, numbers: NDArray[np.int64]) -> "Events":
+        events = self._with_link_rows(operators)
+        events.links["sequence"][events.link[operators]] = numbers
+        return events
+
+    def _with_link_rows(self, which: Indices) -> "Events":
+        link, new = self.link.copy(), np.unique(which[self.link[which] == 0])
+        link[new] = len(self.links) + np.arange(len(new))
+        return replace(self, link=link, links=np.concatenate((self.links, blank_links(len(new)))))
+
+    @property
+    def sequence(self) -> NDArray[np.int64]:
+        """Autograd's number of each operator, or UNKNOWN. In arg_sets, it would make every set distinct."""
+        return self.links["sequence"][self.link]
+
+    @cached_property
+    def linked(self) -> Indices:
+        """For each event, the index of the earlier one that it depends on, if that is here; else UNKNOWN.
+
+        Backward's operators and calls depend on their forward ones, and a wait for a CUDA event on its record.
+        """
+        event_of, ends = np.full(len(self.links), UNKNOWN, np.intp), np.flatnonzero(self.link)
+        event_of[self.link[ends]] = ends
+        linked: Indices = event_of[self.links["target"]][self.link]
+        return linked
 
     @cached_property
     def launch(self) -> Indices:

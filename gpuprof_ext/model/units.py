@@ -1,7 +1,10 @@
-"""Durations, sizes and counts, to and from the text that people read and type."""
+"""Durations, sizes, counts and lists of ranks, to and from the text that people read and type."""
 
 import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from decimal import Decimal
+from itertools import groupby
 from typing import SupportsFloat
 
 from .errors import OptionError
@@ -12,6 +15,7 @@ _BYTES_PER = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib"
 _QUANTITY = re.compile(r"\s*([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})\s*([^\W\d]+)\s*")
 # Leaves room to add a quantity to an epoch time in an int64.
 _LARGEST = 2**61
+_MOST_RUNS = 12
 
 
 def _parse(text: str, units: dict[str, int], what: str, examples: str) -> int:
@@ -67,6 +71,48 @@ def format_share(part: float, whole: float) -> str:
     return f"{share:.1f}%" if 0 < share < 9.95 or 99 < share < 100 else f"{share:.0f}%"
 
 
+@dataclass(frozen=True)
+class Unit:
+    name: str  # exports and the browser know a unit by this
+    format: Callable[[float], str]
+
+    def __reduce__(self) -> tuple[Callable[[str], "Unit"], tuple[str]]:
+        return unit_named, (self.name,)
+
+
+TIME = Unit("time", format_duration)  # nanoseconds
+BYTES = Unit("bytes", format_bytes)
+MEMORY = Unit("memory", format_memory)
+COUNT = Unit("count", "{:,.0f}".format)
+SHARE = Unit("share", lambda share: format_share(share, 1))  # 0 to 1
+BANDWIDTH = Unit("bandwidth", lambda rate: f"{format_bytes(rate)}/s")
+HERTZ = Unit("hertz", lambda rate: _scaled(rate, 1000, ("Hz", "kHz", "MHz", "GHz")))
+WATTS = Unit("watts", lambda power: _scaled(power, 1000, ("W", "kW")))
+PLAIN = Unit("plain", "{:,.6g}".format)
+_UNITS = {unit.name: unit for unit in (TIME, BYTES, MEMORY, COUNT, SHARE, BANDWIDTH, HERTZ, WATTS)}
+
+
+def unit_named(name: str) -> Unit:
+    """The values of a unit that a later release has added are plain numbers."""
+    return _UNITS.get(name, PLAIN)
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     """``1 kernel``, ``4,320 kernels``."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def numbers(ranks: Iterable[int]) -> str:
+    """``0–7, 9, 12``"""
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda p: p[1] - p[0])]
+    words = [f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs[:_MOST_RUNS]]
+    rest = sum(map(len, runs[_MOST_RUNS:]))
+    return ", ".join(words) + (f" and {rest:,} more" if rest else "")
+
+
+def naming(ranks: Iterable[int]) -> str:
+    """``rank 3``, ``ranks 9 and 14``, ``ranks 0–7, 9``"""
+    ranks = sorted(ranks)
+    if len(ranks) == 2:
+        return f"ranks {ranks[0]} and {ranks[1]}"
+    return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {numbers(ranks)}"

@@ -116,8 +116,8 @@ def wait_for(condition, seconds=120):
 
 def kernels_by_process(trace, key="rank"):
     """How many kernels each process of a trace ran."""
+    from gpuprof_ext.model.combine import by_process
     from gpuprof_ext.model.events import Kind
-    from gpuprof_ext.model.split import by_process
 
     parts = by_process(trace._events)
     return {getattr(part.processes[0], key): int(part.is_kind(Kind.KERNEL).sum()) for part in parts}

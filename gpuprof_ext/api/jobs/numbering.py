@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...analysis.ranks.balance import Reduced
 from ...formats.files.folders import File
-from ...model.rank_lists import naming
+from ...model.units import naming
 
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,6})(?!\d)|^(\d{1,4})\.json", re.IGNORECASE)
 # SGLang writes ID-TP-1-DP-0-PP-2.trace.json.gz, and vLLM dp0_pp2_tp1_dcp0_ep1_rank5.TIME.pt.trace.json.gz.

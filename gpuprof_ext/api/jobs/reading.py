@@ -9,7 +9,7 @@ from ...analysis.ranks.balance import Ranks, Reduced, compare_ranks
 from ...formats.files import storage
 from ...formats.files.folders import File, files_in, is_folder, is_pattern
 from ...model.errors import TraceFileError
-from ...model.rank_lists import naming
+from ...model.units import naming
 from .numbering import sort_into_ranks
 from .reducing import Outcome
 

@@ -13,8 +13,8 @@ from typing import Any
 from ...analysis.ranks.balance import Reduced, reduce_rank
 from ...formats import read
 from ...formats.files.folders import File
+from ...model.combine import by_process
 from ...model.errors import GpuprofError
-from ...model.split import by_process
 
 # A file's processes, or why it cannot be read.
 Outcome = list[Reduced] | str

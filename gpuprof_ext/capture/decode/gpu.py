@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.builder import Builder
 from ...model.events import DIRECTIONS, MEMORY_KINDS, Kind, Mask, copy_name
-from .builder import Builder
 from .demangle import demangle
 from .host import Calls, Window
 from .raw import Raw, Records, Stream

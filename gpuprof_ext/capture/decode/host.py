@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.builder import Builder
 from ...model.events import UNKNOWN, Kind, Mask
 from ...model.intervals import Times
-from .builder import Builder
+from .facts import Facts
 from .raw import NONE, RangeRole, Raw, Records, Stream
 
 _DECORATION = re.compile(r"^__|_v\d+|_pt[sd][zs]")
@@ -129,18 +130,18 @@ def _dims(text: str) -> Any:
         return text
 
 
-def add_steps(builder: Builder, notes: dict[str, Any], window: Window) -> None:
+def add_steps(builder: Builder, facts: Facts, window: Window) -> None:
     """Only whole steps are kept, so that their times can be compared."""
-    bounds = np.array(notes.get("step_bounds", []), np.int64)
+    bounds = np.array(facts.step_bounds, np.int64)
     start, end = bounds[:-1].copy(), bounds[1:]
-    if notes.get("first_step_begins_window"):
+    if facts.first_step_begins_window:
         start[:1] = np.maximum(start[:1], window.opened)
     whole = np.flatnonzero((start >= window.opened) & (end <= window.closed) & (start < end))
-    labels = [f"ProfilerStep#{notes['first_step'] + step}" for step in whole.tolist()]
+    labels = [f"ProfilerStep#{facts.first_step + step}" for step in whole.tolist()]
     builder.add(
         start=start[whole],
         end=end[whole],
         kind=Kind.STEP,
         name=builder.names(labels, np.arange(len(whole))),
-        lane=builder.thread_lanes(np.full(len(whole), notes.get("step_thread", 0))),
+        lane=builder.thread_lanes(np.full(len(whole), facts.step_thread)),
     )

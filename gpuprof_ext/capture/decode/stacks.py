@@ -1,16 +1,17 @@
 """The Python stack of each host call, from the collector's tree of frames."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.builder import Builder
 from ...model.combine import intern
 from ...model.events import Frame, Kind, Lane
+from ...model.source.names import short_path
 from ...model.source.user_code import is_users, without_generated
 from ..python.sources import USER_FRAME
-from .builder import Builder
+from .facts import Facts
 from .host import Calls, Ranges
 from .raw import RangeRole, Raw, Stream
 
@@ -21,13 +22,13 @@ _LIBRARY_FRAME, _MODULE_FRAME = 0, 2
 def read_stacks(
     raw: Raw,
     strings: list[str],
-    notes: dict[str, Any],
+    facts: Facts,
     calls: Calls,
     ranges: Ranges,
     autograd_threads: list[int],
 ) -> tuple[tuple[_Stack, ...], NDArray[np.int32]]:
     """The table of stacks, and each call's index in it."""
-    nodes = _nodes(raw, strings, notes)
+    nodes = _nodes(raw, strings, facts)
     caller = _backward_caller(calls, ranges, autograd_threads)
     caller, own = (np.where(node < len(nodes), node, 0) for node in (caller, calls.node))
     pairs, which = np.unique(caller * len(nodes) + own, return_inverse=True)
@@ -44,13 +45,13 @@ def _without_libraries(stack: _Stack) -> _Stack:
     return tuple(frame for frame in stack if frame.role != "library")
 
 
-def _nodes(raw: Raw, strings: list[str], notes: dict[str, Any]) -> list[_Stack]:
-    labels, source = notes.get("labels", {}), notes.get("source", {})
+def _nodes(raw: Raw, strings: list[str], facts: Facts) -> list[_Stack]:
     instances: dict[tuple[str, int], int] = {}
     per_class: Counter[str] = Counter()
     nodes: list[_Stack] = [()]
     for parent, file, function, line, role in raw.records(Stream.FRAMES).tolist():
         path, name = (strings[at] if at < len(strings) else "unknown" for at in (file, function))
+        label = facts.labels.get(path) or short_path(path)
         if role == _MODULE_FRAME:
             # Numbered within their class, in order of first use, as torch.profiler does.
             if (name, line) not in instances:
@@ -58,9 +59,9 @@ def _nodes(raw: Raw, strings: list[str], notes: dict[str, Any]) -> list[_Stack]:
                 per_class[name] += 1
             frame = Frame("", 0, f"nn.Module: {name}_{instances[name, line]}", "module")
         elif role == USER_FRAME and is_users(path, name, alone=True):
-            frame = Frame(labels.get(path, path), line, name, "user", source.get(path, {}).get(str(line), ""))
+            frame = Frame(label, line, name, "user", facts.source.get(path, {}).get(str(line), ""))
         else:
-            frame = Frame(labels.get(path, path), line, name, "library")
+            frame = Frame(label, line, name, "library")
         nodes.append((*nodes[parent], frame))
     return nodes
 

@@ -58,7 +58,7 @@ class Curve:
             for name in [name for name in sampler.backend.series if name != "active"]:
                 times, values = _replayed(gpu, name, traces[gpu.index]) if traces else _sampled(gpu, name)
                 if len(times):
-                    counters.append(Counter(name, 0, gpu.index, times - origin_ns, values))
+                    counters.append(Counter(name, 0, gpu.index, times - origin_ns, values.astype(float)))
         if self._history and not traces:
             sampler.log.warn(
                 "The memory curve is sampled, since torch's history of allocations was in use or too long. "

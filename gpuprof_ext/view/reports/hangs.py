@@ -3,8 +3,7 @@
 from collections import defaultdict
 
 from ...analysis.hangs.diagnosis import Hang
-from ...model.rank_lists import naming, numbers
-from ...model.units import counted
+from ...model.units import counted, naming, numbers
 from ..document import html
 from ..document.cells import printable
 from ..document.ranks_tables import Table

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from ...analysis.ranks.balance import ClockRow, RankRow, Ranks, StragglerRow
-from ...model.rank_lists import numbers
-from ...model.units import counted, format_duration, format_share
+from ...model.units import counted, format_duration, format_share, numbers
 from ..document import html
 from ..document.cells import printable
 from ..document.ranks_tables import Table

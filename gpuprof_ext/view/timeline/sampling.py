@@ -36,7 +36,7 @@ def sample(start: Times, end: Times, edges: NDArray[np.float64]) -> _Pixels:
     return _Pixels(np.clip(np.diff(before) / np.diff(edges), 0, 1), event)
 
 
-def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.int64]]:
+def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.float64]]:
     """About `most` samples, among them every stretch's lowest, highest and last."""
     count = len(counter.time)
     if count <= most:
@@ -51,7 +51,7 @@ def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.int64]]:
 
 def counter_label(events: Events, counter: Counter) -> str:
     label = counter.name
-    if len(events.counted_devices) > 1:
+    if len(events.counted_devices) > 1 and counter.device is not None:
         label += f", GPU {counter.device}"
     if len(events.processes) > 1:
         label += f", {process_label(events.processes[counter.process])}"

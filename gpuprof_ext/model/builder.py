@@ -1,4 +1,4 @@
-"""Gathers the decoder's pieces into one Events."""
+"""Gathers a source's pieces into one Events."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.combine import intern
-from ...model.events import COLUMNS, Events, Lane, blank_details
+from .combine import intern
+from .events import COLUMNS, Events, Lane, blank_details
 
 
 class Builder:
-    def __init__(self, thread_names: Mapping[int, str]) -> None:
-        self._thread_names = thread_names
+    def __init__(self, thread_names: Mapping[int, str] | None = None) -> None:
+        self._thread_names = thread_names or {}
         self._parts = [Events.of()]
         self._names: dict[str, int] = {}
         self._lanes: dict[Lane, int] = {}
