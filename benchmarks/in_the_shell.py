@@ -1,6 +1,8 @@
 """What %load_ext costs, and what a traced cell costs a loop that launches nothing.
 
 python -m benchmarks.in_the_shell
+
+Targets: 100 ms for %load_ext, and 1.3 times the untraced loop.
 """
 
 import sys

@@ -1,6 +1,8 @@
 """What %%gpumem costs on the resnet workload, and how soon %gpumem answers.
 
 python -m benchmarks.memory
+
+Targets: 1.03 times the plain cell, which the short cell only just meets, and an answer within 0.3 s.
 """
 
 import contextlib
@@ -60,13 +62,14 @@ def answer(shell):
 def main(shell):
     shell.display_formatter.active_types = ["text/plain", "text/html"]
     shell.user_ns.update(torch=torch, clock=time.perf_counter)
-    answer_s = answer(shell)
+    answer(shell)
     shell.run_cell("del model, numbers")
     shell.user_ns["workload"] = workloads.resnet()
     seconds(shell, "%%gpumem\nworkload()\nworkload()")
     empty = statistics.median(seconds(shell, "%%gpumem\npass") - seconds(shell, "pass") for _ in range(9))
     print(f"%%gpumem on an empty cell: {empty * 1e3:.1f} ms")
-    return {"resnet": [overhead(shell, *size) for size in SIZES], "answer_s": answer_s}
+    for size in SIZES:
+        overhead(shell, *size)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Write docs/options.md from the option tables. A test fails if that page is stale."""
+"""Write docs/reference/options.md from the option tables. A test fails if that page is stale."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from gpuprof_ext.api import options
 from gpuprof_ext.magics.gpumem import RELEASE
 from gpuprof_ext.magics.remote import REMOTE
 
-PAGE = Path(__file__).parents[1] / "docs" / "options.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "options.md"
 INTRODUCTION = """# Options
 
 <!-- Written by scripts/write_options.py. -->

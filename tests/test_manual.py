@@ -16,7 +16,7 @@ from tests.support import perfetto
 from tests.support.notebooks import execute, text_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
     f"{page.name}-{number}": example
     for page in PAGES
@@ -45,17 +45,35 @@ def test_links_lead_somewhere(page):
             assert section in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
+def test_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(([^)#]*)", PAGES[0].read_text()))
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} - listed == set()
+
+
+@pytest.mark.parametrize(
+    ("page", "notebook"), [("walkthrough", "slow_training"), ("recipes/out-of-memory", "memory")]
+)
+def test_quoted_output_is_from_the_notebook(page, notebook):
+    cells = nbformat.read(ROOT / "notebooks" / f"{notebook}.ipynb", as_version=4).cells
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    shown = "\n".join(
+        output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs
+    )
+    blocks = re.findall(r"```text\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
+    assert blocks
+    assert [line for line in "".join(blocks).splitlines() if line not in shown] == []
+
+
 def test_option_reference_is_current():
     writer = runpy.run_path(str(ROOT / "scripts" / "write_options.py"))
     assert writer["PAGE"].read_text() == writer["page"](), "run scripts/write_options.py"
 
 
-def test_troubleshooting_quotes_real_messages():
+def test_quoted_messages_of_tracing_are_real():
     trees = (ast.parse(path.read_text()) for path in (ROOT / "gpuprof_ext" / "capture").rglob("*.py"))
     texts = [str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)]
-    quoted = re.findall(
-        r"^\| (?!Message)(.+?) \|", (ROOT / "docs" / "troubleshooting.md").read_text(), re.MULTILINE
-    )
+    of_tracing, _ = (ROOT / "docs" / "messages.md").read_text().split("\n## Files\n")
+    quoted = re.findall(r"^\| (?!Message)(.+?) \|", of_tracing, re.MULTILINE)
     assert len(quoted) > 20
     assert [message for message in quoted if not any(message in text for text in texts)] == []
 
