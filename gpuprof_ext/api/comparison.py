@@ -3,17 +3,18 @@
 from typing import Any
 
 from ..analysis.compare.changes import Changes, changes
+from ..view.document.output import Report
+from ..view.document.page import Page
 from ..view.document.rows import Rows
 from ..view.reports import comparison as view
 from .trace import Trace, load
 
 
-class Comparison(Changes):
+class Comparison(Changes, Report):
     """The changes between two traces. It displays as tables and a chart."""
 
-    def show(self) -> None:
-        """Display the tables and the chart in a notebook, and text in a terminal."""
-        view.show(self)
+    def _page(self) -> Page:
+        return view.comparison_page(self)
 
     def figure(self) -> Any:
         """The chart as a plain Plotly figure."""
@@ -25,10 +26,7 @@ class Comparison(Changes):
         return f"<Comparison: {view.verdict(self)}>"
 
     def __str__(self) -> str:
-        return view.text_report(self)
-
-    def _ipython_display_(self) -> None:
-        self.show()
+        return Report.__repr__(self)
 
 
 def compare(before: Any, after: Any) -> Comparison:

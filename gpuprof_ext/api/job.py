@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from ..model.errors import OptionError
 from ..model.units import naming
+from ..view.document.output import Report
+from ..view.document.page import Page
+from ..view.document.rows import Rows
 from . import trace
 
 if TYPE_CHECKING:
     from ..analysis.ranks.balance import ClockRow, RankRow, StragglerRow
     from ..model.events import Events
-    from ..view.document.rows import Rows
 
 _ENGINES = ("local", "ray")
 
 
-class Job:
+class Job(Report):
     """The ranks of a job. It holds a few numbers for each, and reads a rank's events only for `timeline`."""
 
     def __init__(self, source: str | os.PathLike[str], engine: str = "local") -> None:
@@ -40,15 +42,15 @@ class Job:
 
     def ranks(self) -> "Rows[RankRow]":
         """Compute, communication, overlap, idle time and waiting, for each rank."""
-        return trace.as_rows(self._ranks.ranks)
+        return Rows(self._ranks.ranks)
 
     def stragglers(self) -> "Rows[StragglerRow]":
         """The ranks that arrive last at collectives, by the wait that they cause."""
-        return trace.as_rows(self._ranks.stragglers)
+        return Rows(self._ranks.stragglers)
 
     def clocks(self) -> "Rows[ClockRow]":
         """How far each host's clock is ahead of the first's."""
-        return trace.as_rows(self._ranks.clocks)
+        return Rows(self._ranks.clocks)
 
     def timeline(self, *ranks: int) -> trace.Trace:
         """These ranks side by side, their clocks corrected. Default: the worst straggler and its victim."""
@@ -67,12 +69,10 @@ class Job:
 
         return heatmap_figure(self._ranks)
 
-    def show(self) -> None:
-        """Display the report."""
-        from ..view.document.terminal import publish
-        from ..view.reports.ranks import ranks_html, ranks_text
+    def _page(self) -> Page:
+        from ..view.reports.ranks import ranks_page
 
-        publish(ranks_text(self._ranks), lambda: ranks_html(self._ranks, self._pair()))
+        return ranks_page(self._ranks, self._pair())
 
     def _pair(self) -> list[int]:
         rows = self._ranks.ranks
@@ -98,9 +98,6 @@ class Job:
         from ..view.reports.ranks import ranks_verdict
 
         return f"<Job: {ranks_verdict(self._ranks)}>"
-
-    def _ipython_display_(self) -> None:
-        self.show()
 
 
 def load(source: Any, *, engine: str = "local") -> Any:

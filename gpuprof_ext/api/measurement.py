@@ -14,30 +14,14 @@ from ..memory.usage import Usage, current_usage
 from ..model.errors import GpuprofError
 from ..model.events import Frame
 from ..model.source.names import running_shell
-from ..view.document.memory_page import Page
+from ..view.document.output import Report
+from ..view.document.page import Page, Text
 from ..view.document.rows import Rows
 from ..view.reports import memory_plot, memory_reports
 from .options import MEMORY, resolve
 
 
-class _Report:
-    """Shown as HTML in a notebook, and as text elsewhere."""
-
-    def _page(self) -> Page:
-        raise NotImplementedError
-
-    def show(self) -> None:
-        """Display the report."""
-        self._page().publish()
-
-    def __repr__(self) -> str:
-        return self._page().text()
-
-    def _ipython_display_(self) -> None:
-        self.show()
-
-
-class MemoryState(_Report):
+class MemoryState(Report):
     """Each GPU's memory at one moment, and who held it. From ``%gpumem -o NAME``."""
 
     def __init__(self, shell: Any, error: BaseException | None = None) -> None:
@@ -62,7 +46,7 @@ class MemoryState(_Report):
         return memory_reports.state(self.gpus, self.holders, self.warnings, last_error)
 
 
-class Release(_Report):
+class Release(Report):
     """What ``%gpumem --release`` gave back, and the state afterwards."""
 
     def __init__(self, shell: Any) -> None:
@@ -77,7 +61,7 @@ class Release(_Report):
         return memory_reports.released(self._released, self.state.gpus, self.state.holders, self.warnings)
 
 
-class OutOfMemory(_Report):
+class OutOfMemory(Report):
     """Why a request for GPU memory failed."""
 
     def __init__(self, request: Request, error: BaseException) -> None:
@@ -110,7 +94,7 @@ class GpuRow:
     uuid: str = field(repr=False)
 
 
-class Measurement(_Report):
+class Measurement(Report):
     """GPU memory over a stretch of code. Its bytes are sums over the GPUs, and None where unknown."""
 
     def __init__(self, backend: str, interval_ns: int | None) -> None:
@@ -194,7 +178,9 @@ class Measurement(_Report):
 
     def _page(self) -> Page:
         if not self._sampler or not self._sampler.end_ns:
-            return Page().note("A measurement of GPU memory. It has its figures after its `with` block.")
+            return Page(
+                Text("note", "A measurement of GPU memory. It has its figures after its `with` block.")
+            )
         return memory_reports.measured(self._sampler)
 
 

@@ -122,7 +122,7 @@ class Trace:
         return save(self._events, path)
 
     def __repr__(self) -> str:
-        from ..view.reports.text import verdict
+        from ..view.reports.trace import verdict
 
         return f"<Trace: {verdict(self._events)}>"
 

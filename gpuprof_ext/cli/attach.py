@@ -53,13 +53,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _dump(request: "OnDemand", folder: str, as_json: bool) -> None:
-    from ..view.reports.hangs import hang_text
+    from ..view.document.text import as_text
+    from ..view.reports.hangs import hang_page
 
     hang = request.flight_recorders(folder)
     if as_json:
         print_json(hang)
     else:
-        print(hang_text(hang), flush=True)
+        print(as_text(hang_page(hang)), flush=True)
     _say_who(request, f"The dumps' folder is {folder}")
 
 

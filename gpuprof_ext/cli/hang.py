@@ -18,10 +18,11 @@ def register(commands: Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..api.jobs.dumps import diagnose_folder
-    from ..view.reports.hangs import hang_text
+    from ..view.document.text import as_text
+    from ..view.reports.hangs import hang_page
 
     hang = diagnose_folder(arguments.folder)
     if arguments.json:
         print_json(hang)
     else:
-        print(hang_text(hang))
+        print(as_text(hang_page(hang)))

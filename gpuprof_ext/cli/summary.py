@@ -19,6 +19,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(trace.summary())
     else:
-        from ..view.reports.text import text_report
+        from ..view.reports.trace import text_report
 
         print(text_report(trace._events))

@@ -101,8 +101,8 @@ def _diagnose(shell: InteractiveShell, given: Mapping[str, Any], options: Mappin
     from dataclasses import replace
 
     from ..remote.attach.on_demand import OnDemand
-    from ..view.document.terminal import publish
-    from ..view.reports.hangs import hang_html, hang_text
+    from ..view.document.output import publish
+    from ..view.reports.hangs import hang_page
 
     request = OnDemand(given, options)
     hang = request.flight_recorders(options.get("export"))
@@ -110,7 +110,7 @@ def _diagnose(shell: InteractiveShell, given: Mapping[str, Any], options: Mappin
     if "output" in given:
         shell.user_ns[given["output"]] = hang
     if not given.get("quiet"):
-        publish(hang_text(hang), lambda: hang_html(hang))
+        publish(hang_page(hang))
 
 
 def _gputrace_first(lines: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from ..model.source.names import cell_label, short_path
 from ..model.units import format_duration
 from ..remote.saving import joined
 from ..view.document.cells import printable
-from ..view.reports.text import verdict
+from ..view.reports.trace import verdict
 
 
 class Cell(NamedTuple):

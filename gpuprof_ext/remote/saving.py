@@ -1,6 +1,5 @@
 """What `gpuprof run` and `gpuprof attach` do with the recordings that they get."""
 
-import re
 import sys
 import time
 from collections.abc import Iterable
@@ -14,11 +13,8 @@ from ..model.combine import merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
 from ..view.document.cells import printable
-from ..view.reports.text import text_report, verdict
+from ..view.reports.trace import text_report, verdict
 from .handover import label
-
-# No news from a process that only starts the ones that do the work.
-_NO_WINDOW = re.compile(r"No step came|The window never opened")
 
 
 def default_name(suffix: str = ".json.gz") -> str:
@@ -29,12 +25,9 @@ def joined(parts: Iterable[Events]) -> Events:
     """On one clock. A part without events adds only its warnings."""
     parts = list(parts)
     filled = [part for part in parts if len(part)]
-    warnings = dict.fromkeys(
-        warning
-        for part in parts
-        for warning in part.warnings
-        if len(part) or not filled or not _NO_WINDOW.search(warning)
-    )
+    # No news from a process that only starts the ones that do the work.
+    telling = (part for part in parts if len(part) or not filled or not part.provenance.waited_in_vain)
+    warnings = dict.fromkeys(warning for part in telling for warning in part.warnings)
     whole = merge(filled) if len(filled) > 1 else next(iter(filled or parts), Events.of())
     return replace(whole, warnings=tuple(warnings))
 

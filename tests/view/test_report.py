@@ -20,9 +20,9 @@ from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.events import Counter, Events, Kind, Listing
 from gpuprof_ext.model.provenance import Losses, Provenance
+from gpuprof_ext.view.document.html import as_html
 from gpuprof_ext.view.reports.prepared import Prepared
-from gpuprof_ext.view.reports.static_report import static_report
-from gpuprof_ext.view.reports.text import text_report, verdict
+from gpuprof_ext.view.reports.trace import text_report, verdict
 from gpuprof_ext.view.timeline.layout import lay_out
 from gpuprof_ext.view.timeline.sampling import overview, pixel_edges, sample, thinned
 from gpuprof_ext.view.widget import wire
@@ -30,6 +30,10 @@ from tests.support.synthetic import MS, US, Builder, line
 from tests.support.viewer_traces import MARKUP, crowd, kernels, markup, training
 
 spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=30)
+
+
+def static_report(report):
+    return as_html(report.with_timeline())
 
 
 def words(text):

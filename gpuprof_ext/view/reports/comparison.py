@@ -1,4 +1,4 @@
-"""A comparison as text, as a page and as a chart."""
+"""The report on a comparison, and its chart."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -6,17 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from ...analysis.compare.changes import Change, ChangeRow, Changes
-from ...model.units import counted, format_bytes, format_duration, format_share
-from ..document import html, terminal
-from ..document.cells import Cell, Grid, clip, plot_text, printable
+from ...model.units import TIME, counted, format_bytes, format_duration, format_share
+from ..document import drawing
+from ..document.cells import clip, plot_text
+from ..document.html import ACCENT
+from ..document.page import Block, Gap, Page, Plot, Text
+from ..document.table import CODE, FIGURE, Cell, Column, Table
 from .variants import distinct_labels
 
 _SHOWN = 10
 _NEGLIGIBLE = 0.001  # of all the GPU time
 _LONGEST_LABEL = 60
 _WIDEST_CELL = 2 * _LONGEST_LABEL  # a label, and what tells it from another
-
-_Table = tuple[list[str], Grid, tuple[int, ...]]
 
 
 def verdict(found: Changes) -> str:
@@ -40,32 +41,26 @@ def verdict(found: Changes) -> str:
     return f"{share} {'more' if time.verdict == 'grew' else 'less'} time. {times}."
 
 
-def text_report(found: Changes) -> str:
-    parts = [
-        "\n".join(
-            [verdict(found), _basis(found), *(f"Warning: {printable(text)}" for text in found.warnings)]
-        )
+def comparison_page(found: Changes) -> Page:
+    def plot() -> Plot:
+        return chart(found), {"text/plain": "A Plotly chart of the tables above."}
+
+    blocks: list[Block] = [
+        Text("note", _basis(found)),
+        Text("warning", *found.warnings),
+        Gap(),
+        _totals(found),
     ]
-    parts.append(terminal.table(*_totals(found)))
     for noun, rows in _sections(found):
-        table = [terminal.table(*_table(noun, rows), widest=_WIDEST_CELL)] if _changed(rows) else []
-        parts.append("\n".join([*table, _rest(noun, rows)]).strip())
-    return "\n\n".join(parts)
-
-
-def _html_report(found: Changes) -> str:
-    parts = [html.headline(verdict(found)), html.note(_basis(found)), *map(html.warning, found.warnings)]
-    parts.append(html.table(*_totals(found)))
-    for noun, rows in _sections(found):
-        parts.append(html.heading(f"GPU time by {noun}"))
-        parts += [html.table(*_table(noun, rows))] if _changed(rows) else []
-        parts.append(html.note(_rest(noun, rows)))
-    return html.report(*parts)
+        heading = Text("heading", f"GPU time by {noun}", only_html=True)
+        blocks += [Gap(), heading, _table(noun, rows), Text("note", _rest(noun, rows))]
+    return Page(
+        Text("headline", verdict(found)), *blocks, plot=plot if found.kernels or found.lines else None
+    )
 
 
 def chart(found: Changes) -> dict[str, Any]:
     """Plotly's data and layout: GPU time before and after, for the lines and kernels that changed most."""
-
     sections = [(noun, _changed(rows) or list(rows[:_SHOWN])) for noun, rows in _sections(found)]
     labels: list[str] = []
     bars: dict[int, ChangeRow] = {}
@@ -86,36 +81,21 @@ def chart(found: Changes) -> dict[str, Any]:
             "hoverinfo": "text",
         }
 
-    grid = "rgba(128,128,128,0.2)"
     ticks = {
         "tickvals": list(range(len(labels))),
         "ticktext": [f"{label} " for label in labels],
         "range": [len(labels) - 0.4, -0.6],
     }
-    return {
-        "data": [
+    return drawing.plotly_figure(
+        [
             series("before", "#a9b0b8", [row.before_ns for row in bars.values()]),
-            series("after", html.ACCENT, [row.after_ns for row in bars.values()]),
+            series("after", ACCENT, [row.after_ns for row in bars.values()]),
         ],
-        "layout": {
-            "height": 90 + 24 * len(labels),
-            "margin": {"t": 30, "b": 45, "r": 20},
-            "font": {"color": html.MUTED},
-            "paper_bgcolor": "rgba(0,0,0,0)",
-            "plot_bgcolor": "rgba(0,0,0,0)",
-            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-            "xaxis": {"title": {"text": f"GPU time{' per step' * found.per_step} (ms)"}, "gridcolor": grid},
-            "yaxis": {**ticks, "automargin": True, "zeroline": False, "showgrid": False},
-        },
-    }
-
-
-def show(found: Changes) -> None:
-    def plot() -> terminal.Plot:
-        return chart(found), {"text/plain": "A Plotly chart of the tables above."}
-
-    has_chart = found.kernels or found.lines
-    terminal.publish(text_report(found), lambda: _html_report(found), plot if has_chart else None)
+        height=90 + 24 * len(labels),
+        margin={"t": 30, "b": 45, "r": 20},
+        xaxis={"title": {"text": f"GPU time{' per step' * found.per_step} (ms)"}, "gridcolor": drawing.GRID},
+        yaxis={**ticks, "automargin": True, "zeroline": False, "showgrid": False},
+    )
 
 
 def _basis(found: Changes) -> str:
@@ -133,7 +113,7 @@ def _count(value: float) -> str:
     return f"{value:,.0f}" if value.is_integer() or value >= 100 else f"{value:.3g}"
 
 
-def _totals(found: Changes) -> _Table:
+def _totals(found: Changes) -> Table:
     def row(title: str, change: Change, unit: Callable[[float], str]) -> list[str]:
         percent = f"{change.fraction:+,.1%}" if abs(change.fraction or 0) >= 0.0005 else ""
         return [title, unit(change.before), unit(change.after), percent, change.verdict]
@@ -145,7 +125,8 @@ def _totals(found: Changes) -> _Table:
         row("Kernels", found.kernel_count, _count),
         row("Bytes copied", found.memcpy_bytes, format_bytes),
     ]
-    return ["", "before", "after", "change", ""], rows, (0, 4)
+    figures = [Column(title, FIGURE) for title in ("before", "after", "change")]
+    return Table.of([Column(""), *figures, Column("")], rows)
 
 
 def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
@@ -179,19 +160,21 @@ def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
     return [row for row in changed if row.verdict in ("came", "went") or abs(row.change_ns) >= least][:_SHOWN]
 
 
-def _table(noun: str, rows: Sequence[ChangeRow]) -> _Table:
-    grid: Grid = [
+def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
+    columns = [Column(noun, CODE), Column("before", TIME), Column("after", TIME)]
+    columns += [Column("change", FIGURE), Column("kernels", FIGURE), Column("")]
+    grid = [
         [
-            Cell(row.label, tooltip=row.name, code=True),
-            format_duration(row.before_ns) if row.verdict != "came" else "",
-            format_duration(row.after_ns) if row.verdict != "went" else "",
+            Cell(row.label, tooltip=row.name),
+            row.before_ns if row.verdict != "came" else None,
+            row.after_ns if row.verdict != "went" else None,
             "+" * (row.change_ns > 0) + format_duration(row.change_ns),
             f"{_count(row.before_kernels)} → {_count(row.after_kernels)}",
             row.verdict,
         ]
         for row in _changed(rows)
     ]
-    return [noun, "before", "after", "change", "kernels", ""], grid, (0, 5)
+    return Table.of(columns, grid, widest=_WIDEST_CELL)
 
 
 def _rest(noun: str, rows: Sequence[ChangeRow]) -> str:

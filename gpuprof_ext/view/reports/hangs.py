@@ -3,10 +3,9 @@
 from collections import defaultdict
 
 from ...analysis.hangs.diagnosis import Hang
-from ...model.units import counted, naming, numbers
-from ..document import html
-from ..document.cells import printable
-from ..document.ranks_tables import Table
+from ...model.units import COUNT, counted, naming, numbers
+from ..document.page import Page, Text
+from ..document.table import Column, Table
 
 _SHOWN = 20
 
@@ -34,56 +33,32 @@ def _explanations(hang: Hang) -> list[str]:
     return lines[:_SHOWN]
 
 
-def _warnings(hang: Hang) -> list[str]:
-    return hang.warnings + (
-        [f"There is no dump of {naming(hang.without_dump)}."] if hang.without_dump else []
-    )
-
-
 def _group(name: str, description: str) -> str:
     return name if description in ("", "undefined") else f"{name} ({description})"
 
 
-def _tables(hang: Hang) -> list[Table]:
+def hang_page(hang: Hang) -> Page:
     mismatches = [
-        [_group(row.group, row.description), f"{row.seq:,}", side.call, numbers(side.ranks), side.place]
+        [_group(row.group, row.description), row.seq, side.call, numbers(side.ranks), side.place]
         for row in hang.mismatches
         for side in row.variants
     ]
     waits = [
-        [
-            _group(row.group, row.description),
-            f"{row.seq:,}",
-            row.op,
-            *map(numbers, (row.waiting, row.missing, row.without_dump)),
-            row.place,
-        ]
+        [_group(row.group, row.description), row.seq, row.op, *map(numbers, ranks), row.place]
         for row in hang.blocked
+        for ranks in [(row.waiting, row.missing, row.without_dump)]
     ]
-    return [
-        _table(title, header.split(", "), rows)
-        for title, header, rows in (
-            ("Mismatched collectives", "group, number, call, ranks, at", mismatches),
-            ("Where ranks wait", "group, number, operation, waiting, missing, no dump, at", waits),
-        )
-        if rows
-    ]
-
-
-def _table(title: str, header: list[str], rows: list[list[str]]) -> Table:
-    title += f" (the first {_SHOWN} of {len(rows):,})" if len(rows) > _SHOWN else ""
-    return Table(title, header, rows[:_SHOWN], set(header) - {"number"})
-
-
-def hang_text(hang: Hang) -> str:
-    lines = [_verdict(hang), *_explanations(hang), *(f"Warning: {text}" for text in _warnings(hang))]
-    return "\n\n".join(["\n".join(map(printable, lines)), *(table.as_text() for table in _tables(hang))])
-
-
-def hang_html(hang: Hang) -> str:
-    return html.report(
-        html.headline(_verdict(hang)),
-        *map(html.paragraph, _explanations(hang)),
-        *map(html.warning, _warnings(hang)),
-        *(table.as_html() for table in _tables(hang)),
+    without_dump = f"There is no dump of {naming(hang.without_dump)}." if hang.without_dump else ""
+    return Page(
+        Text("headline", _verdict(hang)),
+        Text("paragraph", *_explanations(hang)),
+        Text("warning", *hang.warnings, without_dump),
+        _table("Mismatched collectives", ["call", "ranks", "at"], mismatches),
+        _table("Where ranks wait", ["operation", "waiting", "missing", "no dump", "at"], waits),
     )
+
+
+def _table(title: str, details: list[str], rows: list[list[object]]) -> Table:
+    title += f" (the first {_SHOWN} of {len(rows):,})" if len(rows) > _SHOWN else ""
+    columns = [Column("group"), Column("number", COUNT), *(Column(name, optional=True) for name in details)]
+    return Table.of(columns, rows[:_SHOWN], title=title)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from ...memory.sampling.log import UNKNOWN
 from ...memory.sampling.sampler import Sampler
-from ..document import html, terminal
+from ..document import drawing, html
+from ..document.drawing import GRID, label, svg
+from ..document.page import Picture, Plot
 
 _WIDTH = 760
 _SPANS = 250
 _TEXT_BAR_WIDTH = 60
 _GPU_COLORS = (html.ACCENT, "#e07b39", "#4aa564", "#b565c9", "#d1495b", "#2bb3b1", "#b59a2f", "#8d6e63")
-_GRID = "rgba(128,128,128,0.25)"
 
 
 class Part(NamedTuple):
@@ -43,10 +44,10 @@ def bar_svg(parts: Sequence[Part], total: int) -> str:
                 f'<rect x="{left:.1f}" width="{max(width, 1):.1f}" height="22" fill="{part.color}"/>'
             )
             shapes.append(f'<rect x="{legend_left}" y="30" width="10" height="10" fill="{part.color}"/>')
-            shapes.append(_label(legend_left + 14, 39, part.label))
+            shapes.append(label(legend_left + 14, 39, part.label))
             left += width
             legend_left += 26 + round(5.8 * len(part.label))
-    return _svg(44, shapes)
+    return svg(_WIDTH, 44, shapes)
 
 
 def bar_text(parts: Sequence[Part], total: int) -> str:
@@ -81,13 +82,12 @@ class _Axes:
         self.step, self.size_unit = (2**30, "GiB") if self.highest >= 2**30 else (2**20, "MiB")
 
 
-def plot(lines: Sequence[Line]) -> terminal.Plot:
-    picture = html.picture(curve_svg(lines), "GPU memory over time")
+def plot(lines: Sequence[Line]) -> Plot:
+    picture = html.markup(Picture(curve_svg(lines), "GPU memory over time"))
     return plotly_figure(lines), {"text/plain": "", "text/html": picture}
 
 
 def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
-    """Plotly's JSON, made without importing Plotly, which would take longer than most cells."""
     axes = _Axes(lines)
     tick, step = axes.tick, axes.step
     traces = [
@@ -107,20 +107,17 @@ def plotly_figure(lines: Sequence[Line]) -> dict[str, Any]:
         }
         for line in lines
     ]
-    axis = {"gridcolor": _GRID, "zerolinecolor": _GRID}
-    layout = {
-        "height": 240,
-        "margin": {"l": 70, "r": 20, "t": 30, "b": 30},
-        "paper_bgcolor": "rgba(0,0,0,0)",
-        "plot_bgcolor": "rgba(0,0,0,0)",
-        "font": {"color": html.MUTED, "size": 11},
-        "hovermode": "x",
-        "showlegend": True,
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        "xaxis": {**axis, "ticksuffix": f" {axes.time_unit}"},
-        "yaxis": {**axis, "ticksuffix": f" {axes.size_unit}", "rangemode": "tozero"},
-    }
-    return {"data": traces, "layout": layout}
+    axis = {"gridcolor": GRID, "zerolinecolor": GRID}
+    return drawing.plotly_figure(
+        traces,
+        height=240,
+        margin={"l": 70, "r": 20, "t": 30, "b": 30},
+        font={"color": html.MUTED, "size": 11},
+        hovermode="x",
+        showlegend=True,
+        xaxis={**axis, "ticksuffix": f" {axes.time_unit}"},
+        yaxis={**axis, "ticksuffix": f" {axes.size_unit}", "rangemode": "tozero"},
+    )
 
 
 def curve_svg(lines: Sequence[Line]) -> str:
@@ -130,27 +127,25 @@ def curve_svg(lines: Sequence[Line]) -> str:
     shapes = []
     for size in _ticks(axes.highest / axes.step):
         y = bottom - round(up * size * axes.step)
-        shapes.append(f'<path d="M{left} {y}H{right}" stroke="{_GRID}"/>')
-        shapes.append(f'<text x="{left - 6}" y="{y + 4}" text-anchor="end">{size:g} {axes.size_unit}</text>')
+        shapes.append(f'<path d="M{left} {y}H{right}" stroke="{GRID}"/>')
+        shapes.append(label(left - 6, y + 4, f"{size:g} {axes.size_unit}", "end"))
     for time in _ticks(axes.longest / axes.tick):
         x = left + round(across * time * axes.tick)
-        shapes.append(
-            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{time:g} {axes.time_unit}</text>'
-        )
+        shapes.append(label(x, bottom + 16, f"{time:g} {axes.time_unit}", "middle"))
     legend_left = left
     for line in lines:
-        path, drawing = f"M{legend_left} 10h18", False
+        path, is_down = f"M{legend_left} 10h18", False
         for second, size in zip(line.seconds, line.sizes, strict=True):
             x, y = left + round(across * second), bottom - round(up * size)
             if size != UNKNOWN:
-                path += f"H{x}V{y}" if drawing else f"M{x} {y}"
-            drawing = size != UNKNOWN
+                path += f"H{x}V{y}" if is_down else f"M{x} {y}"
+            is_down = size != UNKNOWN
         stroke = f'fill="none" stroke="{line.color}" stroke-width="1.5"'
         stroke += "" if line.is_main else ' stroke-dasharray="2 3"'
         shapes.append(f'<path d="{path}" {stroke}/>')
-        shapes.append(_label(legend_left + 22, 14, line.label))
+        shapes.append(label(legend_left + 22, 14, line.label))
         legend_left += 36 + 6 * len(line.label)
-    return _svg(bottom + 22, shapes)
+    return svg(_WIDTH, bottom + 22, shapes)
 
 
 def _ticks(top: float) -> list[float]:
@@ -158,13 +153,3 @@ def _ticks(top: float) -> list[float]:
     power = 10 ** math.floor(math.log10(top / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if top / (power * factor) < 6)
     return [step * count for count in range(int(top / step) + 1)]
-
-
-def _label(x: int, y: int, text: str) -> str:
-    return f'<text x="{x}" y="{y}">{html.escape(text)}</text>'
-
-
-def _svg(height: int, shapes: list[str]) -> str:
-    size = f'width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}"'
-    style = f'font-family="sans-serif" font-size="11" fill="{html.MUTED}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>{"".join(shapes)}</svg>'

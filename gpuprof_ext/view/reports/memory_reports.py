@@ -1,6 +1,6 @@
 """The four reports of %gpumem: the state of the GPUs, a release, a shortage, and a measurement."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...memory.holders.claims import Holder
 from ...memory.holders.release import Released
@@ -8,10 +8,11 @@ from ...memory.sampling.log import GpuLog
 from ...memory.sampling.sampler import Sampler
 from ...memory.shortage import Shortage
 from ...memory.usage import Usage
-from ...model.units import counted, format_duration, format_memory, format_share
+from ...model.units import MEMORY, SHARE, counted, format_duration, format_memory
 from ..document import html
-from ..document.cells import Cell, clip
-from ..document.memory_page import Page
+from ..document.cells import clip
+from ..document.page import Block, Callout, Page, Picture, Text
+from ..document.table import CODE, FIGURE, Cell, Column, Table
 from . import memory_plot
 from .memory_plot import Part
 
@@ -27,11 +28,12 @@ def state(
     warnings: Sequence[str],
     last_error: tuple[Shortage, Usage | None] | None,
 ) -> Page:
-    page = Page()
+    failure = None
     if last_error:
         why, gpu = last_error
-        page.callout(f"The last failed cell ran out of memory{_request(why, gpu)}", why.verdict, why.advice)
-    return _add_state(page, gpus, holders, warnings)
+        title = f"The last failed cell ran out of memory{_request(why, gpu)}"
+        failure = Callout(title, [why.verdict, why.advice])
+    return Page(failure, *_state(gpus, holders, warnings))
 
 
 def _request(why: Shortage, gpu: Usage | None) -> str:
@@ -44,47 +46,48 @@ def _request(why: Shortage, gpu: Usage | None) -> str:
 def released(
     done: Released, gpus: Sequence[Usage], holders: Sequence[Holder], warnings: Sequence[str]
 ) -> Page:
-    page = Page().headline(f"Regained {format_memory(done.regained_bytes)}")
     cleared = (
         f"Cleared {', '.join(done.cleared)}." if done.cleared else "No output or traceback held GPU memory."
     )
-    page.paragraph(
-        f"{cleared} Tensors and arrays of {format_memory(done.array_bytes)} were freed, and torch's cache "
-        "was emptied. No variable was changed."
+    freed = (
+        f"Tensors and arrays of {format_memory(done.array_bytes)} were freed, and torch's cache was emptied."
     )
-    return _add_state(page, gpus, holders, warnings)
+    return Page(
+        Text("headline", f"Regained {format_memory(done.regained_bytes)}"),
+        Text("paragraph", f"{cleared} {freed} No variable was changed."),
+        *_state(gpus, holders, warnings),
+    )
 
 
 def shortage(why: Shortage, gpu: Usage | None, holders: Sequence[Holder], warnings: Sequence[str]) -> Page:
-    page = Page().headline(f"Out of memory{_request(why, gpu)}")
-    page.callout(why.verdict, why.advice).paragraph(why.fragmentation).paragraph(why.others).warnings(
-        warnings
+    return Page(
+        Text("headline", f"Out of memory{_request(why, gpu)}"),
+        Callout(why.verdict, [why.advice]),
+        Text("paragraph", why.fragmentation, why.others),
+        Text("warning", *warnings),
+        _bar(gpu),
+        _holders(gpu, holders, _LARGEST_HOLDERS),
+        Text("note", "The traceback keeps the failed code's tensors alive: %gpumem --release frees them."),
     )
-    if gpu:
-        _add_bar(page, gpu)
-    _add_holders(page, gpu, holders, _LARGEST_HOLDERS)
-    return page.note("The traceback keeps the failed code's tensors alive: %gpumem --release frees them.")
 
 
-def _add_state(page: Page, gpus: Sequence[Usage], holders: Sequence[Holder], warnings: Sequence[str]) -> Page:
+def _state(
+    gpus: Sequence[Usage], holders: Sequence[Holder], warnings: Sequence[str]
+) -> Iterator[Block | None]:
     if not gpus:
-        page.headline("No GPU to show")
+        yield Text("headline", "No GPU to show")
+        yield _holders(None, holders, _HOLDERS_SHOWN)
     for gpu in gpus:
         free = f"{format_memory(gpu.free_bytes)} free of " if gpu.free_bytes is not None else ""
         size = "size unknown" if gpu.total_bytes is None else format_memory(gpu.total_bytes)
-        page.heading(f"GPU {gpu.device}, {gpu.name}: {free}{size}")
-        _add_bar(page, gpu)
-        rows = [
-            [part.label, _size(part.size), _share(part.size, gpu.total_bytes), part.detail]
-            for part in _parts(gpu)
-        ]
-        page.table(["", "Memory", "Share", ""], rows, left=(0, 3))
-        _add_holders(page, gpu, holders, _HOLDERS_SHOWN)
-    if not gpus:
-        _add_holders(page, None, holders, _HOLDERS_SHOWN)
+        yield Text("heading", f"GPU {gpu.device}, {gpu.name}: {free}{size}")
+        yield _bar(gpu)
+        rows = [[part.label, _size(part.size), _share(part.size, gpu), part.detail] for part in _parts(gpu)]
+        yield Table.of([Column(""), Column("Memory", FIGURE), Column("Share", SHARE), Column("")], rows)
+        yield _holders(gpu, holders, _HOLDERS_SHOWN)
     if any(holder.hidden for holder in holders):
-        page.paragraph("IPython keeps the hidden holders alive: %gpumem --release clears them.")
-    return page.warnings(warnings)
+        yield Text("paragraph", "IPython keeps the hidden holders alive: %gpumem --release clears them.")
+    yield Text("warning", *warnings)
 
 
 def _parts(gpu: Usage) -> list[Part]:
@@ -115,19 +118,19 @@ def _parts(gpu: Usage) -> list[Part]:
     ]
 
 
-def _add_bar(page: Page, gpu: Usage) -> None:
-    if not gpu.total_bytes:
-        return
+def _bar(gpu: Usage | None) -> Picture | None:
+    if not (gpu and gpu.total_bytes):
+        return None
     parts = _parts(gpu)
     if any(part.size is None for part in parts):
         unknown = max(gpu.total_bytes - sum(part.size or 0 for part in parts), 0)
         parts.insert(2, Part("Unknown", unknown, "#c9b458", "?"))
     description = ", ".join(f"{part.label} {_size(part.size)}" for part in parts)
     total = max(gpu.total_bytes, sum(part.size or 0 for part in parts))
-    page.picture(memory_plot.bar_svg(parts, total), description, memory_plot.bar_text(parts, total))
+    return Picture(memory_plot.bar_svg(parts, total), description, memory_plot.bar_text(parts, total))
 
 
-def _add_holders(page: Page, gpu: Usage | None, holders: Sequence[Holder], most: int) -> None:
+def _holders(gpu: Usage | None, holders: Sequence[Holder], most: int) -> Table | None:
     holders = [holder for holder in holders if not gpu or holder.device == gpu.device]
     explained = sum(holder.counted_bytes for holder in holders)
     pools = gpu.pools if gpu else ()
@@ -135,63 +138,62 @@ def _add_holders(page: Page, gpu: Usage | None, holders: Sequence[Holder], most:
     rounding = sum(pool.allocated - pool.in_arrays for pool in pools)
     whole = explained + unexplained + rounding
     if not whole:
-        return
+        return None
 
-    def row(name: str | Cell, kind: str, size: int, alive: str, note: str) -> list[str | Cell]:
+    def row(name: str, size: int, note: str = "", kind: str = "", alive: int | None = None) -> list[object]:
         return [name, kind, Cell(format_memory(size), f"{size:,} bytes", size / whole), alive, note]
 
     rows = []
-    for holder in holders[:most]:
-        note = "; ".join(filter(None, ["hidden" if holder.hidden else "", holder.note]))
-        name = Cell(clip(holder.name, 60), code=True)
-        rows.append(
-            row(name, clip(holder.type, 30), holder.counted_bytes, format_memory(holder.alive_bytes), note)
-        )
+    for held in holders[:most]:
+        note = "; ".join(filter(None, ["hidden" if held.hidden else "", held.note]))
+        rows.append(row(clip(held.name, 60), held.counted_bytes, note, clip(held.type, 30), held.alive_bytes))
     if rest := holders[most:]:
-        rows.append(
-            row(counted(len(rest), "more holder"), "", sum(item.counted_bytes for item in rest), "", "")
-        )
+        rows.append(row(counted(len(rest), "more holder"), sum(held.counted_bytes for held in rest)))
     if unexplained:
-        rows.append(row("No variable", "", unexplained, "", _UNEXPLAINED))
+        rows.append(row("No variable", unexplained, _UNEXPLAINED))
     if rounding >= 2**20:
-        rows.append(row("Rounding", "", rounding, "", "torch's blocks are larger than the tensors in them"))
-    page.heading("Who holds it").table(["Holder", "Type", "Counted once", "Keeps alive", ""], rows, (0, 1, 4))
+        rows.append(row("Rounding", rounding, "torch's blocks are larger than the tensors in them"))
+    sizes = [Column("Counted once", MEMORY), Column("Keeps alive", MEMORY)]
+    return Table.of([Column("Holder", CODE), Column("Type"), *sizes, Column("")], rows, title="Who holds it")
 
 
 def measured(sampler: Sampler) -> Page:
-    backend, gpus = sampler.backend, sampler.log.gpus
-    page = Page().headline(_verdict(sampler))
-    for gpu in gpus:
-        if line := gpu.peak_line:
-            whose = f"GPU {gpu.index}'s peak" if len(gpus) > 1 else "The peak"
-            place = f"{line.file}, line {line.line}" + (
-                "" if line.function == "<module>" else f", in {line.function}"
-            )
-            how = "at" if gpu.peak_line_is_exact else "at or just before"
-            page.callout(f"{whose} was reached {how} {place}", clip(line.source, 200))
+    backend, gpus, lines = sampler.backend, sampler.log.gpus, memory_plot.lines_of(sampler)
     rows = []
     for gpu in gpus:
         for name in backend.series:
             series = gpu.series[name]
-            sizes = (
-                _size(series.start),
-                _size(series.peak),
-                _size(series.end),
-                _size(series.change, signed=True),
-            )
+            sizes = [*map(_size, (series.start, series.peak, series.end)), _size(series.change, signed=True)]
             rows.append([_gpu_name(gpu) if name == backend.series[0] else "", name, *sizes])
-    if rows:
-        page.table(["GPU", "", "Start", "Peak", "End", "Change"], rows, left=(0, 1))
-    if counts := [gpu.retries for gpu in gpus if gpu.retries is not None]:
-        retries = counted(sum(counts), "allocator retry", "allocator retries")
-        if sum(counts):
-            page.paragraph(f"{retries}: memory ran short, so torch waited for the GPU and emptied its cache.")
-        else:
-            page.note("No allocator retries.")
-    page.warnings(sampler.log.warnings).note(f"Backend {backend.name} sees {backend.sees}.")
-    if lines := memory_plot.lines_of(sampler):
-        page.plot(lambda: memory_plot.plot(lines))
-    return page
+    figures = [Column(title, FIGURE) for title in ("Start", "Peak", "End", "Change")]
+    return Page(
+        Text("headline", _verdict(sampler)),
+        *_peaks(gpus),
+        Table.of([Column("GPU"), Column(""), *figures], rows),
+        _retries([gpu.retries for gpu in gpus if gpu.retries is not None]),
+        Text("warning", *sampler.log.warnings),
+        Text("note", f"Backend {backend.name} sees {backend.sees}."),
+        plot=(lambda: memory_plot.plot(lines)) if lines else None,
+    )
+
+
+def _peaks(gpus: Sequence[GpuLog]) -> Iterator[Callout]:
+    for gpu in gpus:
+        if line := gpu.peak_line:
+            whose = f"GPU {gpu.index}'s peak" if len(gpus) > 1 else "The peak"
+            within = "" if line.function == "<module>" else f", in {line.function}"
+            how = "at" if gpu.peak_line_is_exact else "at or just before"
+            title = f"{whose} was reached {how} {line.file}, line {line.line}{within}"
+            yield Callout(title, [clip(line.source, 200)])
+
+
+def _retries(counts: list[int]) -> Text:
+    if not sum(counts):
+        return Text("note", "No allocator retries." if counts else "")
+    retries = counted(sum(counts), "allocator retry", "allocator retries")
+    return Text(
+        "paragraph", f"{retries}: memory ran short, so torch waited for the GPU and emptied its cache."
+    )
 
 
 def _verdict(sampler: Sampler) -> str:
@@ -223,5 +225,5 @@ def _size(size: int | None, signed: bool = False) -> str:
     return ("−" if size < 0 else "+" if signed else "") + format_memory(abs(size))
 
 
-def _share(size: int | None, total: int | None) -> str:
-    return "" if size is None or not total else format_share(size, total)
+def _share(size: int | None, gpu: Usage) -> float | None:
+    return None if size is None or not gpu.total_bytes else size / gpu.total_bytes

@@ -7,8 +7,11 @@ import numpy as np
 from ...model.events import Events
 from ...model.source.masking import without_secrets
 from ...model.units import format_duration
+from ..document.page import Page, Picture, Text
+from ..document.table import Table
 from ..timeline.layout import Layout, lay_out
-from .content import Content, report_content
+from ..timeline.picture import timeline_svg
+from .trace import trace_page
 
 _MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes for each
 _SKETCHED_FROM = 300_000  # events, from which a sketch is shown while the rest is prepared
@@ -23,8 +26,22 @@ class Prepared:
         return len(self.events) >= _SKETCHED_FROM
 
     @cached_property
-    def content(self) -> Content:
-        return report_content(self.events)
+    def page(self) -> Page:
+        return trace_page(self.events)
+
+    @property
+    def verdict(self) -> str:
+        return self.page.lines("headline")[0]
+
+    def with_timeline(self) -> Page:
+        """Its picture goes between the findings and the tables."""
+        if not (self.layout.bands or self.layout.events.counters):
+            return self.page
+        svg, omission = timeline_svg(self.layout)
+        blocks = self.page.blocks
+        at = next((at for at, block in enumerate(blocks) if isinstance(block, Table)), -1)
+        notes = Text("note", self.notice, omission, only_html=True)
+        return Page(*blocks[:at], Picture(svg, f"Timeline. {self.verdict}"), notes, *blocks[at:])
 
     @cached_property
     def layout(self) -> Layout:

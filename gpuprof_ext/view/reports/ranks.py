@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from ...analysis.ranks.balance import ClockRow, RankRow, Ranks, StragglerRow
-from ...model.units import counted, format_duration, format_share, numbers
-from ..document import html
-from ..document.cells import printable
-from ..document.ranks_tables import Table
+from ...model.units import TIME, counted, format_duration, format_share, numbers
+from ..document.page import Page, Picture, Text
+from ..document.table import FIGURE, Cell, Column, Table
 from .ranks_heatmap import MEASURES, heatmap_svg, share
 
 _SHOWN = 16
 _SHADES = " ░▒▓█"
 # Less than this is the noise of the estimate.
 _NOTABLE_OFFSET_NS = 20_000
+_RANK, _HOST = Column("rank", FIGURE), Column("host", optional=True)
 
 
 def ranks_verdict(job: Ranks) -> str:
@@ -49,21 +49,24 @@ def _offset(ns: int | None) -> str:
 
 def _straggler_table(job: Ranks) -> Table:
     total = sum(row.caused_wait_ns for row in job.ranks)
+    figures = [Column(title, FIGURE) for title in ("last at", "a rank waits", "mean")]
+    sums = [Column("sum", TIME), Column("of all waiting", FIGURE)]
     rows = [
         [
-            str(row.rank),
+            row.rank,
             row.host,
             f"{row.arrived_last:,} of {row.collectives:,}",
             _range(row),
             _mean(row),
-            format_duration(row.caused_wait_ns),
+            row.caused_wait_ns,
             format_share(row.caused_wait_ns, total),
             row.operation,
         ]
         for row in job.stragglers[:_SHOWN]
     ]
-    header = ["rank", "host", "last at", "a rank waits", "mean", "sum", "of all waiting", "mostly in"]
-    return Table("Stragglers", header, rows, ["host", "mostly in"])
+    return Table.of(
+        [_RANK, _HOST, *figures, *sums, Column("mostly in", optional=True)], rows, title="Stragglers"
+    )
 
 
 def _notable(job: Ranks) -> list[RankRow]:
@@ -77,23 +80,17 @@ def _notable(job: Ranks) -> list[RankRow]:
     return [row for row in job.ranks if row.rank in chosen]
 
 
-def _rank_table(job: Ranks, shaded: bool) -> Table:
-    def cell(row: RankRow, name: str) -> str:
+def _rank_table(job: Ranks) -> Table:
+    def cell(row: RankRow, name: str) -> Cell:
         shade = _SHADES[round(share(row, name) * (len(_SHADES) - 1))] * 2
-        return format_duration(getattr(row, name)) + (f" {shade}" if shaded else "")
+        return Cell(format_duration(getattr(row, name)), shade=f" {shade}")
 
     shown = _notable(job)
     rows = [
-        [
-            str(row.rank),
-            row.host,
-            format_duration(row.span_ns),
-            *(cell(row, name) for name in MEASURES.values()),
-        ]
-        for row in shown
+        [row.rank, row.host, row.span_ns, *(cell(row, name) for name in MEASURES.values())] for row in shown
     ]
     title = "Ranks" if shown is job.ranks else "The stragglers, and the ranks with the most and least of each"
-    return Table(title, ["rank", "host", "span", *MEASURES], rows, ["host"])
+    return Table.of([_RANK, _HOST, *(Column(name, TIME) for name in ("span", *MEASURES))], rows, title=title)
 
 
 def _off_clocks(job: Ranks) -> list[ClockRow]:
@@ -115,32 +112,26 @@ def _clock_table(job: Ranks) -> Table:
     reference = next((row.ranks[0] for row in job.clocks if row.offset_ns is not None), 0)
     title = f"Clocks ahead of rank {reference}'s, estimated from collectives"
     title += f" (the largest {_SHOWN} of {len(off):,})" if len(off) > _SHOWN else ""
-    return Table(title, ["host", "ranks", "offset", "spread"], rows, ["host", "ranks"])
+    columns = [_HOST, Column("ranks"), Column("offset", FIGURE), Column("spread", FIGURE, optional=True)]
+    return Table.of(columns, rows, title=title)
 
 
-def _clock_note(job: Ranks) -> list[str]:
+def _clock_note(job: Ranks) -> str:
     if len(job.clocks) < 2 or not job.collectives or _off_clocks(job):
-        return []
+        return ""
     largest = max(abs(row.offset_ns or 0) for row in job.clocks)
-    return [f"By their collectives, the ranks' clocks agree within {format_duration(largest)}."]
+    return f"By their collectives, the ranks' clocks agree within {format_duration(largest)}."
 
 
-def _tables(job: Ranks, shaded: bool) -> list[Table]:
-    return list(filter(None, (_straggler_table(job), _rank_table(job, shaded), _clock_table(job))))
-
-
-def ranks_text(job: Ranks) -> str:
-    lines = [ranks_verdict(job), *(f"Warning: {text}" for text in job.warnings)]
-    tables = (table.as_text() for table in _tables(job, shaded=True))
-    return "\n\n".join(["\n".join(map(printable, lines)), *tables, *_clock_note(job)])
-
-
-def ranks_html(job: Ranks, pair: Sequence[int]) -> str:
+def ranks_page(job: Ranks, pair: Sequence[int]) -> Page:
     hint = f"To see timelines side by side: gp.load(folder).timeline({', '.join(map(str, pair))})"
-    return html.report(
-        html.headline(ranks_verdict(job)),
-        *map(html.warning, job.warnings),
-        html.picture(heatmap_svg(job), "Each rank's time, as a heatmap"),
-        *(table.as_html() for table in _tables(job, shaded=False)),
-        *map(html.note, [*_clock_note(job), hint]),
+    return Page(
+        Text("headline", ranks_verdict(job)),
+        Text("warning", *job.warnings),
+        Picture(heatmap_svg(job), "Each rank's time, as a heatmap"),
+        _straggler_table(job),
+        _rank_table(job),
+        _clock_table(job),
+        Text("footer", _clock_note(job)),
+        Text("note", hint, only_html=True),
     )

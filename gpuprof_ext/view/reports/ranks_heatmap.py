@@ -4,7 +4,8 @@ from typing import Any
 
 from ...analysis.ranks.balance import RankRow, Ranks
 from ...model.units import format_duration, format_share
-from ..document.html import ACCENT, MUTED, WARNING, escape
+from ..document.drawing import label, svg
+from ..document.html import ACCENT, MUTED, WARNING
 
 MEASURES = {
     "compute": "compute_ns",
@@ -31,21 +32,17 @@ def _columns(job: Ranks) -> list[list[RankRow | int]]:
     return [ordered[first : first + each] for first in range(0, len(ordered), each)]
 
 
-def _text(x: float, y: float, text: str, anchor: str = "middle", color: str = MUTED) -> str:
-    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{color}">{escape(text)}</text>'
-
-
 def heatmap_svg(job: Ranks) -> str:
     """A column that stands for several ranks shows the most unusual of them, so that no outlier is lost."""
     columns = _columns(job)
     width = min(_WIDEST / len(columns), _WIDEST_CELL)
     gap = 1 if width > 8 else 0
     stragglers = {row.rank for row in job.stragglers}
-    parts = [_text(_LEFT - 8, _TOP - 7, "rank", "end")]
+    parts = [label(_LEFT - 8, _TOP - 7, "rank", "end")]
     for line, (title, name) in enumerate(MEASURES.items()):
         y = _TOP + line * _ROW
         usual = sorted(share(row, name) for row in job.ranks)[len(job.ranks) // 2]
-        parts.append(_text(_LEFT - 8, y + 16, title, "end"))
+        parts.append(label(_LEFT - 8, y + 16, title, "end"))
         for place, column in enumerate(columns):
             x, rows = _LEFT + place * width, [row for row in column if isinstance(row, RankRow)]
             shown = max(rows, key=lambda row: abs(share(row, name) - usual), default=None)
@@ -56,23 +53,21 @@ def heatmap_svg(job: Ranks) -> str:
                 f'fill="{_on_white(color, opacity)}"/>'
             )
             if width >= _NARROWEST_LABEL:
-                label = format_share(getattr(shown, name), shown.span_ns) if shown else "–"
-                parts.append(_text(x + width / 2, y + 16, label, color="#111"))
+                text = format_share(getattr(shown, name), shown.span_ns) if shown else "–"
+                parts.append(label(x + width / 2, y + 16, text, "middle", "#111"))
     bottom = _TOP + len(MEASURES) * _ROW
     every = 2 ** int(_NARROWEST_LABEL // width).bit_length() if width < 20 else 1
     for place, column in enumerate(columns):
         x, ranks = _LEFT + (place + 0.5) * width, [getattr(row, "rank", row) for row in column]
         if place % every == 0:
-            parts.append(_text(x, _TOP - 7, str(ranks[0])))
+            parts.append(label(x, _TOP - 7, str(ranks[0]), "middle"))
         if stragglers.intersection(ranks):
             parts.append(f'<path d="M{x:.1f} {bottom + 2}l5 8h-10z" fill="{_STRAGGLER}"/>')
     legend = "Shares of each rank's span." + (" The triangles mark stragglers." if stragglers else "")
     if len(columns[0]) > 1:
         legend += f" A column shows the most unusual of {len(columns[0])} ranks."
-    parts.append(_text(_LEFT, bottom + 24, legend, "start"))
-    size = f'width="{_LEFT + max(round(width * len(columns)) + 16, 360)}" height="{bottom + 30}"'
-    style = 'font-family="sans-serif" font-size="11" shape-rendering="crispEdges"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>{"".join(parts)}</svg>'
+    parts.append(label(_LEFT, bottom + 24, legend))
+    return svg(_LEFT + max(round(width * len(columns)) + 16, 360), bottom + 30, parts, "crispEdges")
 
 
 def _on_white(color: str, opacity: float) -> str:

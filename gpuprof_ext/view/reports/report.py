@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 
 from ...model.events import Events
 from ...model.units import counted
-from ..document.terminal import html_shell, publish
+from ..document.output import both_forms, html_shell, publish
 from .prepared import Prepared
-from .static_report import static_report
-from .text import as_text
 
 if TYPE_CHECKING:
     from ..widget.live import Viewer
@@ -19,7 +17,7 @@ def show(events: Events) -> "Viewer | None":
     report = Prepared(events)
     if hasattr(html_shell(), "kernel") and (len(events) or events.counters):
         return _show_live(report)
-    publish(as_text(report.content), lambda: static_report(report))
+    publish(report.with_timeline() if html_shell() else report.page)
     return None
 
 
@@ -29,11 +27,8 @@ def _show_live(report: Prepared) -> "Viewer":
 
     css_class = f"gpuprof-{uuid.uuid4().hex}"
 
-    def static() -> dict[str, str]:
-        return {"text/plain": as_text(report.content), "text/html": static_report(report, css_class)}
-
     if not report.is_large:
-        display(static(), raw=True)
+        display(both_forms(report.with_timeline(), css_class), raw=True)
         return _show_viewer(report, css_class)
     # Plain text: a notebook's first HTML output loads MathJax, which would hold up the first paint.
     waiting = {"text/plain": f"Preparing the report on {counted(len(report.events), 'event')}…"}
@@ -41,7 +36,7 @@ def _show_live(report: Prepared) -> "Viewer":
     try:
         return _show_viewer(report, css_class)
     finally:
-        output.update(static(), raw=True)
+        output.update(both_forms(report.with_timeline(), css_class), raw=True)
 
 
 def _show_viewer(report: Prepared, css_class: str) -> "Viewer":

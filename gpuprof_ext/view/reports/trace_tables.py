@@ -1,8 +1,6 @@
 """The report's tables, as plain values. The static report and the viewer both draw from these."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...analysis.tables.idle import idle_rows
 from ...analysis.tables.kernels import copy_rows, kernel_rows
@@ -10,79 +8,58 @@ from ...analysis.tables.lines import LineRow, line_rows
 from ...analysis.tables.scopes import operator_rows, range_rows
 from ...analysis.tables.steps import step_rows, step_spread
 from ...model.events import Events, Listing
-from ...model.units import format_duration, format_share
-from ..document.cells import Unit, file_name
+from ...model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, format_duration, format_share
+from ..document.cells import file_name
+from ..document.table import CODE, NUMBER, TEXT, Column, Row, Table, values_of
 from .variants import distinct_labels
 
-_Row = dict[str, Any]
-
 _WHOLE_CELL, _CELL_LINES, _OTHER_LINES = 25, 60, 10
+_GPU_TIME = Column("GPU time", TIME, "gpu_ns", bar=True)
+_KERNELS = Column("Kernels", COUNT, "kernels")
+_COPIED = Column("Copied", BYTES, "memcpy_bytes", optional=True)
+_COUNT = Column("Count", COUNT, "count")
+_HOST_TIME = Column("Host time", TIME, "host_ns")
+_WITH_CALLS = Column("With calls", TIME, "inclusive_gpu_ns")
+_TOTAL = Column("Total", TIME, "total_ns", bar=True)
 
 
-class Column(NamedTuple):
-    field: str
-    title: str
-    unit: Unit
-    bar: bool = False
-
-
-@dataclass(frozen=True)
-class Table:
-    """Besides its columns' fields, a row may have a `tooltip`, a `key` by which the viewer finds its
-    events, and a `span` of time to zoom to. A value of None is shown as a blank.
-    """
-
-    id: str
-    title: str
-    columns: list[Column]
-    rows: list[_Row]
-    caption: str = ""
-    verdict: str = ""  # a sentence for the top of the report
-    shown: int = 10  # the rows of a static report, and of the viewer until more are asked for
-    optional: Sequence[str] = field(default=(), repr=False)  # fields to leave out if all are blank
-
-    def __post_init__(self) -> None:
-        blank = {name for name in self.optional if not any(row.get(name) for row in self.rows)}
-        self.columns[:] = [column for column in self.columns if column.field not in blank]
-
-
-def report_tables(events: Events) -> list[Table]:
-    """Those that have rows."""
-    builders = (_lines, _kernels, _copies, _ranges, _operators, _steps, _idle)
-    return [table for build in builders if (table := build(events)).rows]
+def _table(
+    id: str, title: str, columns: list[Column], rows: list[Row], *, shown: int = 10, **more: Any
+) -> Table:
+    return Table(columns, rows, title, id=id, shown=shown, widest=56, longest=100, **more)
 
 
 def _kernels(events: Events) -> Table:
     index = {name: number for number, name in enumerate(events.names)}
     columns = [
-        Column("label", "Kernel", "text"),
-        Column("total_ns", "Total", "time", bar=True),
-        Column("share", "Share", "share"),
-        Column("count", "Count", "count"),
-        Column("mean_ns", "Mean", "time"),
-        Column("max_ns", "Longest", "time"),
+        Column("Kernel", TEXT, "label"),
+        _TOTAL,
+        Column("Share", SHARE, "share"),
+        _COUNT,
+        Column("Mean", TIME, "mean_ns"),
+        Column("Longest", TIME, "max_ns"),
     ]
     kernels = kernel_rows(events)
     labels = distinct_labels({row.name: row.short_name for row in kernels})
     rows = [
-        _values(row, columns, label=labels[row.name], key=index[row.name], tooltip=row.name)
+        values_of(row, columns, label=labels[row.name], key=index[row.name], tooltip=row.name)
         for row in kernels
     ]
-    return Table("kernels", "Kernels", columns, rows)
+    return _table("kernels", "Kernels", columns, rows)
 
 
 def _copies(events: Events) -> Table:
     columns = [
-        Column("direction", "Direction", "text"),
-        Column("route", "Memory", "text"),
-        Column("total_ns", "Total", "time", bar=True),
-        Column("count", "Count", "count"),
-        Column("bytes", "Size", "bytes"),
-        Column("bandwidth", "Bandwidth", "rate"),
-        Column("without_bytes", "Of unknown size", "count"),
+        Column("Direction", TEXT, "direction"),
+        Column("Memory", TEXT, "route"),
+        _TOTAL,
+        _COUNT,
+        Column("Size", BYTES, "bytes"),
+        Column("Bandwidth", BANDWIDTH, "bandwidth"),
+        Column("Of unknown size", COUNT, "without_bytes", optional=True),
     ]
     rows = [
-        _values(
+        values_of(
             row,
             columns,
             route=f"{row.source} to {row.destination}",
@@ -90,28 +67,28 @@ def _copies(events: Events) -> Table:
         )
         for row in copy_rows(events)
     ]
-    return Table("copies", "Copies", columns, rows, optional=["without_bytes"])
+    return _table("copies", "Copies", columns, rows)
 
 
 def _lines(events: Events) -> Table:
     """The cell, then the costliest lines of other functions, then work without a line, then the rest."""
     columns = [
-        Column("place", "Line", "text"),
-        Column("source", "Source", "code"),
-        Column("gpu_ns", "GPU time", "time", bar=True),
-        Column("inclusive_gpu_ns", "With calls", "time"),
-        Column("kernels", "Kernels", "count"),
-        Column("memcpy_bytes", "Copied", "bytes"),
-        Column("blocked_ns", "Host blocked", "time"),
+        Column("Line", TEXT, "place"),
+        Column("Source", CODE, "source", optional=True),
+        _GPU_TIME,
+        _WITH_CALLS,
+        _KERNELS,
+        _COPIED,
+        Column("Host blocked", TIME, "blocked_ns", optional=True),
     ]
     found = line_rows(events) if len(events.stacks) > 1 else []
     if not any(row.line for row in found):
-        return Table("lines", "Lines", columns, [])
+        return _table("lines", "Lines", columns, [])
     if all(row.inclusive_gpu_ns == row.gpu_ns for row in found):
-        columns = [column for column in columns if column.field != "inclusive_gpu_ns"]
+        columns.remove(_WITH_CALLS)
 
-    def values(row: LineRow) -> _Row:
-        numbers = {name: value or None for name, value in _values(row, columns, place=None).items()}
+    def values(row: LineRow) -> Row:
+        numbers = {name: value or None for name, value in values_of(row, columns, place=None).items()}
         return numbers | _place(row) | {"key": f"{row.file}:{row.line}" if row.line else ""}
 
     listing = events.listing or Listing("", ())
@@ -138,10 +115,9 @@ def _lines(events: Events) -> Table:
     if events.provenance.cut_short or events.provenance.ends_early:
         caption = "The trace ends before the code did, so each line counts only its work until then."
     if unrecorded:
-        columns.insert(2, Column("note", "", "text"))
+        columns.insert(2, Column("", TEXT, "note"))
         caption += f" From line {min(unrecorded)} on, no GPU work was recorded."
-    optional = ["source", "memcpy_bytes", "blocked_ns"]
-    return Table("lines", "Lines", columns, rows, caption, shown=len(shown), optional=optional)
+    return _table("lines", "Lines", columns, rows, caption=caption, shown=len(shown))
 
 
 def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineRow]) -> set[int]:
@@ -157,7 +133,7 @@ def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineR
     } - ({1} if listing.lines and listing.lines[0].startswith("%%") else set())
 
 
-def _place(row: LineRow) -> _Row:
+def _place(row: LineRow) -> Row:
     if not row.line:
         return {"place": row.file}
     file = file_name(row.file).removeprefix("Cell ")
@@ -179,47 +155,40 @@ def _listed_lines(listing: Listing, working: set[int], also: list[int]) -> list[
 
 
 def _ranges(events: Events) -> Table:
-    columns = [
-        Column("name", "Range", "text"),
-        Column("gpu_ns", "GPU time", "time", bar=True),
-        Column("kernels", "Kernels", "count"),
-        Column("memcpy_bytes", "Copied", "bytes"),
-        Column("count", "Count", "count"),
-        Column("host_ns", "Host time", "time"),
-    ]
-    rows = [_values(row, columns, key=row.name) for row in range_rows(events)]
-    return Table("ranges", "Ranges", columns, rows, optional=["memcpy_bytes"])
+    columns = [Column("Range", TEXT, "name"), _GPU_TIME, _KERNELS, _COPIED, _COUNT, _HOST_TIME]
+    rows = [values_of(row, columns, key=row.name) for row in range_rows(events)]
+    return _table("ranges", "Ranges", columns, rows)
 
 
 def _operators(events: Events) -> Table:
     columns = [
-        Column("name", "Operator", "text"),
-        Column("shapes", "Input shapes", "text"),
-        Column("gpu_ns", "GPU time", "time", bar=True),
-        Column("inclusive_gpu_ns", "With calls", "time"),
-        Column("kernels", "Kernels", "count"),
-        Column("count", "Count", "count"),
-        Column("tflops", "TFLOP/s", "number"),
+        Column("Operator", TEXT, "name"),
+        Column("Input shapes", TEXT, "shapes", optional=True),
+        _GPU_TIME,
+        _WITH_CALLS,
+        _KERNELS,
+        _COUNT,
+        Column("TFLOP/s", NUMBER, "tflops", optional=True),
     ]
     rows = [
-        _values(row, columns, key=f"{row.name} {row.shapes.replace(' ', '')}")
+        values_of(row, columns, key=f"{row.name} {row.shapes.replace(' ', '')}")
         for row in operator_rows(events)
     ]
-    return Table("operators", "Operators", columns, rows, optional=["shapes", "tflops"])
+    return _table("operators", "Operators", columns, rows)
 
 
 def _steps(events: Events) -> Table:
     steps = step_rows(events)
     columns = [
-        Column("step", "Step", "text"),
+        Column("Step", TEXT, "step"),
         *_process_column(events),
-        Column("time_ns", "Time", "time", bar=True),
-        Column("busy_ns", "GPU busy", "time"),
-        Column("host_ns", "Host time", "time"),
-        Column("kernels", "Kernels", "count"),
-        Column("memcpy_bytes", "Copied", "bytes"),
+        Column("Time", TIME, "time_ns", bar=True),
+        Column("GPU busy", TIME, "busy_ns"),
+        _HOST_TIME,
+        _KERNELS,
+        _COPIED,
     ]
-    rows = [_values(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
+    rows = [values_of(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
     sentence = ""
     if (spread := step_spread(steps)) and spread.count > 1:
         slowest, processes = spread.slowest, len({step.pid for step in steps})
@@ -231,24 +200,24 @@ def _steps(events: Events) -> Table:
             f"± {format_duration(spread.stdev_ns)} (standard deviation). "
             f"The slowest, step {slowest.step}{whose}, took {format_duration(slowest.time_ns)}."
         )
-    return Table("steps", "Steps", columns, rows, verdict=sentence, shown=5, optional=["memcpy_bytes"])
+    return _table("steps", "Steps", columns, rows, verdict=sentence, shown=5)
 
 
 def _idle(events: Events) -> Table:
     streams = [row for row in idle_rows(events) if row.idle_ns]
     causes = [
-        Column("host_ns", "Waiting for the host", "time"),
-        Column("queued_ns", "Between queued kernels", "time"),
-        Column("other_stream_ns", "Waiting on another stream", "time"),
-        Column("unknown_ns", "Cause unknown", "time"),
+        Column("Waiting for the host", TIME, "host_ns"),
+        Column("Between queued kernels", TIME, "queued_ns"),
+        Column("Waiting on another stream", TIME, "other_stream_ns"),
+        Column("Cause unknown", TIME, "unknown_ns", optional=True),
     ]
     columns = [
-        Column("place", "Stream", "text"),
+        Column("Stream", TEXT, "place"),
         *_process_column(events),
-        Column("idle_ns", "Idle", "time", bar=True),
+        Column("Idle", TIME, "idle_ns", bar=True),
         *causes,
     ]
-    rows = [_values(row, columns, place=f"GPU {row.device}, stream {row.stream}") for row in streams]
+    rows = [values_of(row, columns, place=f"GPU {row.device}, stream {row.stream}") for row in streams]
     caption = ""
     if streams:
         first = streams[0]
@@ -256,15 +225,12 @@ def _idle(events: Events) -> Table:
         shares = ", ".join(f"{format_share(ns, first.idle_ns)} {cause}" for ns, cause in parts if ns)
         stream = f"Stream {first.stream}" + (", the busiest," if len(streams) > 1 else "")
         caption = f"{stream} was idle for {format_duration(first.idle_ns)}: {shares}."
-    return Table("idle", "Idle time", columns, rows, caption, shown=4, optional=["unknown_ns"])
+    return _table("idle", "Idle time", columns, rows, caption=caption, shown=4)
 
 
 def _process_column(events: Events) -> list[Column]:
-    return [Column("pid", "Process", "text")] if len(events.processes) > 1 else []
+    return [Column("Process", TEXT, "pid")] if len(events.processes) > 1 else []
 
 
-def _values(row: Any, columns: list[Column], **given: Any) -> _Row:
-    """What is given, and the row's own value for each other column."""
-    return {
-        column.field: getattr(row, column.field) for column in columns if column.field not in given
-    } | given
+# The report, in text, in HTML and in the viewer, shows those that have rows.
+TABLES = (_lines, _kernels, _copies, _ranges, _operators, _steps, _idle)

@@ -11,7 +11,6 @@ from ...formats.files.originals import check_keeps
 from ...model.events import Events
 from ..document import html
 from ..reports.prepared import Prepared
-from ..reports.static_report import static_report
 from . import wire
 
 _MOST_EXPORTED = 2_000_000  # events; beyond, the export would be most of a very large page
@@ -36,9 +35,9 @@ def _page(report: Prepared) -> Iterator[str]:
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
-        f"<title>{html.escape(report.content.verdict)}</title></head>"
+        f"<title>{html.escape(report.verdict)}</title></head>"
         '<body style="margin:16px 24px;font-family:system-ui,sans-serif;background:Canvas">'
-        f"{static_report(report, 'gpuprof-static')}<main></main>"
+        f"{html.as_html(report.with_timeline(), 'gpuprof-static')}<main></main>"
     )
     if len(report.events) or report.events.counters:
         yield from map(_embedded, _messages(report))

@@ -4,7 +4,6 @@ A packet is the length of a JSON header, that header, and then the arrays that i
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -18,7 +17,8 @@ from ...model.combine import intern
 from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ...model.projection import calling_lanes, work_by_launch
 from ..document.cells import printable
-from ..reports.content import Content
+from ..document.page import Advice, Page
+from ..document.table import Table
 from ..reports.prepared import Prepared
 from ..timeline.colors import PALETTE, ink
 from ..timeline.layout import Layout, extent, lay_out
@@ -50,19 +50,30 @@ def trace_messages(report: Prepared) -> Iterator[Message]:
     if report.is_large:
         sketch = lay_out(overview(report.events))
         yield from _timeline_messages(sketch, {"sketch": True, "extent": extent(report.events)})
-    yield _report_message(report.content)
+    yield _report_message(report.page)
     yield from _timeline_messages(report.layout, {"notice": report.notice})
 
 
-def _report_message(content: Content) -> Message:
-    # The viewer finds a kernel's long name by its key.
-    tables = [
-        replace(table, rows=[row | {"tooltip": None} for row in table.rows])
-        if table.id == "kernels"
-        else table
-        for table in content.tables
+def _report_message(page: Page) -> Message:
+    report = {
+        "verdict": page.lines("headline")[0],
+        "notes": page.lines("note"),
+        "warnings": page.lines("warning"),
+        "findings": [block for block in page.blocks if isinstance(block, Advice)],
+        "tables": [_table(block) for block in page.blocks if isinstance(block, Table)],
+        "footer": page.lines("footer"),
+    }
+    return _packet("report", report)
+
+
+def _table(table: Table) -> dict[str, Any]:
+    columns = [
+        (column.field, column.title, column.unit.name.replace("bandwidth", "rate"), column.bar)
+        for column in table.columns
     ]
-    return _packet("report", replace(content, tables=tables))
+    # The viewer finds a kernel's long name by its key.
+    rows = [row | {"tooltip": None} for row in table.rows] if table.id == "kernels" else table.rows
+    return vars(table) | {"columns": columns, "rows": rows}
 
 
 def _timeline_messages(layout: Layout, more: Mapping[str, Any]) -> Iterator[Message]:

@@ -13,7 +13,8 @@ from gpuprof_ext.analysis.ranks.balance import compare_ranks, reduce_rank
 from gpuprof_ext.api.jobs import reducing
 from gpuprof_ext.cli import main
 from gpuprof_ext.model.combine import merge
-from gpuprof_ext.view.reports.ranks import ranks_html, ranks_verdict
+from gpuprof_ext.view.document.html import as_html
+from gpuprof_ext.view.reports.ranks import ranks_page, ranks_verdict
 from tests.support.jobs import kernels_by_process
 from tests.support.jobs_generated import US, generate, save_all
 
@@ -160,4 +161,4 @@ def test_a_folder_without_traces(tmp_path, capsys):
 
 def test_host_names_stay_text():
     parts = [replace(p, processes=(replace(p.processes[0], host="<b>x"),)) for p in generate(2, {1: MS})]
-    assert "&lt;b&gt;x" in ranks_html(compared(parts), [0, 1])
+    assert "&lt;b&gt;x" in as_html(ranks_page(compared(parts), [0, 1]))

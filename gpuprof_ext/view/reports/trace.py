@@ -1,61 +1,58 @@
-"""What a report says, apart from how it is drawn."""
+"""The report on a trace."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 from ...analysis.findings import Finding, find, shortlist
 from ...analysis.tables.summary import DeviceRow, Summary, summarize
-from ...model.events import Events
+from ...model.events import GPU_KINDS, Events
 from ...model.units import counted, format_bytes, format_duration, format_share
 from ..document.cells import file_name
-from .trace_tables import Table, report_tables
+from ..document.page import Advice, Callout, Gap, Page, Text
+from ..document.text import as_text
+from .trace_tables import TABLES
 
 _MOST_DEVICES = 16
 
 
-@dataclass(frozen=True)
-class _Advice:
-    """A finding in words."""
-
-    rule: str
-    cost: str  # empty for a bug, which costs no time
-    message: str
-    place: str
-    remedy: str
-    span: tuple[int, int]
-
-    @property
-    def title(self) -> str:
-        return ", ".join(filter(None, (self.rule, self.cost)))
-
-
-@dataclass(frozen=True)
-class Content:
-    verdict: str
-    notes: list[str]
-    warnings: list[str]
-    findings: list[_Advice]
-    tables: list[Table]
-    footer: list[str]
-
-
-def report_content(events: Events) -> Content:
+def trace_page(events: Events) -> Page:
     summary, findings = summarize(events), find(events)
-    shown, tables = shortlist(findings), report_tables(events)
-    footer = [_provenance(events), _record_counts(events)]
-    if len(findings) > len(shown):
-        footer.insert(0, f"trace.findings() has {counted(len(findings) - len(shown), 'more finding')}.")
-    return Content(
-        verdict=verdict_of(events, summary),
-        notes=_notes(events, summary) + [table.verdict for table in tables if table.verdict],
-        warnings=summary.warnings,
-        findings=[_advice(finding) for finding in shown],
-        tables=tables,
-        footer=[line for line in footer if line],
+    shown, tables = shortlist(findings), [build(events) for build in TABLES]
+    more = len(findings) - len(shown)
+    return Page(
+        Text("headline", _verdict(events, summary)),
+        Text("note", *_notes(events, summary), *(table.verdict for table in tables)),
+        Text("warning", *summary.warnings),
+        *map(advice, shown),
+        *tables,
+        Text(
+            "footer",
+            f"trace.findings() has {counted(more, 'more finding')}." if more else "",
+            _provenance(events),
+            _record_counts(events),
+        ),
     )
 
 
-def verdict_of(events: Events, summary: Summary) -> str:
+def findings_page(events: Events, findings: list[Finding]) -> Page:
+    if not findings:
+        why = "" if events.is_kind(*GPU_KINDS).any() else ": the trace holds no GPU work"
+        return Page(Text("paragraph", f"No findings{why}."))
+    callouts = (
+        Callout(said.title, [said.message, said.place, said.remedy]) for said in map(advice, findings)
+    )
+    return Page(*(block for callout in callouts for block in (Gap(), callout)))
+
+
+def text_report(events: Events) -> str:
+    return as_text(trace_page(events))
+
+
+def verdict(events: Events) -> str:
+    """One sentence, such as ``GPU busy 38% of 412 ms: 4,320 kernels, 12 copies (48 MB)``."""
+    return _verdict(events, summarize(events))
+
+
+def _verdict(events: Events, summary: Summary) -> str:
     if not (summary.kernels or summary.memcpys or summary.memsets):
         calls = f", only {counted(summary.runtime_calls, 'host call')}" if summary.runtime_calls else ""
         return f"No GPU work: no kernel, copy or memset was recorded{calls}"
@@ -101,10 +98,10 @@ def _device_name(events: Events, device: DeviceRow) -> str:
     return f"GPU {device.device}" + (f" of {owner}" if len(events.processes) > 1 else "")
 
 
-def _advice(finding: Finding) -> _Advice:
+def advice(finding: Finding) -> Advice:
     cost = f"about {format_duration(finding.cost_ns)}" if finding.cost_ns else ""
-    span = finding.start_ns, finding.end_ns
-    return _Advice(finding.rule, cost, finding.message, finding.place, finding.advice, span)
+    title, span = ", ".join(filter(None, (finding.rule, cost))), (finding.start_ns, finding.end_ns)
+    return Advice(title, finding.rule, cost, finding.message, finding.place, finding.advice, span)
 
 
 def _provenance(events: Events) -> str:

@@ -1,0 +1,65 @@
+"""Where pages and single sentences go: a notebook, or a terminal."""
+
+import sys
+from typing import Any, TextIO
+
+from ...model.source.names import running_shell
+from .cells import printable
+from .html import as_html
+from .page import Page
+from .text import as_text
+
+_PLOTLY = "application/vnd.plotly.v1+json"
+# The plot would otherwise offer to upload itself.
+_PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
+
+
+class Report:
+    """Shown as HTML in a notebook, and as text elsewhere."""
+
+    def _page(self) -> Page:
+        raise NotImplementedError
+
+    def show(self) -> None:
+        """Display the report."""
+        publish(self._page())
+
+    def __repr__(self) -> str:
+        return as_text(self._page())
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+def html_shell() -> Any:
+    """The running IPython shell if it can show HTML, else None."""
+    shell = running_shell()
+    return shell if shell and "text/html" in shell.display_formatter.active_types else None
+
+
+def both_forms(page: Page, css_class: str = "") -> dict[str, str]:
+    return {"text/plain": as_text(page), "text/html": as_html(page, css_class)}
+
+
+def publish(page: Page) -> None:
+    """Both forms and then any plot in a notebook, and the text alone in a terminal."""
+    if shell := html_shell():
+        shell.display_pub.publish(both_forms(page), {})
+        if page.plot:
+            # The front end brings its own plotly.js, so the output stays small.
+            figure, fallbacks = page.plot()
+            shell.display_pub.publish({_PLOTLY: {**figure, "config": _PLOTLY_CONFIG}, **fallbacks}, {})
+    else:
+        # Windows gives a file or a pipe a code page, which lacks some characters.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(as_text(page).encode(encoding, "replace").decode(encoding))
+
+
+def say(sentence: str, file: TextIO | None = None) -> None:
+    print(printable(sentence), file=file)
+
+
+def tell(*sentences: str, prefix: str = "") -> None:
+    """On standard error."""
+    for sentence in sentences:
+        say(prefix + sentence, sys.stderr)

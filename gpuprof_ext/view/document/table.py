@@ -1,0 +1,101 @@
+"""The one table: plain values, in columns that carry their unit."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...model.units import Unit, counted
+from .cells import clip
+
+TEXT = Unit("text", str)
+CODE = Unit("code", str)
+FIGURE = Unit("figure", str)  # aligned as a number, but written as it is: a rank, or "3 of 40"
+NUMBER = Unit("number", lambda number: f"{number:,.0f}" if abs(number) >= 99.95 else f"{number:.3g}")
+
+Row = dict[str, Any]
+
+
+class Cell(NamedTuple):
+    """A value as it is shown."""
+
+    text: str
+    tooltip: str = ""
+    bar: float | None = None  # from 0 to 1
+    shade: str = ""  # follows the text where there are no pictures
+
+
+class Column(NamedTuple):
+    title: str
+    unit: Unit = TEXT
+    field: str = ""
+    bar: bool = False
+    optional: bool = False  # left out if no row has anything in it
+
+    @property
+    def holds_words(self) -> bool:
+        return self.unit in (TEXT, CODE)
+
+
+@dataclass
+class Table:
+    """A row has a value for each column's field: None is a blank, and a `Cell` is shown as it is.
+
+    It may also have a `tooltip`, `remarks` that go under it, a `key` by which the viewer finds its
+    events, and a `span` of time to zoom to. A table without rows is not shown.
+    """
+
+    columns: Sequence[Column]
+    rows: list[Row]
+    title: str = ""
+    caption: str = ""
+    id: str = ""  # the method of Trace that gives all the rows
+    verdict: str = ""  # a sentence for the top of the report
+    shown: int | None = None  # the rows of a static report, and of the viewer until more are asked for
+    widest: int = 100  # of a cell in a terminal
+    longest: int = 10_000  # of a cell anywhere
+
+    def __post_init__(self) -> None:
+        self.columns = [
+            column
+            for column in self.columns
+            if not column.optional or any(row.get(column.field) for row in self.rows)
+        ]
+
+    @classmethod
+    def of(cls, columns: Iterable[Column], rows: Iterable[Sequence[Any]], **settings: Any) -> "Table":
+        """From rows that list their values in the order of the columns."""
+        numbered = {str(place): column._replace(field=str(place)) for place, column in enumerate(columns)}
+        values = [dict(zip(numbered, row, strict=True)) for row in rows]
+        return cls(list(numbered.values()), values, **settings)
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    @property
+    def left_out(self) -> str:
+        if self.shown is None or (more := len(self.rows) - self.shown) <= 0:
+            return ""
+        return f"and {counted(more, 'more row')}" + (f": see trace.{self.id}()" if self.id else "")
+
+    def lines(self) -> list[tuple[list[Cell], Sequence[str]]]:
+        """The cells and the remarks of each row that is shown."""
+        rows = self.rows[: self.shown]
+
+        def cell(row: Row, column: Column) -> Cell:
+            if isinstance(value := row.get(column.field), Cell):
+                return value
+            text = "" if value is None else clip(column.unit.format(value), self.longest)
+            bar = (
+                value / max(row.get(column.field) or 0 for row in rows)
+                if column.bar and value and value > 0
+                else None
+            )
+            return Cell(text, row.get("tooltip", "") if column is self.columns[0] else "", bar)
+
+        return [([cell(row, column) for column in self.columns], row.get("remarks", ())) for row in rows]
+
+
+def values_of(item: Any, columns: Iterable[Column], **given: Any) -> Row:
+    """A row: what is given, and the item's attribute for each other column."""
+    own = (column.field for column in columns if column.field not in given)
+    return {name: getattr(item, name) for name in own} | given
