@@ -269,7 +269,7 @@ class Events:
     def linked(self) -> Indices:
         """For each event, the index of the earlier one that it depends on, if that is here; else UNKNOWN.
 
-        Backward's operators and calls depend on their forward ones, and a wait for a CUDA event on its record.
+        Backward's operators and calls depend on forward's, and a wait for a CUDA event on its record.
         """
         event_of, ends = np.full(len(self.links), UNKNOWN, np.intp), np.flatnonzero(self.link)
         event_of[self.link[ends]] = ends

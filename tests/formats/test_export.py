@@ -95,6 +95,7 @@ def tangle(seed, count=400):
         detail=random.integers(0, 4, count, np.int32),
         args=random.integers(0, 2, count, np.int32),
         stack=random.integers(0, 2, count, np.int32),
+        link=np.zeros(count, np.int32),
         names=texts,
         lanes=lanes,
         processes=(Process(1), Process(1, "other")),
