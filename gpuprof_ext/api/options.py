@@ -137,7 +137,7 @@ RECORDING = (
     ),
     Option(
         "timeout",
-        "How long to wait for the GPU to finish the window's work, once the code has ended.",
+        "How long to wait for the GPU: for the code's earlier work, and at its end for the window's.",
         "30s",
         _positive_duration,
         "TIME",

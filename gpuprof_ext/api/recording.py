@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
 from ..capture.cupti import library
@@ -25,26 +25,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def settings_for(options: Mapping[str, Any], raw_file: str | None = None) -> Settings:
     """From the options as the user gave them. Raises OptionError."""
     value = resolve((*RECORDING, *MEMORY), options)
-    same = (
-        "iterations",
-        "activities",
-        "max_buffer",
-        "shapes",
-        "stacks",
-        "lines",
-        "source",
-        "collector",
-        "detach",
-    )
-    return Settings(
-        **{name: value[name] for name in same},
-        duration_ns=value["duration"],
-        warmup_ns=value["warmup"].ns,
-        warmup_steps=value["warmup"].steps,
-        ops=value["ops"] or value["shapes"],
-        timeout_ns=value["timeout"],
-        raw_file=raw_file,
-    )
+    value |= {"warmup": value["warmup"].ns, "warmup_steps": value["warmup"].steps, "raw_file": raw_file}
+    value["ops"] |= value["shapes"]
+    return Settings(**{field.name: value[field.name.removesuffix("_ns")] for field in fields(Settings)})
 
 
 def export_target(options: Mapping[str, Any]) -> str | None:

@@ -131,8 +131,8 @@ class Driver:
         result: int = self._library.cuCtxGetLimit(byref(c_size_t()), 0)
         return result if result in _FATAL_ERRORS else 0
 
-    def gpus(self) -> tuple[Gpu, ...]:
-        return tuple(map(self._gpu, range(self.device_count() or 0)))
+    def gpus(self) -> list[Gpu]:
+        return list(map(self._gpu, range(self.device_count() or 0)))
 
     def _gpu(self, index: int) -> Gpu:
         name, identity, memory = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16), c_size_t()

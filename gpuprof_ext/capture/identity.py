@@ -4,26 +4,23 @@ import os
 import socket
 import sys
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+
+from .decode.facts import Facts
 
 
-def process_note() -> dict[str, Any]:
+def process_facts() -> Facts:
     script = os.path.basename(sys.argv[0]) if sys.argv else ""
-    return {
-        "pid": os.getpid(),
-        "host": socket.gethostname(),
-        "name": script if script.endswith(".py") and not script.startswith(("ipykernel", "__")) else "python",
-        **rank_note(),
-    }
+    name = script if script.endswith(".py") and not script.startswith(("ipykernel", "__")) else "python"
+    return replace(rank_facts(), pid=os.getpid(), host=socket.gethostname(), name=name)
 
 
-def rank_note() -> dict[str, int | None]:
-    """Empty if this process has no rank."""
+def rank_facts() -> Facts:
     distributed = sys.modules.get("torch.distributed")
     # Another thread may be importing torch, or destroying the group, at this moment.
     with suppress(AttributeError, ValueError, RuntimeError):
         if distributed and distributed.is_initialized():
-            return {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
+            return Facts(rank=distributed.get_rank(), world_size=distributed.get_world_size())
     for names in (
         ("RANK", "WORLD_SIZE"),
         ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -31,5 +28,5 @@ def rank_note() -> dict[str, int | None]:
     ):
         rank, size = (os.environ.get(name, "") for name in names)
         if rank.isdecimal():
-            return {"rank": int(rank), "world_size": int(size) if size.isdecimal() else None}
-    return {}
+            return Facts(rank=int(rank), world_size=int(size) if size.isdecimal() else None)
+    return Facts()

@@ -1,17 +1,14 @@
 """One recording of this process, from the guard to the decoded events."""
 
 import atexit
-import json
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 from ..model.events import Events
 from . import clocks, forks, guard, identity
@@ -20,6 +17,7 @@ from .cupti.attachment import Attachment
 from .cupti.native_collector import PATIENCE_NS, Collector, NativeCollector
 from .cupti.portable_collector import PortableCollector
 from .cupti.state import state
+from .decode.facts import Facts
 from .decode.recording import decode
 from .driver import Driver, runtime_version
 from .python import sources, torch_hooks
@@ -124,17 +122,18 @@ class Session:
         state.attached = True
         self._warnings += self._collector.start()
         self.steps.begin()
-        self._note(
-            **identity.process_note(),
+        facts = Facts(
             collector="native" if self.native else "portable",
             cupti=self._cupti.version,
-            activities=settings.activities,
+            activities=list(settings.activities),
             max_buffer=settings.max_buffer,
             warms_up=settings.warms_up,
             conditional_graphs=state.conditional_graphs,
             epoch_offset=clocks.offset_of(time.CLOCK_REALTIME),
-            gpus=[asdict(gpu) for gpu in self._driver.gpus()],
+            gpus=self._driver.gpus(),
         )
+        for each in (identity.process_facts(), facts):
+            self._collector.note(each.note())
         self._hook_torch()
         if settings.ops and self.native:
             self._emit_operators()
@@ -164,21 +163,16 @@ class Session:
             if self._settings.counts_steps:
                 torch_hooks.after_optimizer_steps(self._hooks, self.steps.optimizer_stepped)
 
-    def _note(self, **note: Any) -> bytes:
-        encoded = json.dumps(note).encode()
-        self._collector.note(encoded)
-        return encoded
-
     def _watch(self) -> None:
-        rank = identity.rank_note()
+        rank = identity.rank_facts()
         # Each look takes the GIL from the traced code, so they are rare once torch is hooked.
         while not self._collector.wait_until_closed(_POLL_NS * (10 if self._hooked else 1)):
             if self._stopping.is_set():
                 return
             self._hook_torch()
             # A rank is known only between init_process_group and destroy_process_group.
-            if not rank and (rank := identity.rank_note()):
-                self._note(**rank)
+            if rank.rank is None and (rank := identity.rank_facts()).rank is not None:
+                self._collector.note(rank.note())
         if self.native and not self._stopping.is_set():
             self._silence_operators()
             self._attachment.leave_with_graphs(self._collector)
@@ -231,18 +225,18 @@ class Session:
         with self._collecting:
             if self.events is None:
                 raw = self._collector.take()
-                steps = self.steps.note()
-                note = self._note(
-                    **identity.rank_note(),
-                    **sources.describe(raw, self._settings.source, self._cell_file),
-                    **steps | {"warnings": self._warnings + steps.get("warnings", [])},
-                    gpus=[asdict(gpu) for gpu in self._driver.gpus()],
-                    thread_names={thread.native_id: thread.name for thread in threading.enumerate()},
+                facts = Facts(
+                    warnings=self._warnings,
+                    gpus=self._driver.gpus(),
+                    thread_names={str(thread.native_id): thread.name for thread in threading.enumerate()},
                     driver=self._driver.version,
                     runtime=runtime_version(),
                     fault=self._driver.fault(),
                 )
-                raw.add_note(note)
+                source = sources.describe(raw, self._settings.source, self._cell_file)
+                for each in (facts, source, identity.rank_facts(), self.steps.facts()):
+                    self._collector.note(note := each.note())
+                    raw.add_note(note)
                 self.events = decode(raw)
             return self.events
 

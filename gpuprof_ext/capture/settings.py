@@ -11,7 +11,7 @@ class Refusal(GpuprofError):
 
 @dataclass(frozen=True)
 class Settings:
-    """The option table holds the defaults and the meanings."""
+    """Filled from the options of the same names, whose table holds the defaults and the meanings."""
 
     duration_ns: int | None
     warmup_ns: int

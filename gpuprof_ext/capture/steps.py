@@ -3,9 +3,9 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 from ..model.units import counted
+from .decode.facts import Facts
 from .settings import Settings
 
 # gp.step() overrules the optimizer, yet comes after it. So the optimizer closes no window sooner than this;
@@ -58,33 +58,32 @@ class Steps:
         if settings.iterations and len(series.bounds) > settings.iterations and series.seen >= patience:
             self._close()
 
-    def note(self) -> dict[str, Any]:
-        """What the decoder needs: the steps, and the part of the window that they ask for."""
+    def facts(self) -> Facts:
+        """The steps, and the part of the window that they ask for."""
         settings = self._settings
         series = self._marked if self._marked.seen else self._optimized
         bounds = series.bounds[: settings.iterations + 1 if settings.iterations else None]
         whole = max(len(bounds) - 1, 0)
-        note: dict[str, Any] = {
-            "step_bounds": bounds if whole else [],
-            "step_thread": series.thread,
+        facts = Facts(
+            step_bounds=bounds if whole else [],
+            step_thread=series.thread,
             # A warm-up that only counts time ends in the middle of a step.
-            "first_step_begins_window": settings.opens_at_step or not settings.warmup_ns,
-            "first_step": series.seen - len(series.bounds) + 1 if settings.opens_at_step else 0,
-        }
-        if settings.opens_at_step and bounds:
-            note["not_before"] = bounds[0]
-        if whole == settings.iterations:
-            note["not_after"] = bounds[-1]
-        if settings.counts_steps and not series.seen:
+            first_step_begins_window=settings.opens_at_step or not settings.warmup_ns,
+            first_step=series.seen - len(series.bounds) + 1 if settings.opens_at_step else 0,
+            no_step_came=settings.counts_steps and not series.seen,
+            not_before=bounds[0] if settings.opens_at_step and bounds else 0,
+            not_after=bounds[-1] if whole == settings.iterations else None,
+        )
+        if facts.no_step_came:
             outcome = "the window never opened" if settings.opens_at_step else "--iterations closed no window"
-            note["warnings"] = [f"No step came, so {outcome}. Call gp.step() at the end of each iteration."]
+            facts.warnings = [f"No step came, so {outcome}. Call gp.step() at the end of each iteration."]
         elif series.seen < settings.warmup_steps:
-            note["warnings"] = [
+            facts.warnings = [
                 f"The code took {counted(series.seen, 'step')}, and --warmup {settings.warmup_steps} counts "
                 "steps. For a time, give a unit, as in --warmup 2s."
             ]
         elif settings.iterations and whole < settings.iterations:
-            note["warnings"] = [
+            facts.warnings = [
                 f"The window holds {counted(whole, 'whole step')}, not the {settings.iterations} asked for."
             ]
-        return note
+        return facts

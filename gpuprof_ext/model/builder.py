@@ -53,11 +53,13 @@ class Builder:
         self._arg_sets += arg_sets
         return np.arange(len(self._arg_sets) - len(arg_sets), len(self._arg_sets))
 
-    def add(self, **columns: Any) -> None:
-        count = len(columns["start"])
+    def add(self, **columns: Any) -> NDArray[np.intp]:
+        """Returns where the events will be."""
+        count, first = len(columns["start"]), sum(map(len, self._parts))
         self._parts.append(
             Events.of(**{name: np.broadcast_to(values, count) for name, values in columns.items()})
         )
+        return np.arange(first, first + count)
 
     def finish(self, **fields: Any) -> Events:
         columns = {name: np.concatenate([getattr(part, name) for part in self._parts]) for name in COLUMNS}

@@ -42,6 +42,8 @@ class Provenance:
     ends_early: bool = False
     # Work that was asked for is missing: the buffer filled, a wait or process ended, or the file is cut off.
     cut_short: bool = False
+    # The step or the launch for which the window waited never came.
+    waited_in_vain: bool = False
     # Where a slice begins on the timeline. Earlier host events are there only as the cause of its GPU work.
     sliced_from_ns: int | None = None
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
@@ -57,3 +59,5 @@ class Losses:
     # These are kept: GPU events whose host call was not seen.
     without_launch: int | None = 0
     dropped: int | None = 0
+    # Launches for which no kernel was recorded, although nothing was dropped.
+    without_kernel: int | None = 0

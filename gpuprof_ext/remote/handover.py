@@ -15,7 +15,6 @@ from typing import Any
 
 from ..api.recording import Recorder, detach_now
 from ..capture.decode.recording import read_recording
-from ..capture.decode.warnings import UNFINISHED
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
@@ -116,19 +115,17 @@ def collect(folder: Path, pid: int | None = None, silent: Mapping[int, str] = {}
         yield notice(f"Process {missing} is not in the trace: it did not answer in time ({silent[missing]}).")
     for stem, path in sorted(files.items()):
         try:
-            events = _read(path)
+            events = _read(path, silent.get(pid_of(path), ""))
         except GpuprofError as error:
             yield notice(f"The recording of process {stem} cannot be read: {error}")
             continue
-        if path.suffix == ".raw" and pid_of(path) in silent:
-            events = _unanswered(events, silent[pid_of(path)])
         if events.is_kind(*GPU_KINDS).any():
             worked = True
             yield signed(events)
         elif path.with_suffix(".idle").exists():
             continue
         elif events.warnings and (len(events) or events.processes[0].rank is not None):
-            yield notice(*signed(events).warnings)
+            yield Events.of(warnings=signed(events).warnings, provenance=events.provenance)
         else:
             withheld += signed(events).warnings
     # Helpers are killed as a matter of course, so that matters only if it may be why there is no trace.
@@ -140,22 +137,11 @@ def pid_of(path: Path) -> int:
     return int(path.stem.rpartition("-")[2])
 
 
-def _unanswered(events: Events, cause: str) -> Events:
-    """The collector writes the GPU's work by itself. The rest comes from Python, at the end."""
-    held = (
-        "This trace is incomplete: it holds what had been flushed by then."
-        if UNFINISHED in events.warnings
-        else "Its GPU work is here, but its source text, steps and memory may be missing."
-    )
-    news = f"The process is still alive, but did not answer when the trace ended ({cause}). {held}"
-    return replace(events, warnings=(news, *(text for text in events.warnings if text != UNFINISHED)))
-
-
-def _read(path: Path) -> Events:
+def _read(path: Path, unanswered: str) -> Events:
     from ..formats import read
 
     if path.suffix == ".raw":
-        return read_recording(path)
+        return read_recording(path, unanswered)
     events = read(path)
     return replace(events, provenance=replace(events.provenance, file=""))
 

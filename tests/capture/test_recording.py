@@ -11,7 +11,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.api.recording import settings_for
 from gpuprof_ext.capture import clocks
-from gpuprof_ext.capture.cupti import libcupti
+from gpuprof_ext.capture.cupti import libcupti, library
 from gpuprof_ext.capture.cupti.native_collector import NativeCollector
 from gpuprof_ext.capture.decode.raw import Raw, Stream
 from gpuprof_ext.capture.decode.recording import decode, read_recording
@@ -336,3 +336,35 @@ def test_a_recording_that_is_taken_in_pieces_outlasts_its_cap(gpu, tmp_path, wit
     summary = gp.Trace(decode(whole)).summary()
     assert (summary.kernels, summary.runtime_calls, summary.warnings) == (12_000, 12_000, [])
     assert not with_file or gp.Trace(read_recording(tmp_path / "run.raw")).summary() == summary
+
+
+def linked_pairs(events):
+    sources = np.flatnonzero(events.linked >= 0)
+    order = np.argsort(np.argsort(events.start))
+    return [(int(order[source]), int(order[events.linked[source]])) for source in sources]
+
+
+def test_a_wait_is_linked_to_the_latest_record_of_its_event(gpu, tmp_path):
+    def work():
+        gpu.call("cuEventSynchronize", 1)
+        for event in (1, 2, 1):
+            gpu.call("cuEventRecord", event, 7)
+        gpu.call("cuStreamWaitEvent", 8, 1)
+        gpu.call("cuEventSynchronize", 2)
+        gpu.call("cuEventRecord", 2, 7)
+
+    for trace in (traced(work, export=tmp_path / "run.json"), gp.load(tmp_path / "run.json")):
+        assert linked_pairs(trace._events) == [(4, 3), (5, 2)]
+
+
+def test_a_backward_operator_is_linked_to_its_forward_one(gpu):
+    def work():
+        for name, number in (("aten::empty", 5), ("aten::mm", 5), ("aten::sum", 6), ("MmBackward0", 5)):
+            with nvtx.annotate(f"{name}, seq = {number}, op_id = 1"):
+                pass
+
+    nvtx = pytest.importorskip("nvtx")
+    library.offer_to_nvtx()
+    events = traced(work)._events
+    operators = events.take(events.is_kind(Kind.OPERATOR))
+    assert (operators.sequence.tolist(), linked_pairs(operators)) == ([5, 5, 6, 5], [(3, 1)])

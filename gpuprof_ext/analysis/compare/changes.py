@@ -14,8 +14,8 @@ from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, ow
 from ...model.kernel_names import short_name
 from ...model.source.masking import without_secrets
 from ...model.units import counted, format_duration, format_share
+from ..attribution import NO_LINE
 from ..tables.groups import amounts, busy_by, durations, of_kind, split_by, sum_by
-from ..tables.lines import NO_LINE
 from ..tables.steps import is_cut, steps_of
 
 Verdict = Literal["grew", "shrank", "came", "went", "noise", "same", "unknown"]
@@ -145,8 +145,7 @@ def _missing_work(events: Events) -> str | None:
             f"The trace lost {counted(lost, 'record')}, so work is missing from it. "
             "Record it again, with a larger --max-buffer if that was full."
         )
-    # CUPTI does not count these as dropped, so only the warning tells of them.
-    if any("No kernel was recorded for" in warning for warning in events.warnings):
+    if events.losses.without_kernel:
         return (
             "The trace lacks the kernels of some launches. Record it again, with no other profiler running."
         )

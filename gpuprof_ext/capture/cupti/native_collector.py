@@ -91,7 +91,7 @@ def config_for(settings: Settings, cupti_path: str) -> library.Config:
 
 class NativeCollector:
     def __init__(self, settings: Settings, cupti: Cupti) -> None:
-        self._library = library.load()
+        self._library, self._cupti = library.load(), cupti
         self._config = config_for(settings, cupti.path)
         self._wants_frames = settings.lines or settings.stacks or settings.ops
         # The library reads this one's strings for as long as it records.
@@ -100,7 +100,7 @@ class NativeCollector:
     def start(self) -> list[str]:
         self._library.gp_read_frames(self._interpreter and ctypes.byref(self._interpreter))
         if failure := self._library.gp_start(self._config):
-            if b"MULTIPLE_SUBSCRIBERS" in failure:
+            if self._cupti.is_subscribed_to() and not library.is_subscribed():
                 raise Refusal(HELD_BY_ANOTHER)
             if fault := Driver().fault():
                 raise Refusal(

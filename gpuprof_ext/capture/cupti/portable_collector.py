@@ -1,6 +1,5 @@
 """The collector for where the C library could not be built. It makes a Python object of every record."""
 
-import json
 import re
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import clocks
+from ..decode.facts import Facts
 from ..decode.raw import DTYPES, NONE, CloseReason, Raw, Stream
 from ..python.threads import Frames
 from ..settings import Refusal, Settings
@@ -89,7 +89,7 @@ class PortableCollector:
         try:
             yield
         except _CallFailed as failure:
-            self.note(json.dumps({"failure": str(failure)}).encode())
+            self.note(Facts(failure=str(failure)).note())
             if not self._closed:
                 self._reason = CloseReason.FAILURE
             self.close()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...model.builder import Builder
-from ...model.events import UNKNOWN, Kind, Mask
+from ...model.events import UNKNOWN, Indices, Kind, Mask
 from ...model.intervals import Times
 from .facts import Facts
 from .raw import NONE, RangeRole, Raw, Records, Stream
@@ -37,6 +37,7 @@ class Calls:
     node: NDArray[np.intp]
     stream: NDArray[np.int64]
     succeeded: Mask
+    event: NDArray[np.uint32]  # numbers the CUDA event that it names, from 1
 
     def named(self, pattern: str) -> Mask:
         return np.array([bool(re.search(pattern, name)) for name in self.names], bool)[self.name]
@@ -56,20 +57,22 @@ def read_calls(raw: Raw, strings: list[str], window: Window) -> Calls:
     end = np.maximum(start, window.closed)
     stream, succeeded = np.full(len(records), UNKNOWN, np.int64), np.zeros(len(records), bool)
     end[index], succeeded[index] = returns["end"], returns["result"] == 0
+    event = np.zeros(len(records), np.uint32)
+    event[index] = returns["event"]
     stream[index] = np.where(returns["stream"] == NONE, UNKNOWN, returns["stream"].astype(np.int64))
     used, name = np.unique(records["name"], return_inverse=True)
     names = [_DECORATION.sub("", strings[at]) if at < len(strings) else "unknown" for at in used.tolist()]
     inside = (start >= window.opened) & (start < window.closed)
     correlation, node = records["correlation"].astype(np.int64), records["stack"].astype(np.intp)
-    columns: list[Any] = [name, start, end, correlation, records["thread"], node, stream, succeeded]
+    columns: list[Any] = [name, start, end, correlation, records["thread"], node, stream, succeeded, event]
     return Calls(names, *(column[inside] for column in columns))
 
 
-def add_calls(builder: Builder, calls: Calls, stack: NDArray[np.int32]) -> None:
+def add_calls(builder: Builder, calls: Calls, stack: NDArray[np.int32]) -> Indices:
     detail = np.zeros(len(calls.start), np.intp)
     waits = calls.stream != UNKNOWN
     detail[waits] = builder.details(stream=calls.stream[waits])
-    builder.add(
+    return builder.add(
         start=calls.start,
         end=calls.end,
         kind=np.where(calls.named("^cuda"), Kind.RUNTIME, Kind.DRIVER),
@@ -85,9 +88,10 @@ class Ranges(NamedTuple):
     records: Records
     start: Times
     end: Times
+    sequence: NDArray[np.int64]
 
     def where(self, chosen: Mask) -> "Ranges":
-        return Ranges(self.records[chosen], self.start[chosen], self.end[chosen])
+        return Ranges(self.records[chosen], self.start[chosen], self.end[chosen], self.sequence[chosen])
 
 
 def read_ranges(raw: Raw, window: Window, calls: Calls) -> Ranges:
@@ -97,14 +101,17 @@ def read_ranges(raw: Raw, window: Window, calls: Calls) -> Ranges:
     ends, index = _answers(raw.records(Stream.RANGE_ENDS), "range", len(records))
     start, end = records["start"].astype(np.int64), np.full(len(records), horizon, np.int64)
     end[index] = ends["end"]
-    ranges = Ranges(records, np.maximum(start, window.opened), np.minimum(end, horizon))
+    numbers, index = _answers(raw.records(Stream.SEQUENCES), "range", len(records))
+    sequence = np.full(len(records), UNKNOWN, np.int64)
+    sequence[index] = numbers["number"]
+    ranges = Ranges(records, np.maximum(start, window.opened), np.minimum(end, horizon), sequence)
     # The tail of a range from the warm-up would count as one more, so it stays only if it holds a call.
     is_tail = (start < window.opened) & (end <= calls.start.min(initial=window.closed))
     return ranges.where((start < window.closed) & ~is_tail)
 
 
-def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> None:
-    records, start, end = ranges.where(ranges.records["role"] != RangeRole.BACKWARD)
+def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> Indices:
+    records, start, end, _ = ranges
     names, name = np.unique(records["name"], return_inverse=True)
     texts = [strings[at] if at < len(strings) else "unknown" for at in names.tolist()]
     is_operator = np.array([bool(_OPERATOR.search(text)) for text in texts], bool)[name]
@@ -113,7 +120,7 @@ def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> None:
     shapes, shape = np.unique(records["extra"][shaped], return_inverse=True)
     args = np.zeros(len(records), np.intp)
     args[shaped] = builder.args([{"Input Dims": _dims(strings[at])} for at in shapes.tolist()])[shape]
-    builder.add(
+    return builder.add(
         start=start,
         end=end,
         kind=np.where(is_operator, Kind.OPERATOR, Kind.RANGE),

@@ -6,7 +6,6 @@ import struct
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,14 +97,6 @@ class Raw:
 
     def texts(self, stream: Stream) -> list[str]:
         return self.streams.get(stream, b"").decode(errors="replace").split("\0")[:-1]
-
-    def notes(self) -> dict[str, Any]:
-        """What was known beside the records. A later note's lists add to an earlier one's."""
-        notes: dict[str, Any] = {}
-        for note in self.texts(Stream.NOTES):
-            for key, value in json.loads(note).items():
-                notes[key] = notes.get(key, []) + value if isinstance(value, list) else value
-        return notes
 
     def add_note(self, note: bytes) -> None:
         self.streams[Stream.NOTES] = self.streams.get(Stream.NOTES, b"") + note + b"\0"

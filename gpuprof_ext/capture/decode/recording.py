@@ -13,7 +13,8 @@ from ..cupti.libcupti import release_of
 from .facts import Facts
 from .gpu import Tally, add_gpu_work
 from .host import Calls, Window, add_calls, add_ranges, add_steps, read_calls, read_ranges
-from .raw import UNCOUNTED, CloseReason, Raw, Stream, read_file
+from .links import with_event_links, with_operator_links
+from .raw import UNCOUNTED, CloseReason, RangeRole, Raw, Stream, read_file
 from .stacks import add_python_slices, read_stacks
 from .warnings import Status, warnings_of
 
@@ -42,8 +43,8 @@ def decode(raw: Raw) -> Events:
     ranges = read_ranges(raw, window, calls)
     stacks, stack = read_stacks(raw, strings, facts, calls, ranges, list(autograd))
     tally = add_gpu_work(builder, raw, calls, stack, window)
-    add_calls(builder, calls, stack)
-    add_ranges(builder, ranges, strings)
+    ranges = ranges.where(ranges.records["role"] != RangeRole.BACKWARD)
+    call_index, range_index = add_calls(builder, calls, stack), add_ranges(builder, ranges, strings)
     add_steps(builder, facts, window)
     if any(frame.role != "user" for frames in stacks for frame in frames):
         add_python_slices(builder, calls, stacks, stack)
@@ -58,6 +59,7 @@ def decode(raw: Raw) -> Events:
         losses=Losses(*tally[:3], None if uncounted else status.dropped, missing),
         warnings=tuple(warnings_of(facts, status, calls, tally, missing)),
     )
+    events = with_operator_links(with_event_links(events, calls, call_index), range_index, ranges.sequence)
     events = with_gpu_ranges(events)
     # Calls are always collected, since they define the window.
     if not {"driver", "runtime"} & set(facts.activities or ["driver"]):

@@ -78,7 +78,7 @@ def _backward_caller(calls: Calls, ranges: Ranges, autograd_threads: list[int]) 
     theirs = np.flatnonzero(np.isin(calls.thread, autograd_threads))
     times, candidates = calls.start[theirs], np.zeros(len(theirs), np.intp)
     for node in set(waits.records["extra"].tolist()):
-        _, start, end = waits.where(waits.records["extra"] == node)
+        _, start, end, _ = waits.where(waits.records["extra"] == node)
         waiting = np.searchsorted(np.sort(start), times, "right") > np.searchsorted(np.sort(end), times)
         caller[theirs[waiting]] = node
         candidates += waiting

@@ -1,17 +1,16 @@
 """Names and source text for the files in a recording's stacks. Only the traced process has them."""
 
-from typing import Any
-
 from ...model.source.masking import source_line
 from ...model.source.names import cell_label, short_path
+from ..decode.facts import Facts
 from ..decode.raw import NONE, Raw, Stream
 
 USER_FRAME = 1
 _LONGEST_LINE = 300
 
 
-def describe(raw: Raw, with_text: bool, traced_cell: str | None) -> dict[str, Any]:
-    """A note that gives each file a label, and each of the user's lines its text."""
+def describe(raw: Raw, with_text: bool, traced_cell: str | None) -> Facts:
+    """A label for each file, and the text of each of the user's lines."""
     strings, frames = raw.texts(Stream.STRINGS), raw.records(Stream.FRAMES)
     frames = frames[frames["file"] != NONE]
     labels: dict[str, str] = {}
@@ -27,4 +26,4 @@ def describe(raw: Raw, with_text: bool, traced_cell: str | None) -> dict[str, An
         for file, line in set(frames[frames["role"] == USER_FRAME][["file", "line"]].tolist()):
             source = source_line(strings[file], line).rstrip()[:_LONGEST_LINE]
             text.setdefault(strings[file], {})[str(line)] = source
-    return {"labels": labels, "source": text}
+    return Facts(labels=labels, source=text)

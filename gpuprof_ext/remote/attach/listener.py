@@ -59,7 +59,7 @@ def _leave(folder: Path, pid: int) -> None:
 
 
 def _write_card() -> sockets.Message:
-    card = identity.process_note() | {
+    card = identity.process_facts().known() | {
         "jobs": [os.environ[name] for name in _JOB_VARIABLES if name in os.environ],
         "ray_node": os.environ.get(RAY_NODE_VARIABLE, ""),
     }

@@ -57,7 +57,7 @@ def serve(channel: Channel, request: Message) -> None:
 
 
 def _reply(channel: Channel, state: str, detail: str = "") -> None:
-    channel.send(state=state, detail=detail, **identity.process_note())
+    channel.send(state=state, detail=detail, **identity.process_facts().known())
 
 
 def _dump(channel: Channel, folder: Path) -> None:

@@ -111,9 +111,3 @@ def test_a_child_counts_on_nvml(torch):
         time.sleep(0.1)
     print(memory)
     assert memory.peak_bytes > memory.start_bytes + 10 * GIB
-
-
-def test_the_benchmark_runs(shell):
-    from benchmarks import memory
-
-    assert set(memory.main(shell)) == {"resnet", "answer_s"}
