@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -57,11 +58,11 @@ _RELEASE = re.compile(r"^(?!.*(Async|Node))\w*(Free|MemRelease|MemUnmap|HostUnre
 
 
 class Evidence:
-    def __init__(self, events: Events, process: int, trace_ns: int, label: str = "") -> None:
+    def __init__(self, events: Events, trace_ns: int, label: str = "") -> None:
         self.events = events
         self.trace_ns = trace_ns  # the headline's span, of all processes
         self.label = label  # what starts a message, where there are several processes
-        self.gpus = {gpu.index: gpu for gpu in events.processes[process].gpus}
+        self.gpus = {gpu.index: gpu for gpu in events.processes[0].gpus}
         self.work = in_order(events, of_kind(events, *GPU_KINDS))
         self.kernels = self.work[events.kind[self.work] == Kind.KERNEL]
         self.copies = self.work[events.kind[self.work] == Kind.MEMCPY]
@@ -223,6 +224,14 @@ def _certain_gaps(events: Events, work: Indices, calls: Indices) -> Gaps:
     return gaps if certain.all() else Gaps(*(column[certain] for column in gaps))
 
 
+def _alone(events: Events, process: int) -> Events:
+    """One process's events without the others' lanes, which the rules would go through for each process."""
+    used, lane = np.unique(events.lane, return_inverse=True)
+    lanes = tuple(events.lanes[number]._replace(process=0) for number in used)
+    owner = events.processes[process]
+    return replace(events, lane=lane.astype(np.int32), lanes=lanes, processes=(owner,), counters=())
+
+
 def evidence_by_process(events: Events) -> Iterator[Evidence]:
     """One for each process that has a real share of the GPU work, unlike a launcher that only touches it."""
     if events.provenance.activities and "kernel" not in events.provenance.activities:
@@ -232,11 +241,13 @@ def evidence_by_process(events: Events) -> Iterator[Evidence]:
         return
     span = int(events.end[work].max() - events.start[work].min())
     if len(events.processes) == 1:
-        yield Evidence(events, 0, span)
+        yield Evidence(events, span)
         return
     times = sum_by(events.process_of(work), durations(events, work), len(events.processes))
     for process, own in split_by(events.process_of(), np.arange(len(events))):
         if times[process] > times.max() / 100:
             owner = events.processes[process]
             label = f"Process {owner.pid}: " if owner.rank is None else f"Rank {owner.rank}: "
-            yield Evidence(events.take(own), process, span, label if np.count_nonzero(times) > 1 else "")
+            yield Evidence(
+                _alone(events.take(own), process), span, label if np.count_nonzero(times) > 1 else ""
+            )

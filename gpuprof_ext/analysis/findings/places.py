@@ -1,13 +1,12 @@
 """Where in the user's program most of a cost lies."""
 
-from collections import Counter
-
 import numpy as np
 
-from ...model.events import UNKNOWN, Events, Frame, Indices, Kind, user_frames
+from ...model.events import UNKNOWN, Events, Frame, Indices
 from ...model.intervals import Times
-from ...model.projection import calling_lanes, positions_by, positions_by_thread
-from ..tables.groups import covered, durations, of_kind, reached_before, sum_by
+from ..attribution import NO_LINE, line_paths
+from ..tables.groups import durations, sum_by
+from ..tables.scopes import ranges_of
 
 
 def calls_of(events: Events, culprits: Indices) -> Indices:
@@ -19,38 +18,37 @@ def calls_of(events: Events, culprits: Indices) -> Indices:
 def line_of(events: Events, culprits: Indices, weights: Times) -> Frame | None:
     """The innermost line under which half of the weight lies; failing that, the heaviest."""
     totals = sum_by(events.stack[culprits], weights + 1)
-    inclusive: Counter[tuple[Frame, ...]] = Counter()
-    for stack in np.flatnonzero(totals):
-        frames = tuple(frame for frame in user_frames(events.stacks[stack]) if frame.file)
-        inclusive.update({frames[: depth + 1]: int(totals[stack]) for depth in range(len(frames))})
+    stacks = np.flatnonzero(totals).tolist()
+    lines, paths = line_paths(events, stacks)
+    # A tree of calls: each node is a parent node and a line, with the weight under it and its depth.
+    nodes: dict[tuple[int, int], list[int]] = {}
+    for stack, path in zip(stacks, paths, strict=True):
+        parent, weight = UNKNOWN, int(totals[stack])
+        for depth, row in enumerate(row for row in path if lines[row].file and lines[row] is not NO_LINE):
+            node = nodes.setdefault((parent, row), [len(nodes), 0, depth])
+            node[1] += weight
+            parent = node[0]
     half = totals.sum() / 2
-    paths = [path for path, weight in inclusive.items() if weight >= half]
-    best = max(paths, key=len) if paths else max(inclusive, key=inclusive.__getitem__, default=None)
-    return best[-1] if best else None
+    ranked = {
+        key: (depth if weight >= half else -1, min(weight, half)) for key, (_, weight, depth) in nodes.items()
+    }
+    return lines[max(ranked, key=ranked.__getitem__)[1]] if ranked else None
 
 
 def range_of(events: Events, culprits: Indices, weights: Times) -> str:
     """The same for the names of ranges; none if most of the weight lies outside all of them."""
-    ranges = of_kind(events, Kind.RANGE)
-    if not len(ranges):
+    ranges, names = ranges_of(events)
+    if not names:
         return ""
     calls = calls_of(events, culprits)
     order = np.argsort(events.start[calls], kind="stable")
-    calls, weights = calls[order], weights[order] + 1
-    calls_on = positions_by_thread(events.lane[calls], calling_lanes(events, calls))
-    held, in_any = np.zeros(len(ranges), np.int64), np.zeros(len(calls), bool)
-    for lane, part in positions_by(events.lane[ranges]).items():
-        part = part[np.lexsort((events.start[ranges[part]], events.name[ranges[part]]))]
-        own, mine = ranges[part], calls_on[lane]
-        times, so_far = events.start[calls[mine]], np.append(0, np.cumsum(weights[mine]))
-        # A range within another of its name adds nothing.
-        start = np.maximum(events.start[own], reached_before(events.name[own], events.end[own]))
-        end = np.maximum(start, events.end[own])
-        held[part] = so_far[np.searchsorted(times, end)] - so_far[np.searchsorted(times, start)]
-        in_any[mine] |= covered(events, own).within(times, times + 1) > 0
-    if 2 * weights[in_any].sum() < weights.sum():
+    classes, own, inclusive = ranges.around(events, calls[order])
+    of_class = sum_by(classes, weights[order] + 1)
+    if 2 * of_class[own.classes].sum() < of_class.sum():
         return ""
-    totals = sum_by(events.name[ranges], held)
-    lengths = sum_by(events.name[ranges], durations(events, ranges) * (held > 0))
-    names = np.flatnonzero(totals >= min(weights.sum() / 2, totals.max()))
-    return events.names[int(names[np.lexsort((lengths[names], totals[names]))[0]])]
+    totals = sum_by(inclusive.rows, of_class[inclusive.classes], len(names))
+    outer = ranges.outermost(events)
+    held = outer[ranges.holding(events, calls[order])[outer]]
+    lengths = sum_by(ranges.rows[held], durations(events, ranges.events[held]), len(names))
+    rows = np.flatnonzero(totals >= min(of_class.sum() / 2, totals.max()))
+    return names[int(rows[np.lexsort((lengths[rows], totals[rows]))[0]])]

@@ -18,6 +18,19 @@ def sum_by(keys: NDArray[Any], values: NDArray[Any], size: int = 0) -> Counts:
     return np.bincount(keys, values, size).astype(np.int64)
 
 
+def classify(*columns: NDArray[Any]) -> tuple[Indices, Indices]:
+    """A number for each distinct row of some columns of small integers, in order, and an example of each."""
+    keys = np.zeros(len(columns[0]), np.intp)
+    for column in columns:
+        keys *= int(column.max(initial=0)) + 1
+        keys += column
+        if keys.max(initial=0) > len(keys) + 2**16:
+            keys = np.unique(keys, return_inverse=True)[1]
+    examples = np.full(keys.max(initial=0) + 1, UNKNOWN, np.intp)
+    examples[keys] = np.arange(len(keys))
+    return (np.cumsum(examples != UNKNOWN) - 1)[keys], examples[examples != UNKNOWN]
+
+
 def split_by(keys: NDArray[Any], which: Indices) -> Iterator[tuple[int, Indices]]:
     """Each key with its share of the events, whose order is kept."""
     if not len(which):
@@ -79,11 +92,6 @@ def amounts(events: Events, work: Indices) -> Counts:
     kinds = events.kind[work]
     copied = np.where(kinds == Kind.MEMCPY, np.maximum(events.detail_of("bytes", work), 0), 0)
     return np.stack([kinds == Kind.KERNEL, durations(events, work), copied])
-
-
-def sums_by(keys: NDArray[Any], rows: Counts, size: int) -> Counts:
-    """One row for each key, with the sum of each given row."""
-    return np.stack([sum_by(keys, row, size) for row in rows], axis=1)
 
 
 def launches_of(events: Events, work: Indices) -> Indices:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...model.events import DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Indices, Kind
+from ...model.events import DIRECTIONS, MEMORY_KINDS, Events, Kind
 from ...model.kernel_names import short_name
-from .groups import durations, of_kind, split_by
+from ..attribution import Activity, Charges, Sum, by_column
+from .groups import classify, durations, of_kind
 
 
 @dataclass(frozen=True)
@@ -33,40 +34,52 @@ class CopyRow:
     bandwidth: float | None  # bytes a second, over the copies of known size
 
 
-def kernel_rows(events: Events) -> list[KernelRow]:
-    """Longest total time first."""
+_KERNEL_SUMS = {
+    "count": Sum("count"),
+    "total_ns": Sum("time"),
+    "mean_ns": Sum("time", per=Sum("count")),
+    "max_ns": Sum("longest"),
+    "share": Sum("share", rounded=False),
+}
+_COPY_SUMS = {
+    "count": Sum("count"),
+    "total_ns": Sum("time"),
+    "bytes": Sum("bytes", Activity.SIZED_COPY, blank=True),
+    "without_bytes": Sum("count", Activity.UNSIZED_COPY),
+    "bandwidth": Sum(
+        "bytes", Activity.SIZED_COPY, per=Sum("whole_time", Activity.SIZED_COPY), scale=1e9, rounded=False
+    ),
+}
+
+
+def kernel_charges(events: Events) -> Charges:
     kernels = of_kind(events, Kind.KERNEL)
-    whole = max(int(durations(events, kernels).sum()), 1)
-    rows = []
-    for index, same in split_by(events.name[kernels], kernels):
-        name, times = events.names[index], durations(events, same)
-        total, least, most = int(times.sum()), int(times.min()), int(times.max())
-        mean = round(total / len(same))
-        rows.append(KernelRow(name, short_name(name), len(same), total, mean, least, most, total / whole))
+    return by_column(events, kernels, events.name[kernels], events.names, _KERNEL_SUMS)
+
+
+def kernel_rows(events: Events, charges: Charges | None = None) -> list[KernelRow]:
+    """Longest total time first."""
+    charges = charges or kernel_charges(events)
+    shortest = np.full(len(events.names), np.iinfo(np.int64).max)
+    np.minimum.at(shortest, events.name[charges.charged], durations(events, charges.charged))
+    rows = [
+        KernelRow(name, short_name(name), min_ns=least, **sums)
+        for name, least, sums in zip(events.names, shortest.tolist(), charges.totals(events), strict=True)
+        if sums["count"]
+    ]
     return sorted(rows, key=lambda row: (-row.total_ns, row.name))
 
 
-def copy_rows(events: Events) -> list[CopyRow]:
-    """One row for each direction and pair of memory kinds, longest total time first."""
+def copy_charges(events: Events) -> Charges:
     copies = of_kind(events, Kind.MEMCPY)
     route = [events.detail_of(field, copies) for field in ("direction", "source", "destination")]
-    keys = np.ravel_multi_index(route, (len(DIRECTIONS), len(MEMORY_KINDS), len(MEMORY_KINDS)))
-    rows = [_copy_row(events, same) for _, same in split_by(keys, copies)]
+    rows, examples = classify(*route)
+    keys = [(DIRECTIONS[way], MEMORY_KINDS[a], MEMORY_KINDS[b]) for way, a, b in np.stack(route).T[examples]]
+    return by_column(events, copies, rows, keys, _COPY_SUMS)
+
+
+def copy_rows(events: Events, charges: Charges | None = None) -> list[CopyRow]:
+    """One row for each direction and pair of memory kinds, longest total time first."""
+    charges = charges or copy_charges(events)
+    rows = [CopyRow(*route, **sums) for route, sums in zip(charges.keys, charges.totals(events), strict=True)]
     return sorted(rows, key=lambda row: -row.total_ns)
-
-
-def _copy_row(events: Events, copies: Indices) -> CopyRow:
-    route = events.details[events.detail[copies[0]]]
-    sizes, times = events.detail_of("bytes", copies), durations(events, copies)
-    known = sizes != UNKNOWN
-    size, time = int(sizes[known].sum()), int(times[known].sum())
-    return CopyRow(
-        direction=DIRECTIONS[route["direction"]],
-        source=MEMORY_KINDS[route["source"]],
-        destination=MEMORY_KINDS[route["destination"]],
-        count=len(copies),
-        total_ns=int(times.sum()),
-        bytes=size if known.any() else None,
-        without_bytes=int((~known).sum()),
-        bandwidth=size * 1e9 / time if time else None,
-    )

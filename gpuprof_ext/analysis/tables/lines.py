@@ -1,14 +1,17 @@
-"""GPU work and waits per line of the user's code. Work is charged to its launch, however late it ran."""
+"""GPU work and waits per line of the user's code."""
 
 from dataclasses import dataclass
 
-import numpy as np
+from ...model.events import Events
+from ..attribution import Activity, Charges, Sum, by_line
 
-from ...model.calls import blocking_calls
-from ...model.events import GPU_KINDS, Events, Frame, user_frames
-from .groups import Counts, amounts, durations, of_kind, sum_by, sums_by
-
-NO_LINE = Frame("(no line)", 0, "")
+_OWN = {
+    "kernels": Sum("count", Activity.KERNEL),
+    "gpu_ns": Sum("time"),
+    "memcpy_bytes": Sum("bytes", Activity.SIZED_COPY),
+    "blocked_ns": Sum("time", Activity.WAIT),
+}
+_SUMS = _OWN | {f"inclusive_{field}": own._replace(shares="inclusive") for field, own in _OWN.items()}
 
 
 @dataclass(frozen=True)
@@ -32,24 +35,16 @@ class LineRow:
     inclusive_blocked_ns: int
 
 
-def line_rows(events: Events) -> list[LineRow]:
-    """Most own GPU time first."""
-    work, waits = of_kind(events, *GPU_KINDS), np.flatnonzero(blocking_calls(events))
-    count = len(events.stacks)
-    blocked = sum_by(events.stack[waits], durations(events, waits), count)
-    totals = np.column_stack([sums_by(events.stack[work], amounts(events, work), count), blocked])
+def line_charges(events: Events) -> Charges:
+    return by_line(events, _SUMS)
 
-    lines: dict[tuple[str, int], tuple[Frame, Counts]] = {}
-    for stack in np.flatnonzero(totals.any(axis=1)):
-        frames = user_frames(events.stacks[stack]) or [NO_LINE]
-        # A recursive call passes one line many times, and is charged to it once.
-        for place, frame in {(frame.file, frame.line): frame for frame in reversed(frames)}.items():
-            own, inclusive = lines.setdefault(place, (frame, np.zeros((2, totals.shape[1]), np.int64)))[1]
-            inclusive += totals[stack]
-            if place == (frames[-1].file, frames[-1].line):
-                own += totals[stack]
+
+def line_rows(events: Events, charges: Charges | None = None) -> list[LineRow]:
+    """Most own GPU time first."""
+    charges = charges or line_charges(events)
     rows = [
-        LineRow(frame.file, frame.line, frame.function, frame.source, *sums.ravel().tolist())
-        for frame, sums in lines.values()
+        LineRow(frame.file, frame.line, frame.function, frame.source, **sums)
+        for frame, sums in zip(charges.keys, charges.totals(events), strict=True)
+        if any(sums.values())
     ]
     return sorted(rows, key=lambda row: (-row.gpu_ns, -row.inclusive_gpu_ns, row.file, row.line))

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
+from ...model.events import Events, Indices, Mask
 from ...model.intervals import Times
-from ...model.projection import positions_by, work_by_launch
-from .groups import amounts, busy_by, of_kind, reached_before, split_by, sums_by
+from ..attribution import by_step
+from .groups import amounts, busy_by, reached_before, split_by, sum_by
 from .idle import LAUNCH_LATENCY_NS
 
 _NUMBER = re.compile(r"#([0-9]{1,18})$")
@@ -67,19 +67,11 @@ class Steps(NamedTuple):
 
 
 def steps_of(events: Events) -> Steps:
-    """Work belongs to the step during which any thread of its process launched it."""
-    marks = of_kind(events, Kind.STEP)
-    marks = marks[np.lexsort((events.start[marks], events.process_of(marks)))]
+    marks, work, step = by_step(events)
     start, end, processes = events.start[marks], events.end[marks], events.process_of(marks)
-    work = work_by_launch(events) if len(marks) else marks
-    step, work_of = np.full(len(work), UNKNOWN, np.intp), positions_by(events.process_of(work))
-    for process, own in split_by(processes, np.arange(len(marks))):
-        mine = work_of[process]
-        launched = events.start[events.launch[work[mine]]]
-        latest = own[np.searchsorted(start[own], launched, side="right") - 1]
-        step[mine] = np.where((start[latest] <= launched) & (launched < end[latest]), latest, UNKNOWN)
-        start[own[0]] += _backlog_ns(events, work[mine[step[mine] == own[0]]])
-    work, step = work[step != UNKNOWN], step[step != UNKNOWN]
+    in_first = (np.diff(processes, prepend=-1) != 0)[step]
+    for first, own in split_by(step[in_first], work[in_first]):
+        start[first] += _backlog_ns(events, own)
     np.maximum.at(end, step, events.end[work])
     begun = np.maximum(start, reached_before(processes, end))
     if events.provenance.sliced_from_ns is not None:
@@ -96,7 +88,7 @@ def step_rows(events: Events) -> list[StepRow]:
             done,
             done - begun,
             events.duration_in_slice(marks),
-            sums_by(step, amounts(events, work), len(marks)),
+            *(sum_by(step, amount, len(marks)) for amount in amounts(events, work)),
             busy_by(events, step, work, len(marks)),
         ]
     )
@@ -125,8 +117,6 @@ def is_cut(events: Events, marks: Indices) -> Mask:
 
 def _backlog_ns(events: Events, work: Indices) -> int:
     """How long the first step's first work queued behind earlier work, such as an untraced warm-up."""
-    if not len(work):
-        return 0
     first = work[np.argmin(events.start[work])]
     queued = int(events.start[first] - events.end[events.launch[first]])
     return queued if queued > LAUNCH_LATENCY_NS else 0

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...analysis.attribution import Charges
 from ...model.units import Unit, counted
 from .cells import clip
 
@@ -40,8 +41,8 @@ class Column(NamedTuple):
 class Table:
     """A row has a value for each column's field: None is a blank, and a `Cell` is shown as it is.
 
-    It may also have a `tooltip`, `remarks` that go under it, a `key` by which the viewer finds its
-    events, and a `span` of time to zoom to. A table without rows is not shown.
+    It may also have a `tooltip`, `remarks` that go under it, a `key`, which is its number in
+    `charges`, and a `span` of time to zoom to. A table without rows is not shown.
     """
 
     columns: Sequence[Column]
@@ -53,6 +54,8 @@ class Table:
     shown: int | None = None  # the rows of a static report, and of the viewer until more are asked for
     widest: int = 100  # of a cell in a terminal
     longest: int = 10_000  # of a cell anywhere
+    charges: Charges | None = None  # with these, the viewer redoes the table for a selection
+    listing: bool = False  # source code: a selection keeps all rows in their order, and zeros are blank
 
     def __post_init__(self) -> None:
         self.columns = [

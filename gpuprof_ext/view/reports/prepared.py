@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...model.events import Events
+from ...model.events import Events, Indices
 from ...model.source.masking import without_secrets
 from ...model.units import format_duration
 from ..document.page import Page, Picture, Text
@@ -44,11 +44,15 @@ class Prepared:
         return Page(*blocks[:at], Picture(svg, f"Timeline. {self.verdict}"), notes, *blocks[at:])
 
     @cached_property
-    def layout(self) -> Layout:
+    def drawn(self) -> Indices | slice:
+        """The events that the timeline has."""
         if len(self.events) <= _MOST_EVENTS:
-            return lay_out(self.events)
-        earliest = np.argpartition(self.events.start, _MOST_EVENTS)[:_MOST_EVENTS]
-        return lay_out(self.events.take(np.sort(earliest)))
+            return slice(None)
+        return np.sort(np.argpartition(self.events.start, _MOST_EVENTS)[:_MOST_EVENTS])
+
+    @cached_property
+    def layout(self) -> Layout:
+        return lay_out(self.events if isinstance(self.drawn, slice) else self.events.take(self.drawn))
 
     @property
     def notice(self) -> str:

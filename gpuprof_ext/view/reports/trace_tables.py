@@ -3,9 +3,9 @@
 from typing import Any
 
 from ...analysis.tables.idle import idle_rows
-from ...analysis.tables.kernels import copy_rows, kernel_rows
-from ...analysis.tables.lines import LineRow, line_rows
-from ...analysis.tables.scopes import operator_rows, range_rows
+from ...analysis.tables.kernels import copy_charges, copy_rows, kernel_charges, kernel_rows
+from ...analysis.tables.lines import LineRow, line_charges, line_rows
+from ...analysis.tables.scopes import operator_charges, operator_rows, range_charges, range_rows
 from ...analysis.tables.steps import step_rows, step_spread
 from ...model.events import Events, Listing
 from ...model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, format_duration, format_share
@@ -30,7 +30,6 @@ def _table(
 
 
 def _kernels(events: Events) -> Table:
-    index = {name: number for number, name in enumerate(events.names)}
     columns = [
         Column("Kernel", TEXT, "label"),
         _TOTAL,
@@ -39,16 +38,17 @@ def _kernels(events: Events) -> Table:
         Column("Mean", TIME, "mean_ns"),
         Column("Longest", TIME, "max_ns"),
     ]
-    kernels = kernel_rows(events)
+    kernels = kernel_rows(events, charges := kernel_charges(events))
     labels = distinct_labels({row.name: row.short_name for row in kernels})
     rows = [
-        values_of(row, columns, label=labels[row.name], key=index[row.name], tooltip=row.name)
+        values_of(row, columns, label=labels[row.name], key=charges.row_of[row.name], tooltip=row.name)
         for row in kernels
     ]
-    return _table("kernels", "Kernels", columns, rows)
+    return _table("kernels", "Kernels", columns, rows, charges=charges)
 
 
 def _copies(events: Events) -> Table:
+    charges = copy_charges(events)
     columns = [
         Column("Direction", TEXT, "direction"),
         Column("Memory", TEXT, "route"),
@@ -63,11 +63,11 @@ def _copies(events: Events) -> Table:
             row,
             columns,
             route=f"{row.source} to {row.destination}",
-            key=f"{row.direction} {row.source} {row.destination}",
+            key=charges.row_of[row.direction, row.source, row.destination],
         )
-        for row in copy_rows(events)
+        for row in copy_rows(events, charges)
     ]
-    return _table("copies", "Copies", columns, rows)
+    return _table("copies", "Copies", columns, rows, charges=charges)
 
 
 def _lines(events: Events) -> Table:
@@ -81,15 +81,16 @@ def _lines(events: Events) -> Table:
         _COPIED,
         Column("Host blocked", TIME, "blocked_ns", optional=True),
     ]
-    found = line_rows(events) if len(events.stacks) > 1 else []
+    found = line_rows(events, charges := line_charges(events)) if len(events.stacks) > 1 else []
     if not any(row.line for row in found):
         return _table("lines", "Lines", columns, [])
     if all(row.inclusive_gpu_ns == row.gpu_ns for row in found):
         columns.remove(_WITH_CALLS)
+    keys = {(frame.file, frame.line): key for key, frame in enumerate(charges.keys)}
 
     def values(row: LineRow) -> Row:
         numbers = {name: value or None for name, value in values_of(row, columns, place=None).items()}
-        return numbers | _place(row) | {"key": f"{row.file}:{row.line}" if row.line else ""}
+        return numbers | _place(row) | {"key": keys[row.file, row.line]}
 
     listing = events.listing or Listing("", ())
     in_cell = {
@@ -117,7 +118,9 @@ def _lines(events: Events) -> Table:
     if unrecorded:
         columns.insert(2, Column("", TEXT, "note"))
         caption += f" From line {min(unrecorded)} on, no GPU work was recorded."
-    return _table("lines", "Lines", columns, rows, caption=caption, shown=len(shown))
+    return _table(
+        "lines", "Lines", columns, rows, caption=caption, shown=len(shown), charges=charges, listing=True
+    )
 
 
 def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineRow]) -> set[int]:
@@ -156,11 +159,13 @@ def _listed_lines(listing: Listing, working: set[int], also: list[int]) -> list[
 
 def _ranges(events: Events) -> Table:
     columns = [Column("Range", TEXT, "name"), _GPU_TIME, _KERNELS, _COPIED, _COUNT, _HOST_TIME]
-    rows = [values_of(row, columns, key=row.name) for row in range_rows(events)]
-    return _table("ranges", "Ranges", columns, rows)
+    charges = range_charges(events)
+    rows = [values_of(row, columns, key=charges.row_of[row.name]) for row in range_rows(events, charges)]
+    return _table("ranges", "Ranges", columns, rows, charges=charges)
 
 
 def _operators(events: Events) -> Table:
+    charges = operator_charges(events)
     columns = [
         Column("Operator", TEXT, "name"),
         Column("Input shapes", TEXT, "shapes", optional=True),
@@ -171,10 +176,10 @@ def _operators(events: Events) -> Table:
         Column("TFLOP/s", NUMBER, "tflops", optional=True),
     ]
     rows = [
-        values_of(row, columns, key=f"{row.name} {row.shapes.replace(' ', '')}")
-        for row in operator_rows(events)
+        values_of(row, columns, key=charges.row_of[row.name, row.shapes])
+        for row in operator_rows(events, charges)
     ]
-    return _table("operators", "Operators", columns, rows)
+    return _table("operators", "Operators", columns, rows, charges=charges)
 
 
 def _steps(events: Events) -> Table:

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from ...model.events import Counter, Events, Indices
-from ...model.units import format_duration
+from ...model.events import Events, Indices
+from ...model.units import MEMORY, format_duration
 from ..document.cells import clip, plot_text
-from ..reports.text import verdict
+from ..reports.trace import verdict
 from .colors import BLUE, PALETTE
-from .layout import Layout, extent, lay_out
-from .sampling import counter_label, pixel_edges, sample, thinned
+from .layout import Layout, Panel, extent, lay_out, panels
+from .sampling import pixel_edges, sample, thinned
 
 _MOST_BARS = 2000  # Plotly takes a second to redraw 10,000
 _BINS = 1500
@@ -36,9 +36,12 @@ def timeline_figure(events: Events) -> Any:
         figure.add_trace(_heat_map(events, rows, scale))
     elif rows:
         figure.add_trace(_bars(layout, rows, scale))
-    figure.add_traces([_curve(events, counter, scale) for counter in events.counters])
-    lanes, curve = _ROW * max(len(rows), 2), _CURVE if events.counters else 0
+    tracks = panels(events)
+    lanes, curve = _ROW * max(len(rows), 2), _CURVE * len(tracks)
     split = curve / (lanes + curve)
+    for number, panel in enumerate(tracks):
+        floor, height = split * (1 - (number + 1) / len(tracks)), split / len(tracks)
+        _add_panel(figure, panel, number + 2, (floor, floor + 0.9 * height), scale)
     figure.update_layout(
         title={"text": verdict(events), "font_size": 15},
         template="plotly_white",
@@ -55,15 +58,19 @@ def timeline_figure(events: Events) -> Any:
         },
         legend={"y": 0},
     )
-    if events.counters:
-        figure.update_layout(yaxis2={"title": "MiB", "domain": (0, 0.9 * split), "rangemode": "tozero"})
     return figure
 
 
-def _curve(events: Events, counter: Counter, scale: float) -> Any:
-    times, values = thinned(counter, 4000)
-    name = plot_text(counter_label(events, counter))
-    return go.Scatter(x=times / scale, y=values / 2**20, name=name, mode="lines", line_shape="hv", yaxis="y2")
+def _add_panel(figure: Any, panel: Panel, axis: int, domain: tuple[float, float], scale: float) -> None:
+    ticks = {"tickvals": panel.ticks, "ticktext": [panel.unit.format(tick) for tick in panel.ticks]}
+    per, style = (
+        (2**20, {"title": "MiB"}) if panel.unit is MEMORY else (1, {"title": plot_text(panel.title), **ticks})
+    )
+    figure.update_layout({f"yaxis{axis}": {"domain": domain, "rangemode": "tozero", **style}})
+    for label, counter in panel.curves:
+        times, values = thinned(counter, 4000)
+        line = {"name": plot_text(label), "mode": "lines", "line_shape": "hv", "yaxis": f"y{axis}"}
+        figure.add_scatter(x=times / scale, y=values / per, **line)
 
 
 def _bars(layout: Layout, rows: list[Indices], scale: float) -> Any:

@@ -3,6 +3,7 @@
 A lane has one band for each sort of event. A band has as many rows as it takes for none to overlap.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...analysis.tables.groups import split_by
-from ...model.events import DIRECTIONS, Events, Indices, Kind, Lane
+from ...model.events import DIRECTIONS, Counter, Events, Indices, Kind, Lane
 from ...model.intervals import pack_rows
 from ...model.provenance import Process
+from ...model.units import MEMORY, Unit
 from .colors import colors, labels
 
 _SCOPES = ("steps", "ranges", "Python", "operators")
@@ -55,6 +57,25 @@ class Band(NamedTuple):
         return self.sort in _WORK
 
 
+class Panel(NamedTuple):
+    """The counters of one track, which share an axis."""
+
+    title: str
+    unit: Unit
+    curves: list[tuple[str, Counter]]  # with their labels
+    low: float
+    high: float
+
+    @property
+    def ticks(self) -> list[float]:
+        """Two or three round values."""
+        size, base = self.high - self.low, 1024 if self.unit is MEMORY else 10
+        whole = base ** math.floor(math.log(size, base))
+        power = 10 ** math.floor(math.log10(size / whole / 2.5)) * whole
+        step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= size / 2.5)
+        return [step * at for at in (-2, -1, 1, 2) if 1.05 * self.low <= step * at <= 1.05 * self.high]
+
+
 @dataclass(frozen=True)
 class Layout:
     events: Events
@@ -77,6 +98,25 @@ def lay_out(events: Events) -> Layout:
     bands.sort(key=lambda band: _place(events, band.lane, band.lane in stepping, calls.get(band.lane, 0)))
     texts = labels(events)
     return Layout(events, bands, texts, colors(events, texts))
+
+
+def panels(events: Events) -> list[Panel]:
+    """One for each track of counters that has samples."""
+    tracks: dict[tuple[str, Unit], list[tuple[str, Counter]]] = {}
+    for counter in (counter for counter in events.counters if len(counter.time)):
+        label = counter.name
+        if len(events.counted_devices) > 1 and counter.device is not None:
+            label += f", GPU {counter.device}"
+        if len(events.processes) > 1:
+            label += f", {process_label(events.processes[counter.process])}"
+        tracks.setdefault((counter.track, counter.unit), []).append((label, counter))
+    found = []
+    for (track, unit), curves in tracks.items():
+        values = np.concatenate([[0], *(counter.value[np.isfinite(counter.value)] for _, counter in curves)])
+        title = track.removeprefix("GPU ")  # the gutter is narrow
+        low, high = float(values.min()), float(values.max())
+        found.append(Panel(title[:1].upper() + title[1:], unit, curves, low, high if high > low else 1))
+    return found
 
 
 def extent(events: Events) -> tuple[int, int]:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from ...analysis.tables.groups import covered
 from ...model.events import Indices
-from ...model.units import counted, format_memory
+from ...model.units import counted
 from ..document.cells import clip
 from ..document.html import MUTED, escape
 from .colors import BLUE, PALETTE, ink
-from .layout import Band, Layout, extent
-from .sampling import counter_label, pixel_edges, sample, thinned
+from .layout import Band, Layout, Panel, extent, panels
+from .sampling import pixel_edges, sample, thinned
 
 _WIDTH, _GUTTER, _MARGIN = 980, 130, 10
 _SPAN = _WIDTH - _GUTTER - _MARGIN
@@ -114,7 +114,11 @@ class _Picture:
         self.strips.append(strip)
 
     def svg(self) -> str:
-        height = self.bottom + (_CURVE + 12 if self.events.counters else 2)
+        height = self.bottom
+        for panel in panels(self.events):
+            self.shapes += self._curves(panel, height)
+            height += _CURVE + 10
+        height += 2
         parts = list(self._axis(height))
         if self.strips:
             png = base64.b64encode(_png(np.concatenate(self.strips))).decode()
@@ -123,7 +127,7 @@ class _Picture:
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
             f'viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="11" fill="{MUTED}">'
-            f"{''.join([*parts, *self.shapes, *self._curves()])}</svg>"
+            f"{''.join(parts + self.shapes)}</svg>"
         )
 
     def _axis(self, height: int) -> Iterator[str]:
@@ -132,20 +136,16 @@ class _Picture:
             yield f'<path d="M{x:.1f} {_AXIS - 4}V{height}" stroke="{MUTED}" opacity=".2"/>'
             yield _text(x, 12, label, f'text-anchor="{"end" if x > _WIDTH - 40 else "middle"}"')
 
-    def _curves(self) -> Iterator[str]:
-        counters = [counter for counter in self.events.counters if len(counter.time)][:_MOST_CURVES]
-        peak = max((int(counter.value.max()) for counter in counters), default=0) or 1
-        floor = self.bottom + 8 + _CURVE
-        for number, counter in enumerate(counters):
+    def _curves(self, panel: Panel, top: int) -> Iterator[str]:
+        for number, (label, counter) in enumerate(panel.curves[:_MOST_CURVES]):
             times, values = thinned(counter, 600)
-            xs, ys = self.x(0) + times * (self.x(1) - self.x(0)), floor - values / peak * _CURVE
+            xs = self.x(0) + times * (self.x(1) - self.x(0))
+            ys = top + 8 + (panel.high - values) / (panel.high - panel.low) * _CURVE
             steps = "".join(f"H{x:.1f}V{y:.0f}" for x, y in zip(xs, ys, strict=True))
             path, color = f"M{xs[0]:.1f} {ys[0]:.0f}{steps}H{_GUTTER + _SPAN}", PALETTE[(1, 3, 2, 4)[number]]
             yield f'<path d="{path}" fill="none" stroke="{color}" stroke-width="1.5"/>'
-            label = clip(counter_label(self.events, counter), 19)
-            yield _text(8, self.bottom + 30 + 13 * number, label, f'fill="{color}"')
-        if counters:
-            yield _text(0, self.bottom + 16, f"Memory to {format_memory(peak)}", 'font-weight="bold"')
+            yield _text(8, top + 30 + 13 * number, clip(label, 19), f'fill="{color}"')
+        yield _text(0, top + 16, f"{panel.title} to {panel.unit.format(panel.high)}", 'font-weight="bold"')
 
 
 def _ticks(start: int, end: int) -> list[tuple[int, str]]:

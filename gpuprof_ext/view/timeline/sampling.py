@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...model.events import CALL_KINDS, GPU_KINDS, Counter, Events, Indices, Kind
 from ...model.intervals import Times
-from .layout import extent, process_label
+from .layout import extent
 
 _OVERVIEW_BINS = 2048
 _OVERVIEW_CELLS = 2**20  # lanes times bins: thousands of lanes get fewer bins
@@ -47,15 +47,6 @@ def thinned(counter: Counter, most: int) -> tuple[Times, NDArray[np.float64]]:
     lowest, highest = firsts + stretches.argmin(axis=1), firsts + stretches.argmax(axis=1)
     kept = np.unique(np.minimum(np.concatenate([firsts[:1], lowest, highest, firsts + size - 1]), count - 1))
     return counter.time[kept], counter.value[kept]
-
-
-def counter_label(events: Events, counter: Counter) -> str:
-    label = counter.name
-    if len(events.counted_devices) > 1 and counter.device is not None:
-        label += f", GPU {counter.device}"
-    if len(events.processes) > 1:
-        label += f", {process_label(events.processes[counter.process])}"
-    return label
 
 
 def overview(events: Events) -> Events:

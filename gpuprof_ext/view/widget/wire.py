@@ -1,4 +1,4 @@
-"""What the viewer is sent, by a kernel or inside a saved page. js/src/protocol.ts reads it.
+"""What the viewer is sent, by a kernel or inside a saved page. js/src/data/protocol.ts reads it.
 
 A packet is the length of a JSON header, that header, and then the arrays that it lists.
 """
@@ -12,17 +12,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ...analysis.attribution import Charges, Sum
+from ...analysis.tables.groups import classify
 from ...model.calls import blocking_calls
 from ...model.combine import intern
-from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Kind
-from ...model.projection import calling_lanes, work_by_launch
+from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices
 from ..document.cells import printable
 from ..document.page import Advice, Page
 from ..document.table import Table
 from ..reports.prepared import Prepared
 from ..timeline.colors import PALETTE, ink
-from ..timeline.layout import Layout, extent, lay_out
-from ..timeline.sampling import counter_label, overview
+from ..timeline.layout import Layout, extent, lay_out, panels
+from ..timeline.sampling import overview
 
 _CHUNK = 400_000
 _BLOCKING = 0x80  # set in an event's kind
@@ -33,6 +34,12 @@ _Arrays = Mapping[str, NDArray[Any]]
 class Message(NamedTuple):
     type: str
     data: bytes
+
+
+class _Classes(NamedTuple):
+    of_event: NDArray[Any]
+    sums: Mapping[str, Any]  # by table and field
+    arrays: _Arrays
 
 
 @cache
@@ -49,9 +56,14 @@ def trace_messages(report: Prepared) -> Iterator[Message]:
     """The quickest to make come first."""
     if report.is_large:
         sketch = lay_out(overview(report.events))
-        yield from _timeline_messages(sketch, {"sketch": True, "extent": extent(report.events)})
+        yield from _timeline_messages(
+            sketch, _classes(sketch.events, {}), {"sketch": True, "extent": extent(report.events)}
+        )
     yield _report_message(report.page)
-    yield from _timeline_messages(report.layout, {"notice": report.notice})
+    tables = [block for block in report.page.blocks if isinstance(block, Table)]
+    classes = _classes(report.events, {table.id: table.charges for table in tables if table.charges})
+    drawn = classes._replace(of_event=classes.of_event[report.drawn])
+    yield from _timeline_messages(report.layout, drawn, {"notice": report.notice})
 
 
 def _report_message(page: Page) -> Message:
@@ -67,36 +79,56 @@ def _report_message(page: Page) -> Message:
 
 
 def _table(table: Table) -> dict[str, Any]:
-    columns = [
-        (column.field, column.title, column.unit.name.replace("bandwidth", "rate"), column.bar)
-        for column in table.columns
-    ]
+    columns = [(column.field, column.title, column.unit.name, column.bar) for column in table.columns]
     # The viewer finds a kernel's long name by its key.
     rows = [row | {"tooltip": None} for row in table.rows] if table.id == "kernels" else table.rows
-    return vars(table) | {"columns": columns, "rows": rows}
+    return vars(table) | {"columns": columns, "rows": rows, "charges": None}
 
 
-def _timeline_messages(layout: Layout, more: Mapping[str, Any]) -> Iterator[Message]:
+def _classes(events: Events, tables: Mapping[str, Charges]) -> _Classes:
+    """One column serves all tables: events share a class if they share a name and each table's class."""
+    joint = events.name.astype(np.intp)
+    for charges in tables.values():
+        finer, _ = classify(joint[charges.charged], charges.classes)
+        joint[charges.charged] = joint.max(initial=0) + 1 + finer
+    joint, examples = classify(joint)
+    arrays: dict[str, NDArray[Any]] = {"class names": events.name[examples]}
+
+    def described(table: str, column: Sum) -> dict[str, Any]:
+        names = [f"{table} {column.shares} {column.of:d} {part}" for part in range(3)]
+        arrays.update(zip(names, tables[table].shares_of(column), strict=True))
+        return column._asdict() | {"shares": names, "per": column.per and described(table, column.per)}
+
+    sums = {}
+    for table, charges in tables.items():
+        own = arrays[f"{table} classes"] = np.full(len(examples), UNKNOWN)
+        own[joint[charges.charged]] = charges.classes
+        sums[table] = {field: described(table, column) for field, column in charges.sums.items()}
+    return _Classes(joint.astype(_narrowest(joint)), sums, arrays)
+
+
+def _timeline_messages(layout: Layout, classes: _Classes, more: Mapping[str, Any]) -> Iterator[Message]:
     """The rows and the tables that events index, and then the events themselves, row after row."""
     events = layout.events
     rows = [row for band in layout.bands for row in band.rows]
     order = np.concatenate([np.empty(0, np.intp), *rows])
     used_details = _used(events.detail)
-    columns = _columns(layout, order, used_details)
+    columns = _columns(layout, order, used_details) | {"class": classes.of_event}
+    arrays = _details(events.details[used_details]) | dict(classes.arrays)
     header = {
         "count": len(events),
         "extent": extent(events),
         "activities": events.provenance.activities,
         "bands": _bands(layout),
-        "types": {name: _narrowest(column).name for name, column in columns.items()},
-        "counters": [counter_label(events, counter) for counter in events.counters],
+        "types": {
+            name: _narrowest(column).name for name, column in (columns | {"name": events.name}).items()
+        },
+        "panels": _panels(events, arrays),
+        "sums": classes.sums,
         "palette": [(color, ink(number)) for number, color in enumerate(PALETTE)],
         "directions": DIRECTIONS,
         "memoryKinds": MEMORY_KINDS,
     }
-    arrays = _details(events.details[used_details])
-    for number, counter in enumerate(events.counters):
-        arrays |= {f"time{number}": counter.time, f"value{number}": counter.value}
     yield _packet("timeline", {**header, **_texts(layout), **more}, arrays)
 
     row_starts = np.cumsum([0, *map(len, rows)])
@@ -115,7 +147,6 @@ def _bands(layout: Layout) -> list[dict[str, Any]]:
     return [
         {
             "group": band.group._asdict(),
-            "lane": band.lane,
             "label": band.label,
             "sort": band.sort,
             "isWork": band.is_work,
@@ -126,7 +157,7 @@ def _bands(layout: Layout) -> list[dict[str, Any]]:
 
 
 def _columns(layout: Layout, order: Indices, used_details: Indices) -> dict[str, NDArray[Any]]:
-    """Zero stands for none, so `launch` and `caller` count from 1. Columns of zeros are left out."""
+    """Zero stands for none, so `launch` counts from 1. Columns of zeros are left out."""
     events = layout.events
     position = np.zeros(len(events) + 1, np.int32)  # the last entry is that of UNKNOWN
     position[order] = np.arange(1, len(events) + 1, dtype=np.int32)
@@ -134,25 +165,26 @@ def _columns(layout: Layout, order: Indices, used_details: Indices) -> dict[str,
     detail[used_details] = np.arange(len(used_details))
     columns = {
         "kind": events.kind | blocking_calls(events) * np.uint8(_BLOCKING),
-        "name": events.name,
         "color": layout.colors,
         "detail": detail[events.detail],
         "stack": events.stack,
         "args": events.args,
         "launch": position[events.launch],
-        "caller": _callers(events),
     }
     return {name: column for name, column in columns.items() if column.any()}
 
 
-def _callers(events: Events) -> NDArray[np.int32]:
-    """For work that autograd launched, the thread whose ranges it belongs to."""
-    callers = np.zeros(len(events), np.int32)
-    if (events.kind == Kind.RANGE).any():
-        work = work_by_launch(events)
-        lanes = calling_lanes(events, events.launch[work])
-        callers[work] = np.where(lanes == events.lane[events.launch[work]], 0, lanes + 1)
-    return callers
+def _panels(events: Events, arrays: dict[str, NDArray[Any]]) -> list[dict[str, Any]]:
+    """The curves' samples are added to the arrays."""
+    described = []
+    for panel in panels(events):
+        curves = []
+        for label, counter in panel.curves:
+            curves.append((label, number := len(arrays)))
+            arrays |= {f"time{number}": counter.time, f"value{number}": counter.value}
+        axis = {"unit": panel.unit.name, "range": (1.12 * panel.low, 1.12 * panel.high), "ticks": panel.ticks}
+        described.append({"title": panel.title, "curves": curves, **axis})
+    return described
 
 
 def _texts(layout: Layout) -> dict[str, Any]:
@@ -182,6 +214,8 @@ def _used(column: NDArray[np.int32]) -> Indices:
 
 def _narrowest(values: NDArray[Any]) -> np.dtype[Any]:
     """JavaScript has no fast 64-bit integers, and doubles hold 104 days of nanoseconds exactly."""
+    if values.dtype.kind == "f" and not (np.isfinite(values).all() and (values % 1 == 0).all()):
+        return np.dtype(np.float64)
     low, high = int(values.min(initial=0)), int(values.max(initial=0))
     for dtype in (np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:

@@ -1,4 +1,4 @@
-/** What the kernel sends. gpuprof_ext/view/wire.py writes it. */
+/** What the kernel sends. gpuprof_ext/view/widget/wire.py writes it. */
 
 /** Two times in nanoseconds. */
 export type Span = readonly [number, number];
@@ -8,12 +8,13 @@ export interface Message {
   data: Uint8Array<ArrayBuffer>;
 }
 
-export type Unit = "text" | "code" | "count" | "time" | "bytes" | "rate" | "share" | "number";
-export type Key = string | number;
+/** The name of a unit of gpuprof_ext/model/units.py, or "text" or "code". */
+export type Unit = string;
 export type Value = string | number | null | undefined;
 
 export interface TableRow {
-  key?: Key;
+  /** Its number among the rows that events are charged to. */
+  key?: number;
   span?: Span;
   tooltip?: string | null;
   [field: string]: Value | Span;
@@ -26,6 +27,28 @@ export interface Table {
   rows: TableRow[];
   caption: string;
   shown: number;
+  /** Source code: all rows stay, in their order, and zeros are blank. */
+  listing: boolean;
+}
+
+/** How a column follows from the charges: `Sum` of gpuprof_ext/analysis/attribution.py. */
+export interface Sum {
+  measure: "count" | "time" | "whole_time" | "bytes" | "longest" | "share";
+  /** The names of three arrays. */
+  shares: [classes: string, rows: string, weights: string];
+  per: Sum | null;
+  scale: number;
+  rounded: boolean;
+  blank: boolean;
+}
+
+/** The counters of one track, which share an axis. A curve's samples are arrays under its number. */
+export interface CounterPanel {
+  title: string;
+  unit: Unit;
+  range: [number, number];
+  ticks: number[];
+  curves: [label: string, number: number][];
 }
 
 export interface Report {
@@ -54,14 +77,15 @@ export interface TimelineHeader {
   notice?: string;
   bands: {
     group: { process: string; label: string; description: string; is_gpu: boolean };
-    lane: number;
     label: string;
     sort: string;
     isWork: boolean;
     rows: [count: number, start: number][];
   }[];
   types: Record<string, ArrayType>;
-  counters: string[];
+  panels: CounterPanel[];
+  /** By table and field. */
+  sums: Record<string, Record<string, Sum>>;
   palette: [fill: string, ink: string][];
   directions: string[];
   memoryKinds: string[];

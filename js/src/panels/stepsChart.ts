@@ -2,13 +2,13 @@
 
 import type { Layout, PlotlyHTMLElement } from "plotly.js";
 import Plotly from "plotly.js/lib/core";
-import { make } from "./dom";
-import { formatDuration } from "./format";
-import { PLOT_CONFIG, plotStyle } from "./frame";
-import type { TableRow } from "./protocol";
-import type { State } from "./state";
-import type { Theme } from "./theme";
-import { roundStep } from "./ticks";
+import { make } from "../host/dom";
+import { formatDuration } from "../data/format";
+import { PLOT_CONFIG, plotStyle } from "../timeline/axes";
+import type { TableRow } from "../data/protocol";
+import type { State } from "../data/state";
+import type { Theme } from "../host/theme";
+import { roundStep } from "../timeline/ticks";
 
 const MOST_POINTS = 1000;
 

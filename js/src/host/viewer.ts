@@ -1,19 +1,19 @@
 /** The live report. This is the bundle's entry point. */
 
-import { detailsPanel } from "./details";
+import { detailsPanel } from "../panels/details";
 import { fill, make } from "./dom";
-import type { Report } from "./protocol";
-import { Stage } from "./stage";
-import { State } from "./state";
-import type { Store } from "./store";
-import reportStyle from "./styles/report.css";
-import tablesStyle from "./styles/tables.css";
-import timelineStyle from "./styles/timeline.css";
-import { tablePanes, type Pane } from "./tables";
+import type { Report } from "../data/protocol";
+import { Plot } from "../timeline/plot";
+import { State } from "../data/state";
+import type { Store } from "../data/store";
+import reportStyle from "../styles/report.css";
+import tablesStyle from "../styles/tables.css";
+import timelineStyle from "../styles/timeline.css";
+import { tablePanes, type Pane } from "../panels/tables";
 import { FONT, onThemeChange, themeBehind } from "./theme";
-import { statusLine, toolbar } from "./toolbar";
+import { statusLine, toolbar } from "../panels/toolbar";
 
-export { Store } from "./store";
+export { Store } from "../data/store";
 export { syncTraits } from "./traits";
 
 interface Options {
@@ -32,12 +32,12 @@ export function mount(
 ): State {
   const state = new State(store, signal);
   let theme = themeBehind(host);
-  const stage = new Stage(state, () => theme, signal);
+  const plot = new Plot(state, () => theme, signal);
   const root = make("div", "viewer");
-  const parts = { root, signal, store, state, stage, theme: () => theme, requestExport };
+  const parts = { root, signal, store, state, plot, theme: () => theme, requestExport };
   const [head, notice, foot, hider] = [make("header"), make("div", "notice"), make("div"), make("style")];
   const style = make("style", "", reportStyle, timelineStyle, tablesStyle);
-  root.append(style, hider, head, toolbar(parts), stage.element);
+  root.append(style, hider, head, toolbar(parts), plot.element);
   root.append(statusLine(parts), notice, detailsPanel(state), foot);
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
   root.style.fontFamily = FONT;
@@ -66,9 +66,9 @@ export function mount(
       root.style.setProperty(`--gp-${name}`, theme[name]);
     }
     root.style.colorScheme = root.dataset.theme = theme.dark ? "dark" : "light";
-    stage.layOut();
+    plot.layOut();
     for (const pane of panes) if (pane.element.dataset.table === "steps") pane.draw();
-    if (stage.isDrawn) hider.textContent = `.${CSS.escape(staticClass)} { display: none !important }`;
+    if (plot.isDrawn) hider.textContent = `.${CSS.escape(staticClass)} { display: none !important }`;
   };
 
   const observer = new ResizeObserver(() => requestAnimationFrame(() => signal.aborted || refresh()));

@@ -1,7 +1,7 @@
 /** Which rows the timeline has, given what is folded, and the gutter that labels them. */
 
-import { make } from "./dom";
-import type { Band, Group, Timeline, Track } from "./timeline";
+import { make } from "../host/dom";
+import type { Band, Group, Timeline, Track } from "../data/timeline";
 
 export interface Row {
   top: number;

@@ -4,9 +4,9 @@
  */
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
-import { gunzip, importLibrary, type Library } from "./library";
-import type { Message } from "./protocol";
-import type { Store } from "./store";
+import { gunzip, importBundle, type Bundle } from "./bundle";
+import type { Message } from "../data/protocol";
+import type { Store } from "../data/store";
 import type { Traits } from "./traits";
 
 // Moving a cell closes its view and opens another.
@@ -15,12 +15,12 @@ const PATIENCE_MS = 300;
 
 /** The viewer's code, which any widget on the page may provide. */
 interface Shared {
-  library: Promise<Library>;
+  bundle: Promise<Bundle>;
   provide: (code: Message["data"]) => void;
 }
 
 const page = globalThis as { gpuprofLibraries?: Map<number, Shared> };
-const libraries = (page.gpuprofLibraries ??= new Map<number, Shared>());
+const bundles = (page.gpuprofLibraries ??= new Map<number, Shared>());
 
 /** The messages of one widget, and the trace that they build up while any view is open. */
 class Connection {
@@ -34,12 +34,12 @@ class Connection {
 
   receive(message: Message): void {
     if (message.type === "bundle") {
-      void this.library(message.data);
+      void this.bundle(message.data);
       return;
     }
     // A trace whose beginning was missed is of no use, and is asked for again.
     if (message.type === "begin") {
-      this.store ??= this.library().then((library) => new library.Store());
+      this.store ??= this.bundle().then((bundle) => new bundle.Store());
       this.receiveStore?.(this.store);
     }
     // If the code cannot run, the view reports that, once.
@@ -47,16 +47,16 @@ class Connection {
   }
 
   /** The code is asked for only once the kernel is known to answer. So one request serves all. */
-  library(code?: Message["data"]): Promise<Library> {
+  bundle(code?: Message["data"]): Promise<Bundle> {
     const id = this.model.get("_bundle_id");
-    if (!libraries.has(id)) {
+    if (!bundles.has(id)) {
       if (!code) this.model.send({ type: "bundle" });
       let provide!: Shared["provide"];
-      const library = new Promise<Message["data"]>((resolve) => (provide = resolve)).then(importLibrary);
-      libraries.set(id, { library, provide });
+      const bundle = new Promise<Message["data"]>((resolve) => (provide = resolve)).then(importBundle);
+      bundles.set(id, { bundle, provide });
     }
-    if (code) libraries.get(id)!.provide(code);
-    return libraries.get(id)!.library;
+    if (code) bundles.get(id)!.provide(code);
+    return bundles.get(id)!.bundle;
   }
 
   /** After the page was loaded again, nothing is on its way, and the kernel has to be asked. */
@@ -81,15 +81,15 @@ class Connection {
 /** Without a kernel this never ends, and the static report stays. */
 async function show(connection: Connection, model: AnyModel<Traits>, host: HTMLElement, signal: AbortSignal) {
   const store = await connection.open();
-  const library = await connection.library();
+  const bundle = await connection.bundle();
   if (signal.aborted) return;
   const requestExport = () => model.send({ type: "export" });
-  const state = library.mount(host, store, {
+  const state = bundle.mount(host, store, {
     staticClass: model.get("_report_class"),
     requestExport,
     signal,
   });
-  library.syncTraits(state, model, signal);
+  bundle.syncTraits(state, model, signal);
 }
 
 const widget: AnyWidget<Traits> = () => {

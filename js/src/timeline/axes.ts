@@ -1,19 +1,20 @@
-/** Plotly's part of the timeline: the axis and its grid, panning by drag, and the memory curve. */
+/** Plotly's part of the timeline: the axis and its grid, panning by drag, and the counters. */
 
 import type { Config, Data, Layout, PlotlyHTMLElement } from "plotly.js";
 import Plotly from "plotly.js/lib/core";
-import { make } from "./dom";
-import { formatMemory } from "./format";
+import { make } from "../host/dom";
+import { formatValue } from "../data/format";
 import type { Viewport } from "./paint";
-import type { Span } from "./protocol";
-import { firstAtLeast } from "./spans";
-import { FONT, type Theme } from "./theme";
-import { roundStep, ticksFor } from "./ticks";
-import type { Counter } from "./timeline";
+import type { Span } from "../data/protocol";
+import { firstAtLeast } from "../data/spans";
+import { FONT, type Theme } from "../host/theme";
+import { ticksFor } from "./ticks";
+import type { Timeline } from "../data/timeline";
 
 export const AXIS_HEIGHT = 22;
 export const RIGHT_MARGIN = 16;
 export const CURVE_COLORS = ["#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"];
+export const PANEL_HEIGHT = 90;
 const CURVE_GAP = 8;
 const STRETCHES = 500;
 
@@ -35,7 +36,7 @@ export function plotStyle(theme: Theme): Partial<Layout> {
   };
 }
 
-export class Frame {
+export class Axes {
   readonly element = make("div", "frame") as unknown as PlotlyHTMLElement;
   private listening = false;
 
@@ -43,9 +44,8 @@ export class Frame {
   constructor(private readonly onPan: (range: Span, ended: boolean) => void) {}
 
   /** Draw everything. While a drag lasts Plotly moves what it has, so that reaches beyond the view. */
-  draw(view: Viewport, gutter: number, counters: Counter[], extent: Span, theme: Theme): void {
+  draw(view: Viewport, gutter: number, timeline: Timeline, extent: Span, theme: Theme): void {
     const split = (view.height - view.rowsHeight) / view.height;
-    const peak = Math.max(...counters.map(peakOf), 1);
     const layout: Partial<Layout> = {
       ...plotStyle(theme),
       width: gutter + view.width + RIGHT_MARGIN,
@@ -68,34 +68,30 @@ export class Frame {
       },
       yaxis: { visible: false, fixedrange: true, range: [0, 1], domain: [Math.min(split, 0.99), 1] },
     };
-    const curves = counters.map((counter, number): Data => {
-      const color = CURVE_COLORS[number % CURVE_COLORS.length];
-      const line = { shape: "hv", width: 1.5, color, simplify: false } as const;
-      const fill = number === 0 ? "tozeroy" : "none";
-      return {
-        ...thinned(counter, view.range, extent),
-        yaxis: "y2",
-        mode: "lines",
-        line,
-        fill,
-        fillcolor: `${color}33`,
-      };
-    });
-    if (counters.length > 0) {
-      const unit = 1024 ** Math.floor(Math.log2(peak) / 10);
-      const step = (roundStep((1000 * peak) / unit / 2.5) * unit) / 1000;
-      const tickvals = [step, 2 * step].filter((value) => value <= peak * 1.05);
-      layout.yaxis2 = {
-        domain: [0, split - CURVE_GAP / view.height],
-        range: [0, peak * 1.12],
+    const curves = timeline.header.panels.flatMap(({ unit, range, ticks, curves }, panel) => {
+      const floor = (timeline.header.panels.length - 1 - panel) * PANEL_HEIGHT;
+      (layout as Record<string, unknown>)[`yaxis${panel + 2}`] = {
+        domain: [floor / view.height, (floor + PANEL_HEIGHT - CURVE_GAP) / view.height],
+        range,
         fixedrange: true,
         gridcolor: theme.grid,
         zerolinecolor: theme.grid,
-        tickvals,
-        ticktext: tickvals.map(formatMemory),
+        tickvals: ticks,
+        ticktext: ticks.map((value) => formatValue(value, unit)),
         tickfont: { size: 10 },
       };
-    }
+      return curves.map(([, curve], number): Data => {
+        const color = CURVE_COLORS[number % CURVE_COLORS.length];
+        return {
+          ...thinned(timeline.samples(curve), view.range, extent),
+          yaxis: `y${panel + 2}`,
+          mode: "lines",
+          line: { shape: "hv", width: 1.5, color, simplify: false },
+          fill: number === 0 ? "tozeroy" : "none",
+          fillcolor: `${color}33`,
+        };
+      });
+    });
     // Without a trace of its own, the rows' part would not be there to drag.
     void Plotly.react(this.element, [{ x: [], y: [] }, ...curves], layout, PLOT_CONFIG);
     if (!this.listening) this.listen();
@@ -103,7 +99,7 @@ export class Frame {
 
   /** Only move the axis, which takes a fraction of the time. New ticks make Plotly draw it twice. */
   follow(view: Viewport): void {
-    const { range, tickvals, ticktext } = this.element.layout.xaxis as ReturnType<Frame["axis"]>;
+    const { range, tickvals, ticktext } = this.element.layout.xaxis as ReturnType<Axes["axis"]>;
     if (String(range) === String(view.range)) return;
     const { times, labels } = ticksFor(view.range, view.width, 0);
     const at = tickvals.indexOf(times[0]);
@@ -143,16 +139,7 @@ export class Frame {
   }
 }
 
-const peaks = new WeakMap<Counter, number>();
-
-function peakOf(counter: Counter): number {
-  if (!peaks.has(counter))
-    peaks.set(
-      counter,
-      Float64Array.from(counter.value).reduce((a, b) => Math.max(a, b)),
-    );
-  return peaks.get(counter)!;
-}
+type Counter = ReturnType<Timeline["samples"]>;
 
 /** A counter's value at a time: that of its latest sample. */
 export function valueAt({ time, value }: Counter, at: number): number | undefined {

@@ -1,8 +1,8 @@
 /** Keeps the view and the widget's traits the same. */
 
 import type { AnyModel } from "@anywidget/types";
-import type { Span } from "./protocol";
-import type { State } from "./state";
+import type { Span } from "../data/protocol";
+import type { State } from "../data/state";
 
 export interface Traits {
   visible_range: Span;

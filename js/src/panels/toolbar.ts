@@ -1,29 +1,29 @@
 /** The controls above the timeline, and the line of news under it. */
 
-import { button, fill, make } from "./dom";
-import { formatDuration, formatShare } from "./format";
-import { attachKeys } from "./keys";
-import { attachMouse } from "./mouse";
+import { button, fill, make } from "../host/dom";
+import { formatDuration, formatShare } from "../data/format";
+import { attachKeys } from "../timeline/keys";
+import { attachMouse } from "../timeline/mouse";
 import { Search } from "./search";
-import type { Stage } from "./stage";
-import type { State } from "./state";
-import type { Store } from "./store";
-import { downloadPicture, downloadTrace, exported, openInPerfetto } from "./takeaway";
-import type { Theme } from "./theme";
-import { selectionVerdict } from "./totals";
+import type { Plot } from "../timeline/plot";
+import type { State } from "../data/state";
+import type { Store } from "../data/store";
+import { downloadPicture, downloadTrace, exported, openInPerfetto } from "../host/downloads";
+import type { Theme } from "../host/theme";
+import { selectionVerdict } from "./verdict";
 
 interface Parts {
   root: HTMLElement;
   signal: AbortSignal;
   store: Store;
   state: State;
-  stage: Stage;
+  plot: Plot;
   theme: () => Theme;
   requestExport?: () => void;
 }
 
 export function toolbar(parts: Parts): HTMLElement {
-  const { state, stage } = parts;
+  const { state, plot } = parts;
   const search = new Search(state);
   const select = button("Select", "Drag to select a time range, as Shift+drag does", () =>
     setSelecting(!selecting()),
@@ -31,11 +31,11 @@ export function toolbar(parts: Parts): HTMLElement {
   const selecting = () => select.ariaPressed === "true";
   const setSelecting = (on: boolean) => {
     select.ariaPressed = String(on);
-    stage.element.classList.toggle("gp-selecting", on);
+    plot.element.classList.toggle("gp-selecting", on);
   };
   setSelecting(false);
   state.on(["selection"], () => setSelecting(false));
-  attachKeys(parts, search, attachMouse(stage, state, selecting));
+  attachKeys(parts, search, attachMouse(plot, state, selecting));
   const moves = [
     select,
     button("+", "Zoom in (W)", () => state.zoom(0.5)),
@@ -43,8 +43,7 @@ export function toolbar(parts: Parts): HTMLElement {
     button("Reset", "Show the whole trace (R)", () => state.setRange(state.extent)),
   ];
   // The wheel should go on working after a click on one of these.
-  for (const move of moves)
-    move.addEventListener("click", () => stage.element.focus({ preventScroll: true }));
+  for (const move of moves) move.addEventListener("click", () => plot.element.focus({ preventScroll: true }));
   const news = make("div", "news");
   const bar = make(
     "div",
@@ -53,11 +52,11 @@ export function toolbar(parts: Parts): HTMLElement {
     make("span", "grow"),
     make("div", "buttons", ...moves),
   );
-  bar.append(make("div", "buttons", ...takeawayButtons(parts, news)));
+  bar.append(make("div", "buttons", ...downloadButtons(parts, news)));
   return make("div", "", bar, news);
 }
 
-function takeawayButtons({ store, stage, theme, requestExport }: Parts, news: HTMLElement): HTMLElement[] {
+function downloadButtons({ store, plot, theme, requestExport }: Parts, news: HTMLElement): HTMLElement[] {
   const task = (text: string, title: string, waiting: string, run: () => Promise<void>) => {
     const control = button(text, title, () => {
       [control.disabled, news.textContent] = [true, waiting];
@@ -71,7 +70,7 @@ function takeawayButtons({ store, stage, theme, requestExport }: Parts, news: HT
     return control;
   };
   const picture = task("PNG", "Download the timeline as a picture", "", () =>
-    downloadPicture(stage, store, theme()),
+    downloadPicture(plot, store, theme()),
   );
   if (!requestExport) return [picture];
   const trace = () => exported(store, requestExport);

@@ -1,7 +1,7 @@
 /** The events in columns. An event is its index; they are sorted by track, and within it by time. */
 
-import { BLOCKING, zeros, type Arrays, type Frame, type Numbers, type TimelineHeader } from "./protocol";
-import { endOf, union, type Spans } from "./spans";
+import { BLOCKING, zeros, type Arrays, type Frame, type Span, type TimelineHeader } from "./protocol";
+import { endOf, overlapping, union, type Spans } from "./spans";
 
 /** One row of events, none of which overlap. */
 export interface Track extends Spans {
@@ -11,17 +11,10 @@ export interface Track extends Spans {
 /** The events of one sort on one stream or thread. */
 export interface Band {
   group: Group;
-  lane: number;
   label: string;
   sort: string;
   isWork: boolean;
   tracks: Track[];
-}
-
-export interface Counter {
-  label: string;
-  time: Numbers;
-  value: Numbers;
 }
 
 /** A GPU or a host thread. */
@@ -48,7 +41,6 @@ export class Timeline {
   readonly ran: Float64Array;
   readonly groups: Group[] = [];
   readonly tracks: Track[] = [];
-  readonly counters: Counter[];
   /** A column in which all are zero is absent. */
   readonly columns: Arrays = {};
   received = 0;
@@ -57,14 +49,12 @@ export class Timeline {
 
   constructor(
     readonly header: TimelineHeader,
-    private readonly details: Arrays,
+    /** Those of details, counters and charges. */
+    readonly arrays: Arrays,
   ) {
     this.start = new Float64Array(header.count);
     this.ran = new Float64Array(header.count + 1);
     for (const [name, type] of Object.entries(header.types)) this.columns[name] = zeros(type, header.count);
-    this.counters = header.counters
-      .map((label, number) => ({ label, time: details[`time${number}`]!, value: details[`value${number}`]! }))
-      .filter((counter) => counter.time.length > 0);
     let [from, lastGroup] = [0, ""];
     for (const { group: entry, rows, ...rest } of header.bands) {
       if (JSON.stringify(entry) !== lastGroup) {
@@ -85,12 +75,15 @@ export class Timeline {
   append(chunk: Arrays): void {
     const { start, ran, received: at } = this;
     const [step, duration] = [Float64Array.from(chunk.step!), Float64Array.from(chunk.duration!)];
-    for (const [name, column] of Object.entries(this.columns)) column!.set(chunk[name]!, at);
+    for (const [name, column] of Object.entries(this.columns)) column!.set(chunk[name] ?? [], at);
+    // A class has one name, which spares sending one for each event.
+    const [names, nameOf] = [this.columns.name!, this.arrays["class names"]!];
     this.received += step.length;
     for (let index = at; index < this.received; index++) {
       const since = step[index - at];
       // Within a track no two events start together, so a step of zero opens the next track.
       start[index] = since === 0 ? this.firstStarts.get(index)! : start[index - 1] + since;
+      names[index] = nameOf[this.get("class", index)];
       ran[index + 1] = ran[index] + duration[index - at];
     }
   }
@@ -101,7 +94,7 @@ export class Timeline {
   }
 
   /** An event's entry in a column. */
-  get(column: "kind" | "name" | "detail" | "stack" | "args" | "launch" | "caller", event: number): number {
+  get(column: "kind" | "name" | "detail" | "stack" | "args" | "launch" | "class", event: number): number {
     return this.columns[column]?.[event] ?? 0;
   }
 
@@ -133,7 +126,7 @@ export class Timeline {
   /** A field of an event's details, such as its bytes, or undefined if that is not known. */
   detail(field: string, event: number, axis?: number): number | undefined {
     const row = this.get("detail", event);
-    const value = this.details[field]?.[axis === undefined ? row : 3 * row + axis] ?? -1;
+    const value = this.arrays[field]?.[axis === undefined ? row : 3 * row + axis] ?? -1;
     return value < 0 ? undefined : value;
   }
 
@@ -172,13 +165,25 @@ export class Timeline {
     return this.tracks[low];
   }
 
-  /** The events of these tracks that pass a test. The tracks must be in their order. */
-  filter(tracks: Track[], test: (event: number) => boolean): Uint32Array {
+  /** Visits the events of these tracks that reach into a span, with their time within it. */
+  eachWithin(tracks: Track[], [start, end]: Span, visit: (event: number, time: number) => void): void {
+    for (const track of tracks) {
+      // An instant at the very end of the trace would otherwise lie in no selection.
+      const [first, stop] = overlapping(track, [start, end < this.header.extent[1] ? end : Infinity]);
+      for (let event = first; event < stop; event++) {
+        visit(event, Math.min(this.end(event), end) - Math.max(this.start[event], start));
+      }
+    }
+  }
+
+  filter(test: (event: number) => boolean): Uint32Array {
     const found = new Uint32Array(this.header.count);
     let count = 0;
-    for (const { from, to } of tracks) {
-      for (let event = from; event < to; event++) if (test(event)) found[count++] = event;
-    }
+    for (let event = 0; event < found.length; event++) if (test(event)) found[count++] = event;
     return found.slice(0, count);
+  }
+
+  samples(curve: number) {
+    return { time: this.arrays[`time${curve}`]!, value: this.arrays[`value${curve}`]! };
   }
 }

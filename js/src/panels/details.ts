@@ -1,10 +1,10 @@
 /** Everything that is known of the picked event. */
 
-import { button, fill, make } from "./dom";
-import { counted, formatBytes, formatCount, formatDuration, formatMemory, formatTime } from "./format";
-import { Kind, KIND_NAMES, type Frame } from "./protocol";
-import type { State } from "./state";
-import type { Timeline } from "./timeline";
+import { button, fill, make } from "../host/dom";
+import { counted, formatBytes, formatCount, formatDuration, formatMemory, formatTime } from "../data/format";
+import { Kind, KIND_NAMES, type Frame } from "../data/protocol";
+import type { State } from "../data/state";
+import type { Timeline } from "../data/timeline";
 
 type Fact = [name: string, value: string | undefined];
 

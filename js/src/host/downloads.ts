@@ -1,11 +1,11 @@
 /** Ways out of the viewer. All go through the browser, so they work with a remote kernel. */
 
 import { make } from "./dom";
-import { AXIS_HEIGHT, CURVE_COLORS, RIGHT_MARGIN } from "./frame";
-import type { Stage } from "./stage";
-import type { Store } from "./store";
+import { AXIS_HEIGHT, CURVE_COLORS, PANEL_HEIGHT, RIGHT_MARGIN } from "../timeline/axes";
+import type { Plot } from "../timeline/plot";
+import type { Store } from "../data/store";
 import { FONT, type Theme } from "./theme";
-import { ticksFor } from "./ticks";
+import { ticksFor } from "../timeline/ticks";
 
 const PERFETTO = "https://ui.perfetto.dev";
 const PERFETTO_PATIENCE_MS = 60_000;
@@ -64,10 +64,10 @@ function answer(tab: Window): Promise<void> {
   }).finally(() => done.abort());
 }
 
-/** The timeline as it is now: Plotly's frame, the events, and the labels around them. */
-export async function downloadPicture(stage: Stage, store: Store, theme: Theme): Promise<void> {
-  const frame = await stage.frame.toImage();
-  const { view, gutter } = stage;
+/** The timeline as it is now: Plotly's axes, the events, and the labels around them. */
+export async function downloadPicture(plot: Plot, store: Store, theme: Theme): Promise<void> {
+  const frame = await plot.axes.toImage();
+  const { view, gutter } = plot;
   const [width, height] = [gutter + view.width + RIGHT_MARGIN, TITLE_HEIGHT + AXIS_HEIGHT + view.height + 1];
   const canvas = new OffscreenCanvas(width * devicePixelRatio, height * devicePixelRatio);
   const context = canvas.getContext("2d")!;
@@ -83,15 +83,25 @@ export async function downloadPicture(stage: Stage, store: Store, theme: Theme):
   context.drawImage(frame, 0, 0, width, height - TITLE_HEIGHT);
   write(ticksFor(view.range, view.width, 0).base, 8, AXIS_HEIGHT / 2, "11px", theme.muted);
   context.translate(0, AXIS_HEIGHT);
-  context.drawImage(stage.canvas, gutter, 0, view.width, view.height);
-  for (const row of stage.rows!.all) {
+  context.drawImage(plot.canvas, gutter, 0, view.width, view.height);
+  for (const row of plot.rows!.all) {
     const y = row.top - view.scroll + row.height / 2;
     const font = row.track ? "11px" : "600 12px";
     if (y > 0 && y < view.rowsHeight) write(row.label, 8 + 10 * row.indent, y, font, theme.text);
   }
-  store.timeline!.counters.forEach(({ label }, number) => {
-    const color = CURVE_COLORS[number % CURVE_COLORS.length];
-    write(label, 8, view.rowsHeight + 20 + 14 * number, "11px", color, gutter - 60);
+  store.timeline!.header.panels.forEach(({ title, curves }, panel) => {
+    const top = view.rowsHeight + panel * PANEL_HEIGHT + 14;
+    write(title, 8, top, "600 12px", theme.text, gutter - 60);
+    curves.forEach(([label], number) => {
+      write(
+        label,
+        8,
+        top + 14 * (number + 1),
+        "11px",
+        CURVE_COLORS[number % CURVE_COLORS.length],
+        gutter - 60,
+      );
+    });
   });
   download(await canvas.convertToBlob(), "timeline.png");
 }

@@ -1,5 +1,5 @@
-import { formatTime } from "./format";
-import type { Span } from "./protocol";
+import { formatTime } from "../data/format";
+import type { Span } from "../data/protocol";
 
 interface Ticks {
   times: number[];

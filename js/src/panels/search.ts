@@ -1,9 +1,9 @@
 /** Finds events by name, and steps through whatever is highlighted in order of time. */
 
-import { button, make } from "./dom";
-import { counted, formatCount } from "./format";
-import { firstAtLeast } from "./spans";
-import type { State } from "./state";
+import { button, make } from "../host/dom";
+import { counted, formatCount } from "../data/format";
+import { firstAtLeast } from "../data/spans";
+import type { State } from "../data/state";
 
 export class Search {
   readonly input = make("input", "search");
@@ -49,7 +49,7 @@ export class Search {
       matches[+id] = `${name}\n${timeline.header.labels[+id] ?? ""}`.toLowerCase().includes(text);
     }
     const names = timeline.columns.name;
-    const events = timeline.filter(timeline.tracks, (event) => matches[names?.[event] ?? 0]);
+    const events = timeline.filter((event) => matches[names?.[event] ?? 0]);
     this.state.setHighlight({ source: "search", events });
   }
 

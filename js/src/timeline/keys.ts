@@ -1,12 +1,12 @@
 /** The keys. They work wherever in the viewer the focus is, so that "dd" never deletes its cell. */
 
-import type { Search } from "./search";
-import type { Stage } from "./stage";
-import type { State } from "./state";
+import type { Search } from "../panels/search";
+import type { Plot } from "./plot";
+import type { State } from "../data/state";
 
 interface Parts {
   root: HTMLElement;
-  stage: Stage;
+  plot: Plot;
   state: State;
   signal: AbortSignal;
 }
@@ -15,7 +15,7 @@ const KEY_ZOOM = 0.8;
 const KEY_PAN = 0.12;
 
 export function attachKeys(
-  { root, stage, state, signal }: Parts,
+  { root, plot, state, signal }: Parts,
   search: Search,
   timeUnderPointer: () => number | undefined,
 ): void {
@@ -26,8 +26,8 @@ export function attachKeys(
     d: () => state.pan(KEY_PAN),
     arrowleft: () => stepAlongRow(state, -1),
     arrowright: () => stepAlongRow(state, 1),
-    arrowup: () => stage.scrollBy(-45),
-    arrowdown: () => stage.scrollBy(45),
+    arrowup: () => plot.scrollBy(-45),
+    arrowdown: () => plot.scrollBy(45),
     r: () => state.setRange(state.extent),
     f: () => frameChoice(state),
     n: () => search.step(1),
@@ -50,7 +50,7 @@ export function attachKeys(
   root.addEventListener("keydown", (event) => {
     if (!isOurs(event)) return;
     event.stopPropagation();
-    const scrollsPage = event.key.startsWith("Arrow") && !stage.element.contains(event.target as Node);
+    const scrollsPage = event.key.startsWith("Arrow") && !plot.element.contains(event.target as Node);
     const action = scrollsPage || event.target === search.input ? undefined : keys[event.key.toLowerCase()];
     if (action) event.preventDefault();
     action?.();

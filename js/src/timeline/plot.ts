@@ -1,42 +1,42 @@
-/** The timeline itself: a gutter of labels, Plotly's frame, and the canvas that follows it. */
+/** The timeline itself: a gutter of labels, Plotly's axes, and the canvas that follows it. */
 
-import { fill, make, sizeCanvas } from "./dom";
-import { counted } from "./format";
-import { AXIS_HEIGHT, CURVE_COLORS, Frame, RIGHT_MARGIN } from "./frame";
+import { fill, make, sizeCanvas } from "../host/dom";
+import { counted } from "../data/format";
+import { AXIS_HEIGHT, CURVE_COLORS, Axes, PANEL_HEIGHT, RIGHT_MARGIN } from "./axes";
 import { Overview } from "./overview";
 import { Painter, type Viewport } from "./paint";
-import type { Span } from "./protocol";
+import type { CounterPanel, Span } from "../data/protocol";
 import { Rows, type Row } from "./rows";
-import { nearest } from "./spans";
-import type { State } from "./state";
-import type { Theme } from "./theme";
+import { nearest } from "../data/spans";
+import type { State } from "../data/state";
+import type { Theme } from "../host/theme";
 import { ticksFor } from "./ticks";
 
 export interface Spot {
   time: number;
-  /** Undefined over the axis and the memory curve. */
+  /** Undefined over the axis and the counters. */
   row?: Row;
   event: number;
-  onCurve: boolean;
+  /** The counters under it. */
+  panel?: CounterPanel;
 }
 
 const TALLEST = 440;
 const TALLEST_EXPANDED = 1400;
 const LOWEST = 60;
-const CURVE_HEIGHT = 90;
 const REACH = 3;
 const SETTLE_MS = 120;
 
-export class Stage {
+export class Plot {
   readonly canvas = make("canvas", "events");
-  readonly frame = new Frame((range, ended) => this.pan(range, ended));
+  readonly axes = new Axes((range, ended) => this.pan(range, ended));
   private readonly labels = make("div", "labels");
   private readonly scroller = make("div", "gutter", this.labels);
   private readonly base = make("div", "base");
   private readonly legend = make("div", "legend");
   private readonly more = make("button", "more");
   private readonly overview: Overview;
-  readonly plot = make("div", "plot", this.frame.element, this.canvas, this.scroller, this.base, this.legend);
+  readonly area = make("div", "plot", this.axes.element, this.canvas, this.scroller, this.base, this.legend);
   readonly element: HTMLElement;
   rows?: Rows;
   view!: Viewport;
@@ -54,7 +54,7 @@ export class Stage {
     signal: AbortSignal,
   ) {
     this.overview = new Overview(state);
-    this.element = make("div", "timeline", this.overview.element, this.plot, this.more);
+    this.element = make("div", "timeline", this.overview.element, this.area, this.more);
     this.scroller.onscroll = () => this.requestPaint();
     this.more.onclick = () => {
       this.expanded = !this.expanded;
@@ -66,7 +66,7 @@ export class Stage {
     signal.addEventListener("abort", () => {
       cancelAnimationFrame(this.frameRequest);
       clearTimeout(this.settling);
-      this.frame.dispose();
+      this.axes.dispose();
     });
     this.load();
   }
@@ -76,13 +76,13 @@ export class Stage {
     const { rows, state } = this;
     const whole = this.element.clientWidth;
     if (!rows || whole < 200) return;
-    const { counters, groups } = state.timeline!;
+    const { header, groups } = state.timeline!;
     this.gutter = (whole < 800 ? 128 : 150) + (groups[0]?.process ? 30 : 0);
     const rowsHeight = Math.max(
       Math.min(rows.height + 2, this.expanded ? TALLEST_EXPANDED : TALLEST),
       LOWEST,
     );
-    const height = rowsHeight + (counters.length > 0 ? CURVE_HEIGHT : 0);
+    const height = rowsHeight + header.panels.length * PANEL_HEIGHT;
     const width = whole - this.gutter - RIGHT_MARGIN;
     this.view = { range: state.range, width, height, rowsHeight, scroll: 0 };
     const lengths = { gutter: this.gutter, axis: AXIS_HEIGHT, rows: rowsHeight, height, labels: rows.height };
@@ -94,7 +94,7 @@ export class Stage {
       : `Show more of ${counted(rows.all.length, "row")}`;
     sizeCanvas(this.canvas, width, height);
     this.overview.paint(width, this.theme());
-    this.drawFrame();
+    this.drawAxes();
     this.paint();
   }
 
@@ -114,7 +114,8 @@ export class Stage {
     const time = range[0] + x * perPixel;
     const row = y >= 0 && y < rowsHeight ? this.rows!.at(y + scroll) : undefined;
     const event = row?.track && this.state.detail ? nearest(row.track, time, REACH * perPixel) : -1;
-    return { time, row, event, onCurve: y >= rowsHeight };
+    const panel = this.state.timeline!.header.panels[Math.floor((y - rowsHeight) / PANEL_HEIGHT)];
+    return { time, row, event, panel };
   }
 
   private load(): void {
@@ -122,12 +123,15 @@ export class Stage {
     if (!timeline) return;
     this.rows = new Rows(timeline);
     this.painter = new Painter(this.canvas, timeline, this.rows, this.state);
-    const entries = timeline.counters.map(({ label }, number) => {
-      const entry = Object.assign(make("div", "", label), { title: label });
-      entry.style.setProperty("--curve", CURVE_COLORS[number % CURVE_COLORS.length]);
-      return entry;
-    });
-    fill(this.legend, entries.length > 0 && make("b", "", "Memory"), ...entries);
+    const entry = ([label]: [string, number], number: number) => {
+      const element = Object.assign(make("div", "", label), { title: label });
+      element.style.setProperty("--curve", CURVE_COLORS[number % CURVE_COLORS.length]);
+      return element;
+    };
+    const legends = timeline.header.panels.map(({ title, curves }) =>
+      make("section", "", Object.assign(make("b", "", title), { title }), ...curves.map(entry)),
+    );
+    fill(this.legend, ...legends);
     this.relabel();
   }
 
@@ -175,17 +179,17 @@ export class Stage {
     this.overview.showRange(range);
     if (this.panning) return;
     this.base.textContent = ticksFor(range, this.view.width, 0).base;
-    this.frame.follow(this.view);
+    this.axes.follow(this.view);
     if (moved) this.settle();
   }
 
-  /** Once the view has come to rest, the memory curve is drawn for it. */
+  /** Once the view has come to rest, the counters are drawn for it. */
   private settle(): void {
     clearTimeout(this.settling);
-    this.settling = setTimeout(() => this.panning ?? this.drawFrame(), SETTLE_MS);
+    this.settling = setTimeout(() => this.panning ?? this.drawAxes(), SETTLE_MS);
   }
 
-  private drawFrame(): void {
-    this.frame.draw(this.view, this.gutter, this.state.timeline!.counters, this.state.extent, this.theme());
+  private drawAxes(): void {
+    this.axes.draw(this.view, this.gutter, this.state.timeline!, this.state.extent, this.theme());
   }
 }

@@ -2,12 +2,33 @@
 
 import type { Unit, Value } from "./protocol";
 
+export function roundHalfEven(value: number): number {
+  return Math.abs(value % 1) === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
+}
+
+/** As toFixed, but an exact tie goes to the even digit, as in Python. */
+function fixed(value: number, decimals: number): number {
+  const isTie = Math.abs(value * 2 ** (decimals + 1)) % 2 === 1;
+  return isTie ? roundHalfEven(value * 10 ** decimals) / 10 ** decimals : Number(value.toFixed(decimals));
+}
+
 export function formatCount(value: number, decimals = 0): string {
-  return value.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+  return fixed(value, decimals).toLocaleString("en-US", { minimumFractionDigits: decimals });
+}
+
+/** Python's format "g". */
+function significant(value: number, digits: number): string {
+  const [mantissa, power] = value
+    .toExponential(digits - 1)
+    .split("e")
+    .map(Number);
+  if (power < -4 || power >= digits)
+    return `${mantissa}e${power < 0 ? "-" : "+"}${String(Math.abs(power)).padStart(2, "0")}`;
+  return fixed(value, digits - 1 - power).toLocaleString("en-US", { maximumFractionDigits: 20 });
 }
 
 function threeDigits(value: number): string {
-  return Math.abs(value) >= 99.95 ? formatCount(value) : String(Number(value.toPrecision(3)));
+  return Math.abs(value) >= 99.95 ? formatCount(value) : significant(value, 3);
 }
 
 function scaled(value: number, step: number, units: string[]): string {
@@ -34,7 +55,7 @@ export function formatShare(share: number): string {
   const percent = 100 * share;
   if (percent > 0 && percent < 0.1) return "<0.1%";
   if (percent > 99.9 && percent < 100) return ">99.9%";
-  return `${percent.toFixed((percent > 0 && percent < 9.95) || (percent > 99 && percent < 100) ? 1 : 0)}%`;
+  return `${formatCount(percent, (percent > 0 && percent < 9.95) || (percent > 99 && percent < 100) ? 1 : 0)}%`;
 }
 
 export function counted(count: number, noun: string, plural = `${noun}s`): string {
@@ -42,16 +63,18 @@ export function counted(count: number, noun: string, plural = `${noun}s`): strin
 }
 
 const FORMATS: Record<Unit, (value: number) => string> = {
-  text: String,
-  code: String,
   count: formatCount,
   time: formatDuration,
   bytes: formatBytes,
-  rate: (rate) => `${formatBytes(rate)}/s`,
+  memory: formatMemory,
+  hertz: (rate) => scaled(rate, 1000, ["Hz", "kHz", "MHz", "GHz"]),
+  watts: (power) => scaled(power, 1000, ["W", "kW"]),
+  plain: (value) => significant(value, 6),
+  bandwidth: (rate) => `${formatBytes(rate)}/s`,
   share: formatShare,
   number: threeDigits,
 };
 
 export function formatValue(value: Value, unit: Unit): string {
-  return typeof value === "number" ? FORMATS[unit](value) : (value ?? "");
+  return typeof value === "number" ? (FORMATS[unit] ?? String)(value) : (value ?? "");
 }

@@ -2,13 +2,13 @@
 
 import type * as viewer from "./viewer";
 
-export type Library = typeof viewer;
+export type Bundle = typeof viewer;
 
 /** Run the viewer's code, which came as a message. */
-export async function importLibrary(code: Uint8Array<ArrayBuffer>): Promise<Library> {
+export async function importBundle(code: Uint8Array<ArrayBuffer>): Promise<Bundle> {
   const url = URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
   try {
-    return (await import(url)) as Library;
+    return (await import(url)) as Bundle;
   } finally {
     URL.revokeObjectURL(url);
   }

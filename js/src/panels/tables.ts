@@ -1,20 +1,21 @@
 /** The tables under the timeline. Each pane shows one of its tables at a time. */
 
-import { chargesFor, eventsOf } from "./charges";
-import { button, fill, make } from "./dom";
-import { counted, formatCount, formatValue } from "./format";
-import type { Table, TableRow, Value } from "./protocol";
-import type { State } from "./state";
-import { StepsChart } from "./steps";
-import type { Theme } from "./theme";
-import { within } from "./totals";
+import { eventsOf } from "../data/charges";
+import { button, fill, make } from "../host/dom";
+import { counted, formatCount, formatValue } from "../data/format";
+import type { Table, TableRow, Value } from "../data/protocol";
+import type { State } from "../data/state";
+import { StepsChart } from "./stepsChart";
+import type { Theme } from "../host/theme";
+import { within } from "../data/totals";
 
-/** What caused the work; the work; and what else took time. */
-const PANES = [["lines", "ranges", "operators", "steps"], ["kernels"], ["copies", "idle"]];
+/** The work, and what else took time. All other tables say what caused the work, and share the first pane. */
+const PANE_OF: Record<string, number> = { kernels: 1, copies: 2, idle: 2 };
 const MORE_ROWS = 50;
 
 export function tablePanes(tables: Table[], state: State, theme: () => Theme, signal: AbortSignal): Pane[] {
-  return PANES.map((ids) => tables.filter((table) => ids.includes(table.id)))
+  return [0, 1, 2]
+    .map((pane) => tables.filter(({ id }) => (PANE_OF[id] ?? 0) === pane))
     .filter((own) => own.length > 0)
     .map((own) => new Pane(own, state, new StepsChart(state, theme, signal), signal));
 }
@@ -80,8 +81,7 @@ export class Pane {
   private tab(table: Table): HTMLElement {
     const tab = button(table.title, "", () => this.open(table), "tab");
     const rows = (table === this.whole ? this.table : table).rows;
-    if (table.id !== "lines" && table.id !== "idle")
-      tab.append(make("span", "muted", formatCount(rows.length)));
+    if (!table.listing && table.id !== "idle") tab.append(make("span", "muted", formatCount(rows.length)));
     tab.ariaPressed = String(table === this.whole);
     return tab;
   }
@@ -124,8 +124,7 @@ export class Pane {
       return cell;
     });
     const line = make("tr", "", ...cells);
-    const fullName =
-      this.table.id === "kernels" ? this.state.detail?.header.names[row.key as number] : row.tooltip;
+    const fullName = this.table.id === "kernels" ? this.state.detail?.header.names[row.key!] : row.tooltip;
     if (fullName) cells[0].title = fullName;
     if (row.key !== undefined || row.span) {
       line.tabIndex = 0;
@@ -141,7 +140,7 @@ export class Pane {
     if (row.span) state.frame(row.span, 0.02);
     else if (state.highlight?.source === source) state.setHighlight(null);
     else if (state.detail) {
-      const events = eventsOf(row.key!, chargesFor(this.table.id, state.detail)!, state.detail);
+      const events = eventsOf(this.table.id, row.key!, state.detail);
       state.setHighlight({ source, events });
     }
   }

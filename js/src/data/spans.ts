@@ -52,12 +52,6 @@ export function overlapping(spans: Spans, [start, end]: Span): [number, number] 
   return [first, firstAtLeast(spans.start, end, begun, spans.to)];
 }
 
-/** The one that runs at this time, or -1. */
-export function runningAt(spans: Spans, time: number): number {
-  const latest = firstAtLeast(spans.start, Math.floor(time) + 1, spans.from, spans.to) - 1;
-  return latest >= spans.from && endOf(spans, latest) > time ? latest : -1;
-}
-
 /** The nearest one that is at most `reach` away from this time, or -1. */
 export function nearest(spans: Spans, time: number, reach: number): number {
   const next = firstAtLeast(spans.start, time, spans.from, spans.to);

@@ -1,19 +1,19 @@
 /** Draws the events. The work depends on the number of pixels, and hardly on the number of events. */
 
-import { formatBytes } from "./format";
-import { Kind, type Span } from "./protocol";
+import { formatBytes } from "../data/format";
+import { Kind, type Span } from "../data/protocol";
 import type { Row, Rows } from "./rows";
-import { coveredBy, endOf, firstAtLeast, firstAtLeastNear, overlapping, type Spans } from "./spans";
-import type { State } from "./state";
-import { FONT, type Theme } from "./theme";
-import type { Timeline, Track } from "./timeline";
+import { coveredBy, endOf, firstAtLeast, firstAtLeastNear, overlapping, type Spans } from "../data/spans";
+import type { State } from "../data/state";
+import { FONT, type Theme } from "../host/theme";
+import type { Timeline, Track } from "../data/timeline";
 
 /** Lengths are in CSS pixels. */
 export interface Viewport {
   range: Span;
   width: number;
   height: number;
-  /** The upper part, which holds the rows. The memory curve lies below it. */
+  /** The upper part, which holds the rows. The counters lie below it. */
   rowsHeight: number;
   scroll: number;
 }

@@ -1,10 +1,10 @@
 /** The strip that shows the whole trace, and where in it the view lies. */
 
-import { followPointer, make, sizeCanvas } from "./dom";
+import { followPointer, make, sizeCanvas } from "../host/dom";
 import { paintUtilisation } from "./paint";
-import type { Span } from "./protocol";
-import type { State } from "./state";
-import type { Theme } from "./theme";
+import type { Span } from "../data/protocol";
+import type { State } from "../data/state";
+import type { Theme } from "../host/theme";
 
 const HEIGHT = 26;
 

@@ -1,7 +1,7 @@
 /** Starts the viewer in a saved page, where the messages lie in <script> elements. */
 
-import { gunzip, importLibrary } from "./library";
-import type { Message } from "./protocol";
+import { gunzip, importBundle } from "./bundle";
+import type { Message } from "../data/protocol";
 
 async function read(element: HTMLElement): Promise<Message> {
   const text = atob(element.textContent);
@@ -13,9 +13,9 @@ async function read(element: HTMLElement): Promise<Message> {
 
 const [bundle, ...elements] = document.querySelectorAll<HTMLElement>("script[data-message]");
 const exported = elements.at(-1)?.dataset.message === "export" ? elements.pop() : undefined;
-const library = await importLibrary((await read(bundle)).data);
-const store = new library.Store();
-library.mount(document.querySelector("main")!, store, {
+const viewer = await importBundle((await read(bundle)).data);
+const store = new viewer.Store();
+viewer.mount(document.querySelector("main")!, store, {
   staticClass: "gpuprof-static",
   requestExport: exported && (() => void read(exported).then((message) => store.receive(message))),
   signal: new AbortController().signal,

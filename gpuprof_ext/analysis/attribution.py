@@ -1,0 +1,248 @@
+"""Which rows of a table each event is charged to. Tables, findings and the viewer only sum these charges.
+
+Events that are charged alike form a class, and a class gives a share of its amounts to each of some rows.
+Work is charged to its launch, however late it ran.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntFlag
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..model.calls import blocking_calls
+from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, Mask, user_frames
+from ..model.intervals import innermost
+from ..model.projection import calling_lanes, positions_by, positions_by_thread, work_by_launch
+from .tables.groups import classify, durations, of_kind, reached_before
+
+NO_LINE = Frame("(no line)", 0, "")
+
+
+class Activity(IntFlag):
+    """What the events of a class are."""
+
+    KERNEL = 1
+    SIZED_COPY = 2
+    UNSIZED_COPY = 4
+    MEMSET = 8
+    WAIT = 16  # a host call that blocks
+    COPY = SIZED_COPY | UNSIZED_COPY
+    WORK = KERNEL | COPY | MEMSET
+
+
+class Shares(NamedTuple):
+    """A sparse matrix: how much of a class goes to a row."""
+
+    classes: Indices
+    rows: Indices
+    weights: NDArray[np.float64]
+
+    @classmethod
+    def whole(cls, classes: Indices, rows: Indices) -> "Shares":
+        return cls(classes, rows, np.ones(len(rows)))
+
+
+class Sum(NamedTuple):
+    """How a column follows from the charges. js/src/data/totals.ts works it out for a selection."""
+
+    # A selection clips `time`, `longest` and `share` (of all rows' time), and leaves `whole_time` whole.
+    measure: Literal["count", "time", "whole_time", "bytes", "longest", "share"]
+    of: Activity = Activity.WORK
+    shares: str = "own"  # a key of Charges.shares
+    per: "Sum | None" = None  # a divisor; the value is None where that is zero
+    scale: float = 1
+    rounded: bool = True
+    blank: bool = False  # None, not zero, where nothing is charged
+
+
+@dataclass(frozen=True)
+class Charges:
+    keys: Sequence[Any]  # what each row stands for
+    charged: Indices  # the events
+    classes: Indices  # of each of those
+    activities: NDArray[np.uint8]  # of each class
+    shares: Mapping[str, Shares]  # "own" and, where rows nest, "inclusive"
+    sums: Mapping[str, Sum]  # by the field of a row
+
+    @cached_property
+    def row_of(self) -> dict[Any, int]:
+        return {key: row for row, key in enumerate(self.keys)}
+
+    def shares_of(self, column: Sum) -> Shares:
+        shares = self.shares[column.shares]
+        counted = self.activities[shares.classes] & int(column.of) > 0
+        return Shares(shares.classes[counted], shares.rows[counted], shares.weights[counted])
+
+    def totals(self, events: Events) -> list[dict[str, Any]]:
+        """For each row, the value of each sum."""
+        size, times = len(self.activities), durations(events, self.charged)
+        longest = np.zeros(size, np.int64)
+        np.maximum.at(longest, self.classes, times)
+        of_class = {
+            "count": np.bincount(self.classes, None, size),
+            "bytes": np.bincount(self.classes, events.detail_of("bytes", self.charged), size),
+            "longest": longest,
+        } | dict.fromkeys(("time", "whole_time", "share"), np.bincount(self.classes, times, size))
+        columns = [self._values(column, of_class) for column in self.sums.values()]
+        return [dict(zip(self.sums, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _values(self, column: Sum, of_class: Mapping[str, NDArray[Any]]) -> list[Any]:
+        classes, rows, weights = self.shares_of(column)
+        values = np.zeros(len(self.keys))
+        combine = np.maximum if column.measure == "longest" else np.add
+        combine.at(values, rows, of_class[column.measure][classes] * weights)
+        values = values * column.scale / ((column.measure == "share" and values.sum()) or 1)
+        known = np.bincount(rows, None, len(values)) >= column.blank
+        if column.per:
+            divisors = np.array(self._values(column.per, of_class), float)
+            known &= divisors > 0
+            values /= np.where(known, divisors, 1)
+        figures = np.rint(values).astype(np.int64) if column.rounded else values
+        return [value if is_known else None for value, is_known in zip(figures.tolist(), known, strict=True)]
+
+
+def _classes(
+    events: Events, charged: Indices, *columns: NDArray[Any]
+) -> tuple[Indices, Indices, NDArray[np.uint8]]:
+    """The class of each event, and the position of an example and the activity of each class."""
+    of_kinds = np.full(len(Kind), Activity.WAIT, np.uint8)
+    of_kinds[list(GPU_KINDS)] = Activity.KERNEL, Activity.SIZED_COPY, Activity.MEMSET
+    activities = of_kinds[events.kind[charged]]
+    copies = np.flatnonzero(activities == int(Activity.SIZED_COPY))
+    activities[copies[events.detail_of("bytes", charged[copies]) == UNKNOWN]] = Activity.UNSIZED_COPY
+    classes, examples = classify(*columns, activities)
+    return classes, examples, activities[examples]
+
+
+def by_column(
+    events: Events, charged: Indices, rows: NDArray[Any], keys: Sequence[Any], sums: Mapping[str, Sum]
+) -> Charges:
+    """Each event goes to one row, such as that of its name."""
+    classes, examples, activities = _classes(events, charged, rows)
+    own = Shares.whole(np.arange(len(examples)), rows[examples])
+    return Charges(keys, charged, classes, activities, {"own": own}, sums)
+
+
+def by_line(events: Events, sums: Mapping[str, Sum]) -> Charges:
+    """Work and waits go to the user's innermost line and, inclusively, to the lines that called it."""
+    charged = np.flatnonzero(events.is_kind(*GPU_KINDS) | blocking_calls(events))
+    classes, examples, activities = _classes(events, charged, events.stack[charged])
+    lines, paths = line_paths(events, events.stack[charged[examples]].tolist())
+    own = Shares.whole(np.arange(len(paths)), np.array([path[-1] for path in paths], np.intp))
+    # A recursive call passes one line many times, and is charged to it once.
+    pairs = [(number, row) for number, path in enumerate(paths) for row in dict.fromkeys(path)]
+    inclusive = Shares.whole(*np.array(pairs, np.intp).reshape(-1, 2).T)
+    return Charges(lines, charged, classes, activities, {"own": own, "inclusive": inclusive}, sums)
+
+
+def line_paths(events: Events, stacks: Iterable[int]) -> tuple[list[Frame], list[list[int]]]:
+    """The user's distinct lines, and those of each stack among them, outermost first."""
+    rows: dict[tuple[str, int], tuple[int, Frame]] = {}
+    paths = [
+        [
+            rows.setdefault((frame.file, frame.line), (len(rows), frame))[0]
+            for frame in user_frames(events.stacks[stack]) or [NO_LINE]
+        ]
+        for stack in stacks
+    ]
+    return [frame for _, frame in rows.values()], paths
+
+
+class Scopes(NamedTuple):
+    """Ranges or operators, and the row of each."""
+
+    events: Indices
+    rows: Indices
+    across_threads: bool  # whether those around backward() hold what autograd's threads launch
+
+    def outermost(self, events: Events) -> Indices:
+        """The positions of those that lie within no other of their row on their thread."""
+        family, end = self.rows * len(events.lanes) + events.lane[self.events], events.end[self.events]
+        order = np.lexsort((-end, events.start[self.events], family))
+        return np.compress(end[order] > reached_before(family[order], end[order]), order)
+
+    def holding(self, events: Events, calls: Indices) -> Mask:
+        """Whether any of the calls, which are in order of time, was made within each."""
+        holds = np.zeros(len(self.events), bool)
+        for part, inside in self._threads(events, *self._lanes(events, calls)):
+            first, stop = self._bounds(events, part, calls[inside])
+            holds[part] = first < stop
+        return holds
+
+    def around(
+        self, events: Events, calls: Indices, *columns: NDArray[Any]
+    ) -> tuple[Indices, Shares, Shares]:
+        """For calls in order of time: their classes, the innermost row of each class, and all its rows."""
+        lanes, callers = self._lanes(events, calls)
+        kept = self.outermost(events)
+        outer = self._replace(events=self.events[kept], rows=self.rows[kept])
+        # A sum of random marks stands for a set of rows, so that no set is listed for each call.
+        marks = np.random.default_rng(0).integers(2**64, size=self.rows.max(initial=0) + 1, dtype=np.uint64)
+        opened, owner = np.zeros(len(calls), np.uint64), np.full(len(calls), UNKNOWN, np.intp)
+        for part, inside in outer._threads(events, lanes, callers):
+            steps, mark = np.zeros(len(inside) + 1, np.uint64), marks[outer.rows[part]]
+            first, stop = outer._bounds(events, part, calls[inside])
+            np.add.at(steps, first, mark)
+            np.subtract.at(steps, stop, mark)
+            opened[inside] += steps.cumsum()[:-1]
+        for part, inside in self._threads(events, lanes, callers):
+            scopes = self.events[part]
+            found = innermost(events.start[scopes], events.end[scopes], events.start[calls[inside]])
+            # A scope on the launching thread itself is closer than one around backward().
+            closer = (found != UNKNOWN) & ((lanes[inside] == events.lane[scopes[0]]) | (owner[inside] < 0))
+            owner[inside[closer]] = self.rows[part[found[closer]]]
+        classes, examples = classify(np.unique(opened, return_inverse=True)[1], owner + 1, *columns)
+        owned = np.flatnonzero(owner[examples] != UNKNOWN)
+        own, examples, pairs = Shares.whole(owned, owner[examples[owned]]), np.sort(examples), [owned[:0]]
+        for part, inside in outer._threads(events, lanes[examples], callers[examples]):
+            first, stop = outer._bounds(events, part, calls[examples[inside]])
+            count = stop - first
+            held = inside[np.arange(count.sum()) + np.repeat(stop - count.cumsum(), count)]
+            pairs.append(classes[examples[held]] * len(marks) + np.repeat(outer.rows[part], count))
+        return classes, own, Shares.whole(*np.divmod(np.unique(np.concatenate(pairs)), len(marks)))
+
+    def _lanes(self, events: Events, calls: Indices) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        return events.lane[calls], calling_lanes(events, calls) if self.across_threads else events.lane[calls]
+
+    def _threads(
+        self, events: Events, lanes: NDArray[np.int32], callers: NDArray[np.int32]
+    ) -> list[tuple[Indices, Indices]]:
+        """For each thread, the positions of its scopes and of the calls made on it or for it."""
+        calls_on = positions_by_thread(lanes, callers)
+        return [(part, calls_on[lane]) for lane, part in positions_by(events.lane[self.events]).items()]
+
+    def _bounds(self, events: Events, part: Indices, calls: Indices) -> tuple[Indices, Indices]:
+        times, scopes = events.start[calls], self.events[part]
+        return np.searchsorted(times, events.start[scopes]), np.searchsorted(times, events.end[scopes])
+
+
+def by_scope(events: Events, scopes: Scopes, keys: Sequence[Any], sums: Mapping[str, Sum]) -> Charges:
+    """Work goes to the innermost scope that was open at its launch and, inclusively, to all that were."""
+    work = work_by_launch(events) if len(scopes.events) else scopes.events
+    alike, _, of_alike = _classes(events, work)
+    classes, own, inclusive = scopes.around(events, events.launch[work], alike)
+    activities = np.zeros(classes.max(initial=UNKNOWN) + 1, np.uint8)
+    activities[classes] = of_alike[alike]
+    return Charges(keys, work, classes, activities, {"own": own, "inclusive": inclusive}, sums)
+
+
+def by_step(events: Events) -> tuple[Indices, Indices, Indices]:
+    """The steps of each process in order of time, the work launched in any, and the step of each of that.
+
+    Work belongs to the step during which any thread of its process launched it.
+    """
+    marks = of_kind(events, Kind.STEP)
+    marks = marks[np.lexsort((events.start[marks], events.process_of(marks)))]
+    start, end = events.start[marks], events.end[marks]
+    work = work_by_launch(events) if len(marks) else marks
+    step, work_of = np.full(len(work), UNKNOWN, np.intp), positions_by(events.process_of(work))
+    for process, own in positions_by(events.process_of(marks)).items():
+        launched = events.start[events.launch[work[work_of[process]]]]
+        latest = own[np.searchsorted(start[own], launched, side="right") - 1]
+        within = (start[latest] <= launched) & (launched < end[latest])
+        step[work_of[process]] = np.where(within, latest, UNKNOWN)
+    return marks, work[step != UNKNOWN], step[step != UNKNOWN]

@@ -1,0 +1,29 @@
+/** Which rows an event is charged to. gpuprof_ext/analysis/attribution.py decides that, and names the parts. */
+
+import type { Sum } from "./protocol";
+import type { Timeline } from "./timeline";
+
+/** Visits each share of a sum. The class is the table's own, into which `classesOf` leads. */
+export function eachShare(
+  sum: Sum,
+  timeline: Timeline,
+  visit: (charged: number, row: number, weight: number) => void,
+): void {
+  const [classes, rows, weights] = sum.shares.map((name) => timeline.arrays[name]!);
+  classes.forEach((charged, share) => visit(charged, rows[share], weights[share]));
+}
+
+/** For each class of the timeline's events, its class in a table; -1 for none. */
+export function classesOf(table: string, timeline: Timeline) {
+  return timeline.arrays[`${table} classes`]!;
+}
+
+/** All that is charged to a row. */
+export function eventsOf(table: string, key: number, timeline: Timeline): Uint32Array {
+  const belongs = new Set<number>();
+  for (const sum of Object.values(timeline.header.sums[table])) {
+    eachShare(sum, timeline, (charged, row) => row === key && belongs.add(charged));
+  }
+  const chosen = Array.from(classesOf(table, timeline), (charged) => belongs.has(charged));
+  return timeline.filter((event) => chosen[timeline.get("class", event)]);
+}

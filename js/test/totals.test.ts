@@ -1,0 +1,62 @@
+import { expect, test } from "vitest";
+import { eventsOf } from "../src/data/charges";
+import type { Span, Sum, Table, TimelineHeader } from "../src/data/protocol";
+import { Timeline } from "../src/data/timeline";
+import { within } from "../src/data/totals";
+
+const plain = { per: null, scale: 1, rounded: true, blank: false };
+const time: Sum = { ...plain, measure: "time", shares: ["classes", "rows", "weights"] };
+const sums = { time, mean: { ...time, per: { ...time, measure: "count", rounded: false } } };
+
+// Events at 0-10, 20-25 and 30-70. The first two go to row 0, and the last in halves to rows 1 and 2.
+const header = {
+  count: 3,
+  extent: [0, 70],
+  types: { name: "uint8", class: "uint8" },
+  bands: [{ group: {}, rows: [[3, 0]] }],
+  sums: { invented: sums },
+};
+const timeline = new Timeline(header as unknown as TimelineHeader, {
+  "class names": Uint8Array.of(0, 0),
+  "invented classes": Uint8Array.of(0, 1),
+  classes: Uint8Array.of(0, 1, 1),
+  rows: Uint8Array.of(0, 1, 2),
+  weights: Float64Array.of(1, 0.5, 0.5),
+});
+timeline.append({
+  step: Uint8Array.of(0, 20, 10),
+  duration: Uint8Array.of(10, 5, 40),
+  class: Uint8Array.of(0, 0, 1),
+});
+
+const table: Table = {
+  id: "invented",
+  title: "Invented",
+  columns: [
+    ["time", "Time", "time", true],
+    ["host", "Host time", "time", false],
+  ],
+  rows: [{ key: 0 }, { key: 1 }, { key: 2 }],
+  caption: "",
+  shown: 10,
+  listing: false,
+};
+const figures = (span: Span, more = {}) =>
+  within({ ...table, ...more }, timeline, span).rows.map(({ key, time, mean }) => [key, time, mean].join());
+
+test("a table that the viewer has never heard of is summed by its weights, costliest first", () => {
+  expect(figures([0, 70])).toEqual(["1,20,40", "2,20,40", "0,15,8"]);
+  expect(within(table, timeline, [0, 70]).columns).toEqual([table.columns[0]]);
+});
+
+test("times are clipped, a tie goes to the even number, and rows without work go", () => {
+  expect(figures([2, 25])).toEqual(["0,13,6"]);
+});
+
+test("a listing keeps its rows and their order", () => {
+  expect(figures([28, 40], { listing: true })).toEqual(["0,,", "1,5,10", "2,5,10"]);
+});
+
+test("a row's events include those that it shares", () => {
+  expect([0, 2].map((key) => [...eventsOf("invented", key, timeline)])).toEqual([[0, 1], [2]]);
+});
