@@ -1,26 +1,19 @@
-"""Chrome traces, in and out."""
+"""Trace files, in and out."""
 
 import io
 import os
 from collections import defaultdict
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from ..model.combine import by_process, merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
-from .chrome.hip import with_grids_in_blocks
-from .chrome.reader import read_foreign
-from .chrome.scanner import OWN_KEY, Scanner
 from .export import writer
-from .export.header import Tables, parse_tables
-from .export.reader import read_export
-from .files import limits, storage
+from .files import storage
 from .files.originals import check_keeps, protecting
-from .files.progress import Progress
 from .files.storage import Location
-from .files.unpack import text_blocks
+from .registry import read_file
 
 __all__ = ["check_writable", "export_bytes", "read", "save"]
 
@@ -33,43 +26,10 @@ def read(source: Any) -> Events:
     if not isinstance(source, str | os.PathLike):
         from .torch_profile import read_profile
 
-        return read_profile(source, _read_file)
-    parts = [protecting(_read_file(path), [path]) for path in storage.matching(source)]
+        return read_profile(source, read_file)
+    parts = [protecting(read_file(path), [path]) for path in storage.matching(source)]
     events = parts[0] if len(parts) == 1 else merge(parts)
     return replace(events, provenance=replace(events.provenance, file=os.fspath(source)))
-
-
-def _read_file(path: str) -> Events:
-    try:
-        return with_grids_in_blocks(_parse(path))
-    except limits.Unusable as cause:
-        raise TraceFileError(f"Cannot read {path}: {cause}") from None
-    except RecursionError:
-        raise TraceFileError(f"Cannot read {path}: {limits.too_deep()}") from None
-    except MemoryError:
-        raise TraceFileError(f"Cannot read {path}: there is not enough memory for it.") from None
-
-
-def _parse(path: str, tables: tuple[Tables, Events] | None = None) -> Events:
-    warnings: list[str] = []
-    with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
-        scanner = Scanner(text_blocks(file, size, warnings, progress.update), warnings)
-        if tables := tables or _take_tables(scanner, warnings):
-            return read_export(scanner, *tables, warnings).warn(*dict.fromkeys(warnings))
-        events = read_foreign(scanner, warnings)
-    # A tool that saved the export again may have put the tables after the events.
-    if tables := _take_tables(scanner, warnings):
-        return _parse(path, tables)
-    return events.warn(*dict.fromkeys(warnings))
-
-
-def _take_tables(scanner: Scanner, warnings: list[str]) -> tuple[Tables, Events] | None:
-    if OWN_KEY not in scanner.header:
-        return None
-    tables = parse_tables(scanner.header.pop(OWN_KEY))
-    if not tables:
-        warnings.append("The export's tables are damaged: its processes, lines and counters were not read.")
-    return tables
 
 
 def save(events: Events, path: Location) -> str:

@@ -97,6 +97,7 @@ class Lane(NamedTuple):
     device: int | None
     id: int | str  # the stream or the thread; foreign files may use text
     name: str = ""
+    pid: int | str | None = None  # of a thread, only where another tool joined the files of several processes
 
 
 class Frame(NamedTuple):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from gpuprof_ext.cli import main
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.events import GPU_KINDS, Counter, Events, Frame, Kind, Lane, Listing, blank_details
 from gpuprof_ext.model.provenance import Gpu, Losses, Process, Provenance
+from gpuprof_ext.model.units import SHARE
 from tests.support.chrome import document, kernel, launch, names
-from tests.support.perfetto import imported
+from tests.support.perfetto import OfflineTraceProcessor, imported
 from tests.support.resolved import resolved
 
 VERSION_1 = Path(__file__).with_name("version_1.json")
+VERSION_2 = Path(__file__).with_name("version_2.json")
 USER = Frame("Cell In[2]", 3, "<module>", "user", "loss = model(batch)")
 MODULE = Frame("", 0, "nn.Module: Linear_0", "module")
 
@@ -65,6 +68,15 @@ def example():
     )
 
 
+def linked_example():
+    """What version_2.json holds. That file is never written again."""
+    events = example().take(np.array([0, 1, 2, 3, 4, 5, 1]))
+    events.start[6], events.end[6] = 50_000, 60_000
+    events = events.with_sequences(np.array([1, 6]), np.array([16, 16]))
+    busy = Counter("busy", 0, None, np.array([0, 7000]), np.array([0.1, 1.0]), SHARE, "Host")
+    return replace(events.with_links(np.array([5, 6]), np.array([2, 1])), counters=(*events.counters, busy))
+
+
 def tangle(seed, count=400):
     """Events of every kind that overlap, tie and share ids at random, in two processes."""
     random = np.random.default_rng(seed)
@@ -84,7 +96,7 @@ def tangle(seed, count=400):
     lane = np.where(on_gpu, random.integers(5, 8, count), random.integers(0, 5, count))
     start = random.integers(-20, 60, count) * 1001
     texts = ("100%d", 'a "quoted" \\ name\n', "</script>", "", "日本語 😀", '"traceEvents": [', "\x00")
-    return replace(
+    events = replace(
         example(),
         start=start,
         end=start + random.choice([0, 1, 1001, 2002, 9009, 50_000], count),
@@ -100,6 +112,7 @@ def tangle(seed, count=400):
         lanes=lanes,
         processes=(Process(1), Process(1, "other")),
     )
+    return events.with_links(*random.integers(0, max(count, 1), (2, count // 4)))
 
 
 def text_of(events):
@@ -131,6 +144,50 @@ def test_version_1_opens_for_ever():
     assert resolved(formats.read(VERSION_1)) == resolved(example())
 
 
+def test_version_2_opens_for_ever(read):
+    events = formats.read(VERSION_2)
+    assert resolved(events) == resolved(linked_example()) == resolved(read(formats.export_bytes(events)))
+    assert (events.linked >= 0).sum() == 2
+
+
+def test_frames_and_units_of_a_later_release_open(read):
+    trace = json.loads(VERSION_2.read_text())
+    trace["gpuprof"]["frames"][0] += ["more"] * 9
+    trace["gpuprof"]["frames"][1][3] = "a new role"
+    trace["gpuprof"]["counters"][1]["unit"] = "a new unit"
+    events = read(json.dumps(trace).encode())
+    assert [frame[:5] for frame in events.stacks[1]] == [USER[:5], MODULE._replace(role="library")[:5]]
+    assert events.counters[1].unit.format(0.1) == "0.1"
+
+
+def test_version_1_gives_up_the_facts_in_its_sentences(read):
+    trace = json.loads(VERSION_1.read_text())
+    trace["gpuprof"]["warnings"] = ["No kernel was recorded for 1,200 launches.", "Recording failed."]
+    trace["gpuprof"]["lanes"][0][3] = "main, process 12"
+    events = read(json.dumps(trace).encode())
+    assert (events.losses.without_kernel, events.provenance.cut_short, events.lanes[0].pid) == (
+        1200,
+        True,
+        12,
+    )
+
+
+def test_perfetto_draws_links_and_counters(tmp_path):
+    path = formats.save(linked_example(), tmp_path / "linked.json")
+    with closing(OfflineTraceProcessor(path)) as perfetto:
+        flows = perfetto.query(
+            """select a.name as tail, b.name as head, b.ts - a.ts as delay,
+                      extract_arg(b.arg_set_id, 'args.Sequence number') as number
+               from flow join slice a on a.id = slice_out join slice b on b.id = slice_in order by b.ts"""
+        )
+        values = perfetto.query("select value from counter order by value")
+    assert [tuple(row.values()) for row in flows if row["delay"] > 30_000] == [
+        ("cudaLaunchKernel", "cudaStreamSynchronize", 38_999, None),
+        ("aten::mm", "aten::mm", 50_000, 16),
+    ]
+    assert [row["value"] for row in values] == [0.1, 1, 512, 2**40]
+
+
 def test_an_export_that_another_tool_saved_again_loses_nothing(read):
     reordered = dict(reversed(json.loads(VERSION_1.read_text()).items()))
     assert resolved(read(json.dumps(reordered, indent=2).encode())) == resolved(example())
@@ -143,12 +200,12 @@ def test_a_tool_that_writes_every_number_as_a_double_costs_only_the_origins_last
 
 
 def test_a_later_version_asks_for_an_upgrade(read):
-    with pytest.raises(TraceFileError, match=r"format version 2.*Upgrade"):
-        read(VERSION_1.read_bytes().replace(b'"version":1', b'"version":2'))
+    with pytest.raises(TraceFileError, match=r"format version 3.*Upgrade"):
+        read(VERSION_1.read_bytes().replace(b'"version":1', b'"version":3'))
 
 
 def test_perfetto_keeps_every_slice_and_flow(tmp_path):
-    events = tangle(seed=1, count=1500)
+    events = replace(tangle(seed=1, count=1500), link=np.zeros(1500, np.int32))
     seen = imported(formats.save(events, tmp_path / "tangle.json.gz"))
     work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch >= 0))
     forward = events.start[events.launch[work]] <= events.start[work]

@@ -22,8 +22,13 @@ def resolved(events, sources=True):
         "args": [events.arg_sets[index] for index in events.args],
         "stack": [stacks[index] for index in events.stack],
         "detail": events.details[events.detail].tobytes(),
+        "sequence": events.sequence.tolist(),
+        "linked": [
+            None if at < 0 else (events.start[at], events.end[at], events.lane[at]) for at in events.linked
+        ],
         "counters": [
-            (c.name, c.process, c.device, c.time.tolist(), c.value.tolist()) for c in events.counters
+            (c.name, c.process, c.device, c.unit, c.track, c.time.tolist(), c.value.tolist())
+            for c in events.counters
         ],
         "processes": events.processes,
         "origin_ns": events.origin_ns,

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ...analysis.ranks.balance import Reduced
+from ...analysis.ranks.reduction import Reduced
 from ...formats.files.folders import File
 from ...model.units import naming
 

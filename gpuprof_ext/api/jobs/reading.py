@@ -5,15 +5,16 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from ...analysis.ranks.balance import Ranks, Reduced, compare_ranks
+from ...analysis.ranks.balance import Ranks, compare_ranks
+from ...analysis.ranks.reduction import Reduced
 from ...formats.files import storage
 from ...formats.files.folders import File, files_in, is_folder, is_pattern
+from ...formats.registry import FORMATS
 from ...model.errors import TraceFileError
 from ...model.units import naming
 from .numbering import sort_into_ranks
 from .reducing import Outcome
 
-_TRACE_NAME = re.compile(r"\.json(\.gz)?$", re.IGNORECASE)
 _LARGEST_WORLD = 2**20
 _MOST_WARNINGS = 12
 
@@ -41,10 +42,11 @@ def _trace_files(source: storage.Location) -> list[File]:
         return files_in(path)
     if not is_folder(path):
         return [File(path if storage.is_url(path) else os.path.abspath(path), 0)]
-    if files := files_in(path, _TRACE_NAME):
+    endings = [each.suffix + packing for each in FORMATS for packing in ("", ".gz")]
+    if files := files_in(path, re.compile(f"({'|'.join(map(re.escape, endings))})$", re.IGNORECASE)):
         return files
     raise TraceFileError(
-        f"{path} holds no trace: no name in it ends in .json or .json.gz. "
+        f"{path} holds no trace: no name in it ends in {' or '.join(endings)}. "
         "For flight-recorder dumps, use `gpuprof hang`."
     )
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ...analysis.ranks.balance import Reduced, reduce_rank
+from ...analysis.ranks.reduction import Reduced, reduce_rank
 from ...formats import read
 from ...formats.files.folders import File
 from ...model.combine import by_process

@@ -1,1 +1,1 @@
-"""Chrome traces that other profilers wrote."""
+"""Chrome's trace format, as other profilers write it."""

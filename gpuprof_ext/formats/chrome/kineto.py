@@ -7,7 +7,7 @@ from ...model.events import DIRECTIONS, GPU_KINDS, MEMORY_KINDS, Kind, Lane, cop
 from ...model.provenance import Gpu, Process, Provenance
 from .classification import Classification, index_of, known_details
 from .records import integer
-from .slices import Form, Slices
+from .slices import BACKWARD_FLOW, Form, Slices
 
 CATEGORIES = {
     Kind.KERNEL: "kernel",
@@ -42,8 +42,8 @@ _FEWEST_RESIDENT_THREADS = 1024  # on a multiprocessor of any GPU
 
 
 def classify(form: Form, slices: Slices) -> Classification | None:
-    """None for the marks that the profiler leaves about itself."""
-    if form.pid in ("Spans", "Traces") or form.name == "Record Window End":
+    """None for flows, and for the marks that the profiler leaves about itself."""
+    if form.pid in ("Spans", "Traces") or form.name == "Record Window End" or form.category == BACKWARD_FLOW:
         return None
     kind = _KINDS.get(form.category.lower(), Kind.OTHER)
     if kind in (Kind.RANGE, Kind.OPERATOR) and _STEP.fullmatch(form.name):

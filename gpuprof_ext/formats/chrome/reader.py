@@ -1,6 +1,7 @@
 """Events from a trace that another profiler wrote."""
 
 from collections import Counter as Tally
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Counter, Events, Kind, Lane, Mask, blank_details
 from ...model.projection import positions_by
 from ...model.provenance import Losses, Provenance
-from ...model.units import counted, format_duration
+from ...model.units import PLAIN, counted
+from ..finishing import with_causes
 from . import kineto, xla
 from .classification import Classification
+from .links import with_links
 from .records import KEPT_ARGS, NO_TIME, integer
 from .scanner import Scanner
 from .slices import Form, Slices, collect
-from .stacks import with_stacks
 
 _DAY_NS = 86_400 * 10**9
 _LONGEST_NS = 365 * _DAY_NS
@@ -26,9 +28,8 @@ _IGNORED = -1
 _KEPT_ARGS = frozenset(KEPT_ARGS)
 
 
-def read_foreign(scanner: Scanner, warnings: list[str]) -> Events:
-    slices = collect(scanner, warnings)
-    events = _assemble(slices, scanner.header, warnings)
+def read_foreign(scanner: Scanner) -> Events:
+    events = _assemble(collect(scanner), scanner.header, scanner.warnings)
     if not scanner.incomplete:
         return events
     provenance = replace(events.provenance, ends_early=True, cut_short=True)
@@ -49,7 +50,8 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
     kept = wanted & ~untimed
     form, start, correlation = slices.form[kept], slices.start[kept], slices.correlation[kept]
     memory = slices.memory[(slices.memory[:, 0] != NO_TIME) & (slices.memory[:, 1] > 0)]
-    first = int(start.min()) if len(start) else int(memory[:, 0].min()) if len(memory) else 0
+    clocks = (start, memory[:, 0], *(time for time, _ in slices.counters.values()))
+    first = next((int(times.min()) for times in clocks if len(times)), 0)
     correlation[(correlation < 0) | (correlation > _LARGEST_CORRELATION)] = UNKNOWN
     start -= first
     origin = first + integer(header.get("baseTimeNanoseconds"), 0, bits=62)
@@ -62,7 +64,7 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
         correlation=correlation,
         **{name: column[form] for name, column in columns.items()},
         **tables,
-        counters=_memory_counters(memory, first),
+        counters=tuple(_counters(slices, memory, first)),
         processes=(kineto.process(header, integer(pid, 0), slices.process_names.get(pid, "")),),
         origin_ns=origin,
         provenance=Provenance(collector="JAX") if from_xla else kineto.provenance(header, slices),
@@ -74,10 +76,9 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
     without_time = int(untimed.sum())
     if without_time:
         warnings.append(f"Left out {counted(without_time, 'event')} without a valid start or duration.")
-    warnings += _warnings(events, slices)
-    without_launch = int((events.is_kind(*GPU_KINDS) & (events.launch == UNKNOWN)).sum())
-    events = with_stacks(_with_waited_streams(events))
-    return replace(events, losses=Losses(without_time=without_time, without_launch=without_launch))
+    events = with_causes(replace(events, losses=Losses(without_time=without_time)), warnings)
+    warnings += _warnings(slices)
+    return with_links(_with_waited_streams(events), slices, kept)
 
 
 def _host_pids(slices: Slices, classified: list[Classification | None]) -> list[int | str]:
@@ -95,7 +96,7 @@ def _named_by_pid(found: Classification | None, form: Form) -> Classification | 
     if not found or found.lane.device is not None:
         return found
     name = f"{found.lane.name or f'thread {form.tid}'}, process {form.pid}"
-    return found._replace(lane=found.lane._replace(name=name))
+    return found._replace(lane=found.lane._replace(name=name, pid=form.pid))
 
 
 def _tabulate(
@@ -151,15 +152,15 @@ def _untimed(slices: Slices, on_gpu: Mask) -> Mask:
     return untimed
 
 
-def _memory_counters(memory: NDArray[np.int64], first: int) -> tuple[Counter, ...]:
-    counters = []
+def _counters(slices: Slices, memory: NDArray[np.int64], first: int) -> Iterator[Counter]:
     memory = memory[np.argsort(memory[:, 0], kind="stable")]
     for device, part in positions_by(memory[:, 2]).items():
         for name, column in (("allocated", 3), ("reserved", 4)):
             rows = memory[part[memory[part, column] >= 0]]
             if len(rows) and device >= 0:
-                counters.append(Counter(name, 0, device, rows[:, 0] - first, rows[:, column].copy()))
-    return tuple(counters)
+                yield Counter(name, 0, device, rows[:, 0] - first, rows[:, column].astype(float))
+    for name, (time, value) in slices.counters.items():
+        yield Counter(name, 0, None, time - first, value, PLAIN, track=name)
 
 
 def _forget_shared_correlations(events: Events, warnings: list[str]) -> None:
@@ -189,18 +190,9 @@ def _with_waited_streams(events: Events) -> Events:
     return replace(events, detail=detail, details=np.concatenate((events.details, rows)))
 
 
-def _warnings(events: Events, slices: Slices) -> list[str]:
+def _warnings(slices: Slices) -> list[str]:
     warnings = []
-    work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
-    early = events.start[events.launch[work]] - events.start[work]
-    if count := int((early > 0).sum()):
-        warnings.append(
-            f"{counted(count, 'GPU event')} began before being launched, by up to "
-            f"{format_duration(int(early.max()))}: the clocks of the host and the GPU disagree."
-        )
-    if not len(events):
-        warnings.append("The file holds no timed events.")
-    elif any(form.category == kineto.COUNTER_MODE for form in slices.forms):
+    if any(form.category == kineto.COUNTER_MODE for form in slices.forms):
         warnings.append(
             "This trace was recorded in CUPTI's counter mode, which records no kernels or copies."
         )

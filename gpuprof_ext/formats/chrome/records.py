@@ -1,5 +1,6 @@
 """The events of a Chrome trace as they are decoded. Values stay raw JSON until they are needed."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
+from ...model.events import UNKNOWN
 from ...model.intervals import Times
 
 NULL = Raw(b"null")
@@ -42,6 +44,7 @@ KEPT_ARGS = (
 _READ_ARGS = (
     *("correlation", "device", "stream", "grid", "block", "registers per thread", "shared memory"),
     *("graph id", "bytes", "fromDevice", "toDevice", "Input dims", "name"),
+    *("Sequence number", "Fwd thread id"),
     *("copy kind", "src kind", "dst kind", "memory kind"),
     *("Device Type", "Device Id", "Total Allocated", "Total Reserved"),
     *("correlation_id", "kernel_details", "memcpy_details", "memset_details", "cuda_graph_id", "step_num"),
@@ -63,12 +66,22 @@ class Record(msgspec.Struct, gc=False):
     tid: Raw = NULL
     ts: Raw = NULL
     dur: Raw = NULL
+    id: Raw = NULL
     args: Args | None = None
+
+
+class Sample(msgspec.Struct, gc=False):
+    """An event as a counter's sample, whose arguments may have any names."""
+
+    ph: str = ""
+    args: dict[str, Raw] | None = None
 
 
 class _OwnArgs(msgspec.Struct, gc=False):
     correlation: Raw = NULL
+    link: Raw = NULL
     bytes: Raw = NULL
+    value: Raw = NULL
 
 
 class ExportRecord(msgspec.Struct, gc=False):
@@ -88,38 +101,35 @@ _EXACT_US = 2.0**43  # below this, a double holds microseconds to the nanosecond
 _LATEST_US = 2.0**62 / 1000
 
 
-def _floats(values: list[Raw], text: bytes) -> NDArray[np.float64]:
-    """NaN for whatever is not a number."""
+def _numbers(values: list[Raw], convert: Callable[[bytes], NDArray[Any]]) -> NDArray[Any]:
+    """All at once, unless one is no such number: that then counts as null."""
     try:
-        return np.array(_decode_floats(text), np.float64)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        if len(values) == 1:
-            return np.array([np.nan])
-        return np.concatenate([_floats([value], _encode([value])) for value in values])
-
-
-def whole_numbers(values: list[Raw], unknown: int) -> NDArray[np.int64]:
-    text = _encode(values)
-    try:
-        return np.array(
-            [unknown if number is None else number for number in _decode_integers(text)], np.int64
-        )
+        return convert(_encode(values))
     except (msgspec.DecodeError, UnicodeDecodeError, OverflowError):
-        if len(values) == 1:
-            return np.array([unknown], np.int64)
-        return np.concatenate([whole_numbers([value], unknown) for value in values])
+        singles = [[NULL]] if len(values) == 1 else [[value] for value in values]
+        return np.concatenate([_numbers(single, convert) for single in singles])
+
+
+def floats(values: list[Raw]) -> NDArray[np.float64]:
+    """NaN for whatever is not a number."""
+    return _numbers(values, lambda text: np.array(_decode_floats(text), np.float64))
+
+
+def whole_numbers(values: list[Raw]) -> NDArray[np.int64]:
+    return _numbers(
+        values, lambda text: np.array([UNKNOWN if n is None else n for n in _decode_integers(text)], np.int64)
+    )
 
 
 def nanoseconds(values: list[Raw]) -> Times:
     """Exact times from microseconds, or NO_TIME."""
-    text = _encode(values)
-    micro = _floats(values, text)
+    micro = floats(values)
     known = np.abs(micro) < _LATEST_US
     micro[~known] = 0
     whole = np.floor(micro)
     times = whole.astype(np.int64) * 1000 + np.rint((micro - whole) * 1000).astype(np.int64)
-    if b"." in text:
-        coarse = np.flatnonzero(np.abs(micro) >= _EXACT_US).tolist()
+    if (is_coarse := np.abs(micro) >= _EXACT_US).any() and b"." in _encode(values):
+        coarse = np.flatnonzero(is_coarse).tolist()
         times[coarse] = [round(Decimal(_digits(values[index])) * 1000) for index in coarse]
     times[~known] = NO_TIME
     return times

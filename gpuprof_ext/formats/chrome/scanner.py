@@ -17,7 +17,7 @@ import msgspec
 from ...model.units import counted, format_memory
 from ..files import limits
 from ..files.limits import Unusable
-from ..files.unpack import CUT_OFF
+from ..files.unpack import CUT_OFF, Source
 from . import repair
 
 _Event = TypeVar("_Event")
@@ -28,17 +28,6 @@ _BETWEEN_EVENTS = re.compile(rb'\}[\s,]*(?=\{\s*["}])')
 _EVENT_END = re.compile(rb'\}(?=[\s,]*(?:\{\s*["}]|\]|(?:\{\s*)?\Z))')
 _LIST_END = re.compile(rb'\](?=\s*(?:\}\s*)?\Z|\s*,\s*")')
 _SEPARATORS = re.compile(rb"[\s,\0]*")
-_OTHER_FILES = (
-    (rb"<", "it is a web page, not a trace. A download may have led to a sign-in page."),
-    (rb"version https://git-lfs", "it is a Git LFS pointer, not a trace. Run `git lfs pull`."),
-    (
-        rb"PK\x03\x04|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar *\0",
-        "it is an archive. Unpack it: only gzip is read.",
-    ),
-    (rb"NVIDIA Tegra Profiler|SQLite format", "it is an Nsight report or a database, not a Chrome trace."),
-    (rb"\x80[\x02-\x05]", "it is a pickle, not a trace. For flight-recorder dumps, use `gpuprof hang`."),
-    (rb"[^{\[]", "it is not JSON. Give the .json or .json.gz file that a profiler wrote."),
-)
 _NOT_A_TRACE = 'it is JSON, but not a trace: it has no list of "traceEvents".'
 _AN_EVENT = re.compile(rb'"ph"\s*:\s*"[XBEM]"')
 _LOOKAHEAD = 2**16
@@ -50,12 +39,13 @@ _decode_value = json.JSONDecoder(parse_int=str).raw_decode
 class Scanner:
     """`header` has the fields before the list at once, and those after it when `batches` is exhausted."""
 
-    def __init__(self, blocks: Iterator[bytes], warnings: list[str]) -> None:
+    def __init__(self, source: Source) -> None:
         self.header: dict[str, Any] = {}
         self.bare = False  # a list of events with no object around it
         self.damaged = 0
-        self._blocks = blocks
-        self._warnings = warnings
+        self.warnings = source.warnings
+        self.batch_text = b""  # the latest batch as a sound JSON list, for decoding it in another way
+        self._blocks = source.text()
         self._repairs: Counter[str] = Counter()
         self._text = b""
         self._ended = False
@@ -76,9 +66,12 @@ class Scanner:
             limits.guard_stack(self._text)
             end, resume = (len(self._text),) * 2 if last else _last_cut(self._text)
             try:
-                batch = many.decode(b"".join((b"[", memoryview(self._text)[:end], b"]")))
+                self.batch_text = b"".join((b"[", memoryview(self._text)[:end], b"]"))
+                batch = many.decode(self.batch_text)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                batch, resume = self._one_by_one(self._text[:resume], one, last)
+                sound, resume = self._one_by_one(self._text[:resume], one, last)
+                self.batch_text = b"[%s]" % b",".join(sound)
+                batch = many.decode(self.batch_text)
             self._text = self._text[resume:]
             seen += len(batch)
             if self.damaged > max(seen, limits.DAMAGED_PLACES):
@@ -88,9 +81,9 @@ class Scanner:
                 break
             self._read_more(limits.VALUE_BYTES)
         self._read_trailer()
-        self._warnings += (f"{counted(count, 'event')} {fault}." for fault, count in self._repairs.items())
+        self.warnings += (f"{counted(count, 'event')} {fault}." for fault, count in self._repairs.items())
         if self.damaged:
-            self._warnings.append(
+            self.warnings.append(
                 f"The file is damaged in {counted(self.damaged, 'place')}: events there are lost."
             )
 
@@ -115,10 +108,7 @@ class Scanner:
             self._read_more(limits.VALUE_BYTES)
         self._text = self._text.lstrip()
         if not self._text:
-            raise Unusable("its gzip data is damaged." if self._warnings else "the file is empty.")
-        for signature, cause in _OTHER_FILES:
-            if re.match(signature, self._text, re.DOTALL):
-                raise Unusable(cause)
+            raise Unusable("the file is empty.")
         if self._text.startswith(b"["):
             self.bare = True
             self._text = self._text[1:]
@@ -134,17 +124,17 @@ class Scanner:
 
     def _read_trailer(self) -> None:
         if not self._list_closed:
-            self._warnings.append(CUT_OFF)
+            self.warnings.append(CUT_OFF)
             return
         while not self._ended and not _AN_EVENT.search(self._text):
             self._read_more(limits.VALUE_BYTES)
         trailer = self._text.rstrip(b" \t\r\n\0")
         if _AN_EVENT.search(trailer):
-            self._warnings.append(
+            self.warnings.append(
                 "More events follow the end of the list, and were not read. Keep one trace to a file."
             )
         elif not self.bare and not trailer.endswith(b"}"):
-            self._warnings.append(CUT_OFF)
+            self.warnings.append(CUT_OFF)
         elif not self.bare:
             self._add_fields(b'{"traceEvents":[]' + trailer)
 
@@ -154,7 +144,7 @@ class Scanner:
         try:
             self.header |= msgspec.json.decode(text, type=dict)
         except msgspec.DecodeError:
-            self._warnings.append(
+            self.warnings.append(
                 "The fields around the list of events are not valid JSON: some were skipped."
             )
             for key in _HEADER_KEYS:
@@ -163,11 +153,9 @@ class Scanner:
                         end = _decode_value(text, found.end())[1]
                         self.header[key] = msgspec.json.decode(text[found.end() : end])
 
-    def _one_by_one(
-        self, text: bytes, one: msgspec.json.Decoder[_Event], last: bool
-    ) -> tuple[list[_Event], int]:
+    def _one_by_one(self, text: bytes, one: msgspec.json.Decoder[Any], last: bool) -> tuple[list[bytes], int]:
         """The events in the text, and where to go on from."""
-        events: list[_Event] = []
+        events: list[bytes] = []
         position = 0
         while (position := _skip_separators(text, position)) < len(text):
             if text.startswith(b"]", position):
@@ -196,13 +184,11 @@ class Scanner:
         self.damaged += not last
         return len(text)
 
-    def _event_at(
-        self, text: bytes, start: int, one: msgspec.json.Decoder[_Event]
-    ) -> tuple[_Event, int] | None:
+    def _event_at(self, text: bytes, start: int, one: msgspec.json.Decoder[Any]) -> tuple[bytes, int] | None:
         ends = (match.end() for match in _EVENT_END.finditer(text, start))
         first = next(ends, None)
-        if first and (event := _decoded(one, text[start:first])) is not None:
-            return event, first
+        if first and _decodes(one, text[start:first]):
+            return text[start:first], first
         # Valid JSON may hold what looks like the end of an event.
         if whole := _value_end(text, start):
             candidates = [whole]
@@ -212,22 +198,22 @@ class Scanner:
             candidates = []
         for end in candidates:
             piece = text[start:end]
-            if (event := _decoded(one, piece)) is not None:
-                return event, end
+            if _decodes(one, piece):
+                return piece, end
             if not whole and piece.count(b'"ph"') > 1:
                 break
             for attempt, faults in repair.mended(piece):
-                if (event := _decoded(one, attempt)) is not None:
+                if _decodes(one, attempt):
                     self._repairs.update(faults)
-                    return event, end
+                    return attempt, end
         return None
 
 
-def _decoded(one: msgspec.json.Decoder[_Event], text: bytes) -> _Event | None:
+def _decodes(one: msgspec.json.Decoder[Any], text: bytes) -> bool:
     try:
-        return one.decode(text)
+        return one.decode(text) is not None
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
+        return False
 
 
 def _skip_separators(text: bytes, position: int) -> int:

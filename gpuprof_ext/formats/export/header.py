@@ -1,12 +1,11 @@
-"""The "gpuprof" field of an export: all of Events but times and correlation ids, which the events carry.
+"""The "gpuprof" field of an export: all of Events but the times and ids that the events carry.
 
-Users keep these files, so this is version 1 for ever: a field may be added with a default,
-and any other change needs a new version beside this one.
+Users keep these files. A field may be added with a default, also at the end of a frame, and so may a role or
+a unit. Any other change needs a new version, and a function that upgrades the one before.
 """
 
-import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -17,7 +16,9 @@ from ...model.events import (
     DETAIL,
     DIRECTIONS,
     GPU_KINDS,
+    LINK,
     MEMORY_KINDS,
+    UNKNOWN,
     Events,
     Frame,
     Kind,
@@ -29,14 +30,19 @@ from ...model.source.masking import without_secrets
 from ...model.source.user_code import without_generated
 from ...model.version import VERSION
 from ..files.limits import Unusable
+from . import version_1
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 FORM_COLUMNS = ("kind", "name", "lane", "detail", "args", "stack")
-# How exports without the field `cut_short` say so.
-_SAYS_CUT_SHORT = re.compile(
-    "at the buffer cap of|This trace is incomplete|Recording failed|The GPU faulted|The GPU was still working"
-    "|Some records|The file lacks|The file is cut off"
-)
+_ROLES = get_args(Frame.__annotations__["role"])
+
+
+class _Counter(msgspec.Struct):
+    name: str
+    process: int
+    device: int | None
+    unit: str
+    track: str
 
 
 class Tables(msgspec.Struct):
@@ -55,7 +61,8 @@ class Tables(msgspec.Struct):
     arg_sets: tuple[dict[str, Any], ...]
     frames: tuple[Frame, ...]
     stacks: list[list[int]]  # into frames
-    counters: list[tuple[str, int, int]]  # name, process and device
+    counters: list[_Counter]  # a sample's "gp" is its place here
+    links: list[tuple[int, int]]  # rows of LINK; an event's "link" is its row here
     forms: dict[str, list[int]]  # by FORM_COLUMNS; an event's "gp" is its row here
     correlation_shift: int = 0  # added to every correlation id
     unfinished_step: int | None = None  # the form of a step that is in the file, but not in the trace
@@ -91,6 +98,9 @@ def publishable(events: Events) -> Events:
     arg_sets, args = used(events.args, len(events.arg_sets))
     stacks, stack = used(events.stack, len(events.stacks))
     details, detail = used(events.detail, len(events.details))
+    link_rows, link = used(events.link, len(events.links))
+    links = events.links[link_rows]
+    links["target"][link] = np.where(events.linked == UNKNOWN, 0, link[events.linked])
     rows: dict[bytes, int] = {}
     as_bytes = events.details[details].view(f"V{DETAIL.itemsize}").tolist()
     detail = intern(rows, as_bytes)[detail]
@@ -109,6 +119,8 @@ def publishable(events: Events) -> Events:
         args=args,
         stack=stack,
         detail=detail,
+        link=link,
+        links=links,
         names=tuple(events.names[index] for index in names),
         arg_sets=tuple(events.arg_sets[index] for index in arg_sets),
         stacks=tuple(tuple(map(public, events.stacks[index])) for index in stacks),
@@ -138,7 +150,8 @@ def to_tables(events: Events, examples: NDArray[np.intp], shift_ns: int) -> Tabl
         arg_sets=tuple(map(dict, events.arg_sets)),
         frames=tuple(frames),
         stacks=stacks,
-        counters=[(counter.name, counter.process, counter.device) for counter in events.counters],
+        counters=[_Counter(c.name, c.process, c.device, c.unit.name, c.track) for c in events.counters],
+        links=events.links.tolist(),
         forms={column: getattr(events, column)[examples].tolist() for column in FORM_COLUMNS},
     )
 
@@ -152,20 +165,18 @@ def parse_tables(field: Any) -> tuple[Tables, Events] | None:
             "Upgrade it."
         )
     try:
+        if version == 1:
+            version_1.upgrade(field)
+        field["frames"] = list(map(_known_part, field["frames"]))
         tables = msgspec.convert(field, Tables, strict=False)
-        if "cut_short" not in field["provenance"]:
-            tables.provenance = replace(tables.provenance, cut_short=_was_cut_short(tables))
         forms = _forms(tables)
-    except (ValueError, TypeError, LookupError, OverflowError, msgspec.ValidationError):
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgspec.ValidationError):
         return None
     return (tables, without_secrets(forms)) if _consistent(tables, forms) else None
 
 
-def _was_cut_short(tables: Tables) -> bool:
-    # The portable collector may be unable to count drops even in a whole trace.
-    counts_drops = tables.provenance.collector != "portable"
-    stopped_counting = counts_drops and tables.provenance.ends_early and tables.losses.dropped is None
-    return stopped_counting or any(map(_SAYS_CUT_SHORT.search, tables.warnings))
+def _known_part(frame: list[Any]) -> list[Any]:
+    return [*frame[:3], frame[3] if frame[3] in _ROLES else "library", *frame[4 : len(Frame._fields)]]
 
 
 def _forms(tables: Tables) -> Events:
@@ -180,6 +191,7 @@ def _forms(tables: Tables) -> Events:
         details=details,
         arg_sets=tables.arg_sets,
         stacks=tuple(without_generated(tuple(tables.frames[at] for at in stack)) for stack in tables.stacks),
+        links=np.array(tables.links, LINK),
         processes=tables.processes,
         origin_ns=int(tables.origin_ns),
         provenance=tables.provenance,
@@ -197,7 +209,8 @@ def _consistent(tables: Tables, forms: Events) -> bool:
         ([0, *forms.args], forms.arg_sets),
         ([0, *forms.stack], forms.stacks),
         ([0, *(lane.process for lane in forms.lanes)], forms.processes),
-        ([process for _, process, _ in tables.counters], forms.processes),
+        ([counter.process for counter in tables.counters], forms.processes),
+        ([0, *forms.links["target"].tolist()], forms.links),
         ([lane.device or 0 for lane in forms.lanes], range(2**15)),
         (forms.details["direction"], DIRECTIONS),
         (forms.details["source"], MEMORY_KINDS),

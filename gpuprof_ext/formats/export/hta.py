@@ -29,5 +29,5 @@ def with_unfinished_step(events: Events, launches: Indices) -> Events:
     name = f"ProfilerStep#{max((int(number[1]) for number in numbers if number), default=0) + 1}"
     longer = replace(events.take(np.append(np.arange(len(events)), last)), names=(*events.names, name))
     longer.start[-1], longer.end[-1] = events.end[last], events.end[launches].max()
-    longer.name[-1] = len(events.names)
+    longer.name[-1], longer.link[-1] = len(events.names), 0
     return longer

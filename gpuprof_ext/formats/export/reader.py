@@ -7,30 +7,34 @@ from numpy.typing import NDArray
 
 from ...model.events import UNKNOWN, Counter, Events
 from ...model.projection import positions_by
-from ...model.units import counted
-from ..chrome.records import NO_TIME, ExportRecord, nanoseconds, whole_numbers
+from ...model.units import counted, unit_named
+from ..chrome.records import NO_TIME, NULL, ExportRecord, floats, nanoseconds, whole_numbers
 from ..chrome.scanner import Scanner
 from .header import Tables
 
 
-def read_export(scanner: Scanner, tables: Tables, forms: Events, warnings: list[str]) -> Events:
-    slices, samples = [], []
+def read_export(scanner: Scanner, tables: Tables, forms: Events) -> Events:
+    slices, samples, links, warnings = [], [], [], scanner.warnings
     for batch in scanner.batches(ExportRecord):
         complete = [event for event in batch if event.ph == "X"]
         slices.append(
             (
-                whole_numbers([event.gp for event in complete], UNKNOWN),
+                whole_numbers([event.gp for event in complete]),
                 nanoseconds([event.ts for event in complete]),
                 nanoseconds([event.dur for event in complete]),
-                whole_numbers([event.args.correlation for event in complete], UNKNOWN),
+                whole_numbers([event.args.correlation for event in complete]),
             )
         )
+        if len(forms.links) > 1:
+            links.append(whole_numbers([event.args.link for event in complete]))
         counts = [event for event in batch if event.ph == "C"]
         samples.append(
             (
-                whole_numbers([event.gp for event in counts], UNKNOWN),
+                whole_numbers([event.gp for event in counts]),
                 nanoseconds([event.ts for event in counts]),
-                whole_numbers([event.args.bytes for event in counts], UNKNOWN),
+                floats(
+                    [event.args.value if event.args.bytes is NULL else event.args.bytes for event in counts]
+                ),
             )
         )
     form, start, duration, correlation = map(np.concatenate, zip(*slices, strict=True))
@@ -51,11 +55,15 @@ def read_export(scanner: Scanner, tables: Tables, forms: Events, warnings: list[
         )
         losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
         provenance = replace(provenance, ends_early=True, cut_short=True)
+    events = forms.take(form)
+    if links:
+        link = np.concatenate(links)[sound]
+        events.link[:] = np.where((link > 0) & (link < len(forms.links)), link, 0)
     start -= tables.shift_ns
     correlation[correlation != UNKNOWN] -= tables.correlation_shift
     counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))
     return replace(
-        forms.take(form),
+        events,
         start=start,
         end=start + duration,
         correlation=correlation,
@@ -66,13 +74,16 @@ def read_export(scanner: Scanner, tables: Tables, forms: Events, warnings: list[
 
 
 def _counters(
-    tables: Tables, which: NDArray[np.int64], time: NDArray[np.int64], value: NDArray[np.int64]
+    tables: Tables, which: NDArray[np.int64], time: NDArray[np.int64], value: NDArray[np.float64]
 ) -> tuple[Counter, ...]:
     counters = []
-    timed = np.flatnonzero(time != NO_TIME)
+    timed = np.flatnonzero((time != NO_TIME) & np.isfinite(value))
     samples_of = positions_by(which[timed])
-    for index, (name, process, device) in enumerate(tables.counters):
+    for index, each in enumerate(tables.counters):
         here = timed[samples_of[index]]
         here = here[np.argsort(time[here], kind="stable")]
-        counters.append(Counter(name, process, device, time[here] - tables.shift_ns, value[here]))
+        samples = time[here] - tables.shift_ns, value[here]
+        counters.append(
+            Counter(each.name, each.process, each.device, *samples, unit_named(each.unit), each.track)
+        )
     return tuple(counters)

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from ...model.events import DETAIL, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask, own_line
 from ...model.intervals import Times
 from ...model.provenance import Gpu
+from ...model.units import BYTES, MEMORY
 from ..chrome.kineto import CATEGORIES
 from ..chrome.scanner import OWN_KEY
+from ..chrome.slices import BACKWARD_FLOW
 from ..files.unpack import GZIP_WINDOW
 from . import hta
 from .header import FORM_COLUMNS, distinct_rows, publishable, to_tables
@@ -58,6 +60,8 @@ def _text(events: Events) -> Iterator[bytes]:
     has_arrow = np.zeros(len(events), bool)
     has_arrow[calls] = has_arrow[work] = True
     events = publishable(events)
+    # Plain JSON values, with null for inf and nan.
+    events = replace(events, arg_sets=json.loads(_encode(events.arg_sets), parse_constant=lambda _: None))
     layout = lay_out(events, has_arrow)
     examples, form = distinct_rows(*(getattr(events, column) for column in FORM_COLUMNS))
     shift = -int(min(times.min(initial=0) for times in (events.start, *(c.time for c in events.counters))))
@@ -69,11 +73,16 @@ def _text(events: Events) -> Iterator[bytes]:
         events = replace(events, correlation=events.correlation + added * (events.correlation != UNKNOWN))
     yield b"{\n"
     yield from (b'"%s": %s,\n' % (key.encode(), value) for key, value in _header(events, shift).items())
-    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(tables))
+    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(msgspec.to_builtins(tables, enc_hook=_plain)))
     # Each later event brings the comma before it, and there are none without these.
     yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
     yield from _slices(events, layout, form, has_arrow, shift)
-    yield from _flows(events, calls, work, layout, shift)
+    yield from _flows(events, calls, work, _flow_ids(events.correlation[work]), "ac2g", layout, shift)
+    later = np.flatnonzero(events.linked != UNKNOWN)
+    later = later[events.start[events.linked[later]] <= events.start[later]]
+    is_operator = events.kind[later] == Kind.OPERATOR
+    for category, own in ((BACKWARD_FLOW, later[is_operator]), ("link", later[~is_operator])):
+        yield from _flows(events, events.linked[own], own, events.link[own], category, layout, shift)
     yield from _counters(events, layout, shift)
     yield b"\n]\n}\n"
 
@@ -82,13 +91,12 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+
+
 def _encode(value: Any) -> bytes:
-    try:
-        return msgspec.json.encode(value, enc_hook=_plain)
-    except UnicodeEncodeError:
-        # Python keeps a path's undecodable bytes as lone surrogates, which no JSON reader accepts.
-        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
-        return msgspec.json.encode(json.loads(text.encode(errors="replace")))
+    """Python keeps a path's undecodable bytes as lone surrogates, which no JSON reader accepts."""
+    return _to_json(value).encode(errors="replace")
 
 
 def _literal(value: Any) -> bytes:
@@ -146,11 +154,14 @@ def _batches(count: int) -> Iterator[slice]:
 
 
 def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shift: int) -> Iterator[bytes]:
-    examples, which = distinct_rows(form, layout.track, events.correlation != UNKNOWN)
+    ids: dict[str, NDArray[Any]] = {"correlation": events.correlation}
+    if len(events.links) > 1:
+        ids |= {"Sequence number": events.sequence, "link": np.where(events.link, events.link, UNKNOWN)}
+    examples, which = distinct_rows(form, layout.track, *(column != UNKNOWN for column in ids.values()))
     details = [_detail_args(row) for row in events.details.tolist()]
     templates = np.empty(len(examples), object)
     templates[:] = [
-        _template(events, index, layout.ids[layout.track[index]], form[index], details)
+        _template(events, index, layout.ids[layout.track[index]], form[index], details, ids)
         for index in examples.tolist()
     ]
     # Of two slices with the same times Perfetto nests the later one inside, and gives it the arrow.
@@ -161,7 +172,7 @@ def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shif
             templates[which[batch]].tolist(),
             *_microseconds(start + shift),
             *_microseconds(events.end[batch] - start),
-            events.correlation[batch],
+            *(column[batch] for column in ids.values()),
         )
 
 
@@ -172,7 +183,12 @@ def _detail_args(row: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _template(
-    events: Events, index: int, ids: tuple[int, int], form: int, details: list[dict[str, Any]]
+    events: Events,
+    index: int,
+    track: tuple[int, int],
+    form: int,
+    details: list[dict[str, Any]],
+    ids: dict[str, Any],
 ) -> bytes:
     kind, lane = Kind(events.kind[index]), events.lanes[events.lane[index]]
     args: dict[str, Any] = {}
@@ -182,19 +198,21 @@ def _template(
     args |= events.arg_sets[events.args[index]]
     if frame := own_line(events.stacks[events.stack[index]]):
         args["Python line"] = f"{frame.file}({frame.line}): {frame.function}"
-    args.pop("correlation", None)
-    members = [_literal(args)[1:-1]] if args else []
-    # "%.0a" takes its value and prints none of it.
-    correlated = events.correlation[index] != UNKNOWN
-    tail = b",".join([b'"correlation":%d', *members]) if correlated else b"".join([b"%.0a", *members])
+    members = _literal({key: value for key, value in args.items() if key not in ids})[1:-1]
+    comma = b"," if members else b""
+    for key, column in ids.items():
+        if column[index] == UNKNOWN:
+            members += b"%.0a"  # takes its value and prints none of it
+        else:
+            members, comma = members + b'%s"%s":%%d' % (comma, key.encode()), b","
     return b',\n{"ph":"X","cat":"%s","name":%s,"pid":%d,"tid":%d,"ts":%s,"dur":%s,"gp":%d,"args":{%s}}' % (
         CATEGORIES[kind].encode(),
         _literal(events.names[events.name[index]]),
-        *ids,
+        *track,
         _TIME,
         _TIME,
         form,
-        tail,
+        members,
     )
 
 
@@ -206,24 +224,33 @@ def _arrows(events: Events) -> tuple[Indices, Indices]:
     return events.launch[work], work
 
 
-def _flows(events: Events, calls: Indices, work: Indices, layout: Layout, shift: int) -> Iterator[bytes]:
+def _flows(
+    events: Events,
+    tails: Indices,
+    heads: Indices,
+    ids: NDArray[Any],
+    category: str,
+    layout: Layout,
+    shift: int,
+) -> Iterator[bytes]:
     """They follow the slices, which they bind to by time."""
-    ids = _flow_ids(events.correlation[work])
-    examples, which = distinct_rows(layout.track[calls], layout.track[work])
-    half = b',\n{"ph":"%s","id":%%d,"pid":%d,"tid":%d,"ts":%s,"cat":"ac2g","name":"ac2g"%s}'
+    examples, which = distinct_rows(layout.track[tails], layout.track[heads])
+    half = b',\n{"ph":"%s","id":%%d,"pid":%d,"tid":%d,"ts":%s,"cat":"*","name":"*"%s}'.replace(
+        b"*", category.encode()
+    )
     templates = np.empty(len(examples), object)
     templates[:] = [
-        half % (b"s", *layout.ids[layout.track[calls[index]]], _TIME, b"")
-        + half % (b"f", *layout.ids[layout.track[work[index]]], _TIME, b',"bp":"e"')
+        half % (b"s", *layout.ids[layout.track[tails[index]]], _TIME, b"")
+        + half % (b"f", *layout.ids[layout.track[heads[index]]], _TIME, b',"bp":"e"')
         for index in examples
     ]
-    for batch in _batches(len(work)):
+    for batch in _batches(len(heads)):
         yield _fill(
             templates[which[batch]].tolist(),
             ids[batch],
-            *_microseconds(events.start[calls[batch]] + shift),
+            *_microseconds(events.start[tails[batch]] + shift),
             ids[batch],
-            *_microseconds(events.start[work[batch]] + shift),
+            *_microseconds(events.start[heads[batch]] + shift),
         )
 
 
@@ -237,11 +264,12 @@ def _flow_ids(correlation: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _counters(events: Events, layout: Layout, shift: int) -> Iterator[bytes]:
     for index, counter in enumerate(events.counters):
-        template = b',\n{"ph":"C","name":%s,"pid":%d,"tid":0,"ts":%s,"gp":%d,"args":{"bytes":%%d}}' % (
+        template = b',\n{"ph":"C","name":%s,"pid":%d,"tid":0,"ts":%s,"gp":%d,"args":{"%s":%%.17g}}' % (
             _literal(counter.name),
             layout.pids[counter.process, counter.device],
             _TIME,
             index,
+            b"bytes" if counter.unit in (BYTES, MEMORY) else b"value",
         )
         for batch in _batches(len(counter.time)):
             values = counter.value[batch]

@@ -1,15 +1,19 @@
-"""From a stored file to blocks of UTF-8 text. The content decides how, never the file's name."""
+"""From a stored file to its content, within the limits. The content decides how, never the file's name."""
 
 import codecs
 import json
+import os
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
-from typing import IO
+from typing import IO, NamedTuple
 
 from isal import isal_zlib
 
-from . import limits
+from . import limits, storage
 from .limits import Unusable
+from .progress import Progress
 
 # Small enough for a block's events to stay in the processor's cache.
 BLOCK_BYTES = 2**17
@@ -18,7 +22,45 @@ _GZIP_MAGIC = b"\x1f\x8b"
 CUT_OFF = "The file is cut off: its whole events were read, and any after them are missing."
 
 
-def text_blocks(
+class Source(NamedTuple):
+    """A file, wherever it is stored and however it is packed. A reader takes its content once."""
+
+    path: str
+    head: bytes  # the first block
+    blocks: Iterator[bytes]
+    warnings: list[str]  # for the reader to add to
+
+    def text(self) -> Iterator[bytes]:
+        """Blocks of JSON in UTF-8."""
+        if (encoding := json.detect_encoding(self.head)).startswith("utf-8"):
+            return chain([next(self.blocks).removeprefix(codecs.BOM_UTF8)], self.blocks)
+        return (text.encode() for text in codecs.iterdecode(self.blocks, encoding, "replace"))
+
+    @contextmanager
+    def local_path(self) -> Iterator[str]:
+        """For libraries that seek. A packed or remote file is copied to a temporary one."""
+        if os.path.isfile(self.path):
+            with open(self.path, "rb") as file:
+                if file.read(len(self.head)) == self.head:
+                    yield self.path
+                    return
+        with tempfile.TemporaryDirectory(prefix="gpuprof-") as folder:
+            with open(path := os.path.join(folder, "unpacked"), "wb") as copy:
+                copy.writelines(self.blocks)
+            yield path
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Source]:
+    warnings: list[str] = []
+    with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
+        blocks = _unpacked(file, size, warnings, progress.update)
+        if not (head := next(blocks, b"")):
+            raise Unusable("its gzip data is damaged." if warnings else "the file is empty.")
+        yield Source(path, head, chain([head], blocks), warnings)
+
+
+def _unpacked(
     file: IO[bytes], size: int, warnings: list[str], on_progress: Callable[[int, float], None]
 ) -> Iterator[bytes]:
     stored = 0
@@ -34,7 +76,7 @@ def text_blocks(
     # Twice, since web servers pack what is already packed.
     blocks = _gunzipped(_gunzipped(stored_blocks(), warnings), warnings)
     unpacked = 0
-    for block in _as_utf8(blocks):
+    for block in blocks:
         unpacked += len(block)
         if unpacked > limits.UNPACKED_BYTES:
             raise limits.too_large()
@@ -73,11 +115,3 @@ def _gunzipped(blocks: Iterator[bytes], warnings: list[str]) -> Iterator[bytes]:
         return
     if not member.eof:
         warnings.append(CUT_OFF)
-
-
-def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(blocks, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        texts = codecs.iterdecode(chain([first], blocks), json.detect_encoding(first), "replace")
-        return (text.encode() for text in texts)
-    return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuprof_ext as gp
-from gpuprof_ext.analysis.ranks.balance import compare_ranks, reduce_rank
+from gpuprof_ext.analysis.ranks.balance import compare_ranks
+from gpuprof_ext.analysis.ranks.reduction import reduce_rank
 from gpuprof_ext.api.jobs import reducing
 from gpuprof_ext.cli import main
 from gpuprof_ext.model.combine import merge

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...model.combine import intern
-from ...model.events import CALL_KINDS, UNKNOWN, Events, Frame, Indices, Kind
-from ...model.intervals import Times
-from ...model.projection import autograd_lanes, positions_by
-from ...model.source.user_code import is_users, without_generated
+from ..model.combine import intern
+from ..model.events import CALL_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ..model.intervals import Times
+from ..model.projection import autograd_lanes, positions_by
+from ..model.source.user_code import is_users, without_generated
 
 _FUNCTION = re.compile(r"(.*)\((\d{1,9})\): (.*)")
 _DEEPEST = 256

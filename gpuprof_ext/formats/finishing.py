@@ -1,0 +1,32 @@
+"""What follows from a file's events, whichever profiler wrote them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..model.events import GPU_KINDS, UNKNOWN, Events
+from ..model.projection import with_gpu_ranges
+from ..model.source.masking import without_secrets
+from ..model.units import counted, format_duration
+from .stacks import with_stacks
+
+
+def finish(events: Events) -> Events:
+    warnings: list[str] = []
+    return without_secrets(with_gpu_ranges(with_causes(events, warnings)).warn(*warnings))
+
+
+def with_causes(events: Events, warnings: list[str]) -> Events:
+    """Give GPU work its stack, and say where its launch is missing or comes too late."""
+    on_gpu = events.is_kind(*GPU_KINDS)
+    work = np.flatnonzero(on_gpu & (events.launch != UNKNOWN))
+    early = events.start[events.launch[work]] - events.start[work]
+    if count := int((early > 0).sum()):
+        warnings.append(
+            f"{counted(count, 'GPU event')} began before being launched, by up to "
+            f"{format_duration(int(early.max()))}: the clocks of the host and the GPU disagree."
+        )
+    if not len(events):
+        warnings.append("The file holds no timed events.")
+    losses = replace(events.losses, without_launch=int(on_gpu.sum()) - len(work))
+    return replace(with_stacks(events), losses=losses)
