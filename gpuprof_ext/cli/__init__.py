@@ -1,4 +1,4 @@
-"""The gpuprof command. Each module here adds its subcommands through ``register(commands)``."""
+"""The gpuprof command. Each module here adds its subcommands with `command`."""
 
 import argparse
 import errno
@@ -6,40 +6,58 @@ import io
 import os
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from ..model.errors import GpuprofError
 from ..model.version import VERSION
+from ..view.document.output import tell
 
-if TYPE_CHECKING:
-    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
-else:
-    Commands = Any
+_Adder = Callable[[argparse.ArgumentParser], object]
+_Run = Callable[[argparse.Namespace], int | None]
+_commands: dict[str, tuple[_Run, Sequence[_Adder], dict[str, str]]] = {}
+
+
+def argument(*names: str, **settings: Any) -> _Adder:
+    return lambda parser: parser.add_argument(*names, **settings)
+
+
+def switch(flag: str, help: str) -> _Adder:
+    return argument(flag, action="store_true", help=help)
+
+
+FILE = argument("file", metavar="FILE", help="A trace, as a path or URL.")
+
+
+def command(name: str, help: str, *arguments: _Adder, **settings: str) -> Callable[[_Run], None]:
+    """Makes a subcommand of a function, which may return an exit status."""
+
+    def add(run: _Run) -> None:
+        _commands[name] = run, arguments, {"help": help, "description": help, **settings}
+
+    return add
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gpuprof", description="Record, read and compare GPU traces.")
     parser.add_argument("--version", action="version", version=VERSION)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands: Any = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(__path__):
-        import_module(f".{module.name}", __name__).register(commands)
+        import_module(f".{module.name}", __name__)
+    for name, (run, arguments, settings) in sorted(_commands.items()):
+        subparser = commands.add_parser(name, **settings)
+        subparser.set_defaults(run=run)
+        for add in arguments:
+            add(subparser)
     return parser
 
 
 def print_json(value: Any) -> None:
     """What ``--json`` prints: one value. Dataclasses become objects."""
-    import orjson
+    import msgspec
 
-    print(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS).decode())
-
-
-def _allow_any_text() -> None:
-    """Windows gives files and pipes a code page, which lacks characters of reports and is wrong for JSON."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
 def _is_closed_pipe(error: OSError) -> bool:
@@ -48,8 +66,10 @@ def _is_closed_pipe(error: OSError) -> bool:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the chosen command's ``run(arguments)``, which may return an exit status."""
-    _allow_any_text()
+    # Windows gives files and pipes a code page, which lacks characters of reports and is wrong for JSON.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     try:
         status = arguments.run(arguments) or 0
@@ -62,9 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except GpuprofError as error:
-        from ..view.document.cells import printable
-
-        print(printable(f"gpuprof: {error}"), file=sys.stderr)
+        tell(f"gpuprof: {error}")
         return 2
     except KeyboardInterrupt:
         return 130
