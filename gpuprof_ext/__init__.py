@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
     from .api.comparison import compare as compare
     from .api.job import Job as Job
-    from .api.job import load as load
     from .api.measurement import measure_memory as measure_memory
     from .api.recording import annotate as annotate
     from .api.recording import record as record
     from .api.recording import step as step
     from .api.trace import Trace as Trace
     from .api.trace import last as last
+    from .api.trace import load as load
     from .model.errors import GpuprofError as GpuprofError
     from .remote.attach.listener import listen as listen
 
@@ -29,7 +29,7 @@ _HOMES = {
     "compare": "api.comparison",
     "last": "api.trace",
     "listen": "remote.attach.listener",
-    "load": "api.job",
+    "load": "api.trace",
     "measure_memory": "api.measurement",
     "record": "api.recording",
     "step": "api.recording",

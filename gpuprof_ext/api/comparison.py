@@ -7,7 +7,7 @@ from ..view.document.output import Report
 from ..view.document.page import Page
 from ..view.document.rows import Rows
 from ..view.reports import comparison as view
-from .trace import Trace, load
+from .trace import Trace, open_trace
 
 
 class Comparison(Changes, Report):
@@ -31,6 +31,6 @@ class Comparison(Changes, Report):
 
 def compare(before: Any, after: Any) -> Comparison:
     """Compare two traces, each a `Trace` or anything that `load` opens. Per step if both have steps."""
-    old, new = (source if isinstance(source, Trace) else load(source) for source in (before, after))
+    old, new = (source if isinstance(source, Trace) else open_trace(source) for source in (before, after))
     found = changes(old._events, new._events)
     return Comparison(**{**vars(found), "kernels": Rows(found.kernels), "lines": Rows(found.lines)})

@@ -3,22 +3,24 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from ..analysis.tables.idle import IdleRow, idle_rows
+from ..analysis.tables.kernels import CopyRow, KernelRow, copy_rows, kernel_rows
+from ..analysis.tables.lines import LineRow, line_rows
+from ..analysis.tables.scopes import OperatorRow, RangeRow, operator_rows, range_rows
+from ..analysis.tables.steps import StepRow, step_rows, with_cut_steps_marked
+from ..analysis.tables.summary import Summary, summarize
 from ..model import combine
 from ..model.errors import GpuprofError, OptionError
 from ..model.events import Events
 from ..model.units import parse_duration
+from ..view.document.rows import Rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from ..analysis.findings import Finding
-    from ..analysis.tables.idle import IdleRow
-    from ..analysis.tables.kernels import CopyRow, KernelRow
-    from ..analysis.tables.lines import LineRow
-    from ..analysis.tables.scopes import OperatorRow, RangeRow
-    from ..analysis.tables.steps import StepRow
-    from ..analysis.tables.summary import Summary
-    from ..view.document.rows import Rows
+
+_ENGINES = ("local", "ray")
 
 
 class Trace:
@@ -30,64 +32,46 @@ class Trace:
     def __init__(self, events: Events) -> None:
         self._events = events
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """Counts, busy time and warnings."""
-        from ..analysis.tables.summary import summarize
-
         return summarize(self._events)
 
-    def kernels(self) -> "Rows[KernelRow]":
+    def kernels(self) -> Rows[KernelRow]:
         """Kernels by total time."""
-        from ..analysis.tables.kernels import kernel_rows
+        return Rows(kernel_rows(self._events))
 
-        return as_rows(kernel_rows(self._events))
-
-    def copies(self) -> "Rows[CopyRow]":
+    def copies(self) -> Rows[CopyRow]:
         """Copies by direction, with their bandwidth."""
-        from ..analysis.tables.kernels import copy_rows
+        return Rows(copy_rows(self._events))
 
-        return as_rows(copy_rows(self._events))
-
-    def lines(self) -> "Rows[LineRow]":
+    def lines(self) -> Rows[LineRow]:
         """The GPU work that each line of the user's code launched."""
-        from ..analysis.tables.lines import line_rows
+        return Rows(line_rows(self._events))
 
-        return as_rows(line_rows(self._events))
-
-    def ranges(self) -> "Rows[RangeRow]":
+    def ranges(self) -> Rows[RangeRow]:
         """The GPU work launched within each named range."""
-        from ..analysis.tables.scopes import range_rows
+        return Rows(range_rows(self._events))
 
-        return as_rows(range_rows(self._events))
-
-    def operators(self) -> "Rows[OperatorRow]":
+    def operators(self) -> Rows[OperatorRow]:
         """The GPU work that each torch operator launched. Needs ``--ops``."""
-        from ..analysis.tables.scopes import operator_rows
+        return Rows(operator_rows(self._events))
 
-        return as_rows(operator_rows(self._events))
-
-    def steps(self) -> "Rows[StepRow]":
+    def steps(self) -> Rows[StepRow]:
         """The time and the GPU work of each step."""
-        from ..analysis.tables.steps import step_rows
+        return Rows(step_rows(self._events))
 
-        return as_rows(step_rows(self._events))
-
-    def idle(self) -> "Rows[IdleRow]":
+    def idle(self) -> Rows[IdleRow]:
         """The GPU's idle time, by cause."""
-        from ..analysis.tables.idle import idle_rows
-
-        return as_rows(idle_rows(self._events))
+        return Rows(idle_rows(self._events))
 
     def findings(self) -> "Rows[Finding]":
         """What to fix, costliest first."""
         from ..analysis.findings import find
 
-        return as_rows(find(self._events))
+        return Rows(find(self._events))
 
     def between(self, start: int | str, end: int | str) -> "Trace":
         """The slice between two times, given in nanoseconds or as text such as ``"20ms"``."""
-        from ..analysis.tables.steps import with_cut_steps_marked
-
         first, stop = _nanoseconds(start), _nanoseconds(end)
         if stop < first:
             raise OptionError(f"The slice ends ({end}) before it starts ({start}): swap the two.")
@@ -135,12 +119,6 @@ def _nanoseconds(time: int | str) -> int:
     return parse_duration(time) if isinstance(time, str) else int(min(max(time, 1 - 2**63), 2**63 - 1))
 
 
-def as_rows(rows: list[Any]) -> "Rows[Any]":
-    from ..view.document.rows import Rows
-
-    return Rows(rows)
-
-
 _last: Trace | None = None
 
 
@@ -157,8 +135,27 @@ def last() -> Trace:
     return _last
 
 
-def load(source: Any) -> Trace:
-    """Open a trace file, given as a path or URL, or a finished ``torch.profiler.profile``."""
+def open_trace(source: Any) -> Trace:
+    """As `load`, where a job will not do."""
     from ..formats import read
 
     return Trace(read(source))
+
+
+def load(source: Any, *, engine: str = "local") -> Any:
+    """Open a trace, from a path, a URL or a finished ``torch.profiler.profile``, as a `Trace`.
+
+    A folder, or a name with ``*`` in it, gives a `Job`. With ``engine="ray"`` its files are read on Ray.
+    """
+    from ..formats.files.folders import is_folder, is_pattern
+    from ..formats.files.storage import locate
+
+    if engine not in _ENGINES:
+        raise OptionError(f"engine: {engine!r} is not one of {', '.join(_ENGINES)}.")
+    if isinstance(source, str | os.PathLike):
+        path = locate(source)
+        if ("*" in path and is_pattern(path)) or is_folder(path):
+            from .job import Job
+
+            return Job(path, engine)
+    return open_trace(source)

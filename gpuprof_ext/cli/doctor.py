@@ -8,17 +8,15 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from ..model.version import VERSION
-from . import Commands
+from . import command
 
 _PACKAGES = ("ipython", "anywidget", "plotly", "numpy", "nvidia-ml-py", "cupti-python", "torch")
 
 
-def register(commands: Commands) -> None:
-    about = "Say what is installed, which libcupti would be used, what blocks tracing and how to fix it."
-    commands.add_parser("doctor", help=about, description=about).set_defaults(run=run)
-
-
-def run(_: argparse.Namespace) -> int:
+@command(
+    "doctor", "Say what is installed, which libcupti would be used, what blocks tracing and how to fix it."
+)
+def _doctor(_: argparse.Namespace) -> int:
     """The exit status is 1 if tracing is blocked."""
     problems: list[str] = []
     for label, value in (*_installed(), *_checked(problems)):

@@ -5,8 +5,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from .awaiting import Awaiter
-from .cells import CellWrapper
+from . import awaiting, cells, remote
 from .config import GpuProf
 from .gpumem import MemoryMagics
 from .gputrace import TraceMagics
@@ -18,25 +17,31 @@ def load(shell: InteractiveShell) -> None:
     unload(shell)
     undo = _loaded[shell] = ExitStack()
 
-    configurables: list[Any] = shell.configurables
-    config = GpuProf(parent=shell)
-    configurables.append(config)
-    undo.callback(configurables.remove, config)
+    def add(items: list[Any], item: object) -> None:
+        items.append(item)
+        undo.callback(items.remove, item)
 
+    def attach(name: str, value: object) -> None:
+        setattr(shell, name, value)
+        undo.callback(delattr, shell, name)
+
+    add(shell.configurables, GpuProf(parent=shell))
     tracing, memory = TraceMagics(shell), MemoryMagics(shell)
     for magics in (tracing, memory):
         shell.register_magics(magics)
-        undo.callback(configurables.remove, magics)
+        undo.callback(shell.configurables.remove, magics)
         for kind, table in magics.magics.items():
             for name in table:
                 undo.callback(shell.magics_manager.magics[kind].pop, name, None)
 
-    cells = CellWrapper(shell, {"gputrace": tracing.around_cell, "gpumem": memory.around_cell})
-    cells.install()
-    undo.callback(cells.uninstall)
-    awaiter = Awaiter(shell, {"gputrace": tracing, "gpumem": memory})
-    awaiter.install()
-    undo.callback(awaiter.uninstall)
+    wrapper = cells.CellWrapper({"gputrace": tracing.around_cell, "gpumem": memory.around_cell})
+    attach("gpuprof", wrapper)
+    add(shell.input_transformers_cleanup, remote.gputrace_first)
+    add(shell.input_transformers_cleanup, wrapper.rewrite)
+    add(shell.ast_transformers, cells.WrapInWith())
+    awaiter = awaiting.Awaiter(shell, {"gputrace": tracing, "gpumem": memory})
+    attach(awaiting.NAME, awaiter.call)
+    add(shell.input_transformers_post, awaiter.rewrite)
     undo.callback(tracing.close)
 
 

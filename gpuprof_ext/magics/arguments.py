@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -30,6 +30,14 @@ def usage_errors() -> Iterator[None]:
         yield
     except GpuprofError as error:
         raise UsageError(str(error)) from None
+
+
+def present(shell: InteractiveShell, given: Mapping[str, Any], result: Any, show: Callable[[], Any]) -> None:
+    """Do as --output and --quiet ask."""
+    if "output" in given:
+        shell.user_ns[given["output"]] = result
+    if not given.get("quiet"):
+        show()
 
 
 class _Parser(argparse.ArgumentParser):

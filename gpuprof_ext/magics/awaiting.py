@@ -16,7 +16,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from .arguments import Arguments
 from .cells import Source
 
-_NAME = "gpuprof_await"
+NAME = "gpuprof_await"
 
 
 class Magic(Protocol):
@@ -29,15 +29,7 @@ class Awaiter:
     def __init__(self, shell: InteractiveShell, magics: Mapping[str, Magic]) -> None:
         self._shell, self._magics = shell, magics
 
-    def install(self) -> None:
-        setattr(self._shell, _NAME, self._call)
-        self._shell.input_transformers_post.append(self._rewrite)
-
-    def uninstall(self) -> None:
-        delattr(self._shell, _NAME)
-        self._shell.input_transformers_post.remove(self._rewrite)
-
-    def _rewrite(self, lines: list[str]) -> list[str]:
+    def rewrite(self, lines: list[str]) -> list[str]:
         cell = "".join(lines)
         if not any(f"_magic({name!r}" in cell for name in self._magics) or not (
             "await" in cell or "async" in cell
@@ -52,7 +44,7 @@ class Awaiter:
         for node in ast.walk(tree):
             if (function := self._awaiting_magic(node)) and function.lineno == function.end_lineno:
                 row = rows[function.lineno - 1]
-                call = f"await get_ipython().{_NAME}".encode()
+                call = f"await get_ipython().{NAME}".encode()
                 rows[function.lineno - 1] = row[: function.col_offset] + call + row[function.end_col_offset :]
         return [row.decode() for row in rows]
 
@@ -72,7 +64,7 @@ class Awaiter:
                         return function
         return None
 
-    def _call(self, name: str, line: str, cell: str | None = None) -> Coroutine[Any, Any, Any]:
+    def call(self, name: str, line: str, cell: str | None = None) -> Coroutine[Any, Any, Any]:
         return self.run_code(self._magics[name], line, cell, sys._getframe(1).f_locals)
 
     # The collector knows this name: it reads no stack beyond it.

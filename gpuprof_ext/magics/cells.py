@@ -24,27 +24,16 @@ _HEADER = re.compile(r"%%(\w+)(?:[ \t]+(.*?))?\s*")
 
 
 class CellWrapper:
-    """Wraps each ``%%name`` cell in the context manager that `openers[name]` makes from its line."""
+    """Wraps each ``%%name`` cell in the context manager that `openers[name]` makes from its line.
 
-    # Tells IPython not to apply the text transform while it only checks whether input is complete.
-    has_side_effects = True
+    It is also what a rewritten cell calls, as ``get_ipython().gpuprof``.
+    """
 
-    def __init__(self, shell: InteractiveShell, openers: Mapping[str, _Opener]) -> None:
-        self._shell = shell
+    def __init__(self, openers: Mapping[str, _Opener]) -> None:
         self._openers = openers
-        self._tree_transformer = _WrapInWith()
+        self._values: list[Any] = []
 
-    def install(self) -> None:
-        setattr(self._shell, "gpuprof", _Handle(self._openers))  # noqa: B010
-        self._shell.input_transformers_cleanup.append(self)
-        self._shell.ast_transformers.append(self._tree_transformer)
-
-    def uninstall(self) -> None:
-        delattr(self._shell, "gpuprof")
-        self._shell.input_transformers_cleanup.remove(self)
-        self._shell.ast_transformers.remove(self._tree_transformer)
-
-    def __call__(self, lines: list[str]) -> list[str]:
+    def rewrite(self, lines: list[str]) -> list[str]:
         markers = []
         for line in lines:
             header = _HEADER.fullmatch(line)
@@ -61,13 +50,8 @@ class CellWrapper:
             return lines
         return markers + body
 
-
-class _Handle:
-    """What a rewritten cell calls."""
-
-    def __init__(self, openers: Mapping[str, _Opener]) -> None:
-        self._openers = openers
-        self._values: list[Any] = []
+    # Tells IPython not to apply the text transform while it only checks whether input is complete.
+    rewrite.has_side_effects = True  # type: ignore[attr-defined]
 
     def __call__(self, magic: str, line: str) -> None:
         """Reached only under magics, such as %%prun, that skip IPython's syntax tree transformers."""
@@ -83,7 +67,7 @@ class _Handle:
         return self._values.pop()
 
 
-class _WrapInWith(ast.NodeTransformer):
+class WrapInWith(ast.NodeTransformer):
     def visit_Module(self, module: ast.Module) -> ast.Module:
         body = list(module.body)
         openings: list[ast.Call] = []

@@ -1,6 +1,5 @@
 """%gpumem and %%gpumem."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import TracebackType
@@ -11,7 +10,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
 from ..api.options import MEMORY, REPORTING, Option
-from .arguments import Arguments, usage_errors
+from ..view.document.output import tell
+from .arguments import Arguments, present, usage_errors
 from .cells import Source
 from .config import with_defaults
 
@@ -42,9 +42,7 @@ class MemoryMagics(Magics):
         if not text:
             return self._now(given)
         if text.isidentifier():
-            print(
-                f"This measures the statement `{text}`. %gpumem alone shows what it holds.", file=sys.stderr
-            )
+            tell(f"This measures the statement `{text}`. %gpumem alone shows what it holds.")
         source = Source(self.shell, text)
         with _Measured(self.shell, given):
             return source.run_code(local_ns)
@@ -91,15 +89,9 @@ class _Measured:
 
 
 def _report(shell: InteractiveShell, given: dict[str, Any], result: Any) -> None:
-    if "output" in given:
-        shell.user_ns[given["output"]] = result
+    present(shell, given, result, result.show)
     if "quiet" in given:
-        from ..view.document.cells import printable
-
-        for warning in result.warnings:
-            print(f"Warning: {printable(warning)}", file=sys.stderr)
-    else:
-        result.show()
+        tell(*result.warnings, prefix="Warning: ")
 
 
 def _after_cell(shell: InteractiveShell, action: Callable[[], None]) -> None:

@@ -12,7 +12,7 @@ from ..api.options import COMPARING, MEMORY, MODES, RECORDING, REPORTING
 from ..capture.cupti import library
 from ..remote.attach.flags import in_our_spelling
 from . import remote
-from .arguments import Arguments, usage_errors
+from .arguments import Arguments, present, usage_errors
 from .cells import Source, running_cell
 from .config import with_defaults
 
@@ -46,7 +46,6 @@ class TraceMagics(Magics):
         # Ends --start or --auto.
         self._stop: Callable[[], None] | None = None
         library.offer_to_nvtx()
-        remote.watch(shell)
 
     @no_var_expand
     @needs_local_scope
@@ -68,7 +67,6 @@ class TraceMagics(Magics):
     def close(self) -> None:
         """On unloading."""
         self._end_mode()
-        remote.unwatch(self.shell)
         library.withdraw_from_nvtx()
 
     def around_code(self, given: dict[str, Any], file: str, source: str) -> "Traced":
@@ -126,8 +124,7 @@ class TraceMagics(Magics):
         return bool(stop)
 
     def _open(self, given: dict[str, Any]) -> None:
-        from .. import load
-        from ..api.trace import Trace, remember
+        from ..api.trace import Trace, load, remember
 
         with usage_errors():
             opened = load(given["open"])
@@ -135,10 +132,7 @@ class TraceMagics(Magics):
                 remember(opened)
                 if "export" in given:
                     opened.save(given["export"])
-        if "output" in given:
-            self.shell.user_ns[given["output"]] = opened
-        if not given.get("quiet"):
-            opened.show()
+        present(self.shell, given, opened, opened.show)
 
 
 def _modes(given: dict[str, Any]) -> list[str]:

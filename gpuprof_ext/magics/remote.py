@@ -1,7 +1,9 @@
 """The part of %gputrace that reaches other processes."""
 
+import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -9,7 +11,9 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from ..api.options import Option
 from ..remote.attach import flags
-from .arguments import usage_errors
+from ..view.document.cells import printable
+from ..view.document.output import publish, say
+from .arguments import present, usage_errors
 
 if TYPE_CHECKING:
     from .traced import Others
@@ -71,8 +75,6 @@ def run_line(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping
 
 
 def _listen() -> None:
-    import os
-
     from ..remote.attach.listener import listen
 
     with usage_errors():
@@ -84,7 +86,6 @@ def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Map
     from ..remote.attach.on_demand import OnDemand
     from ..remote.handover import notice
     from ..remote.saving import joined
-    from ..view.document.cells import printable
     from .traced import Traced
 
     traced = Traced(shell, options, given, None)
@@ -93,36 +94,22 @@ def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Map
     if not len(events):
         raise UsageError(printable(" ".join(["Nothing was traced.", *request.report()])))
     if not given.get("quiet"):
-        print(printable(request.report()[0]))
+        say(request.report()[0])
     traced.report(events)
 
 
 def _diagnose(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-    from dataclasses import replace
-
     from ..remote.attach.on_demand import OnDemand
-    from ..view.document.output import publish
     from ..view.reports.hangs import hang_page
 
     request = OnDemand(given, options)
     hang = request.flight_recorders(options.get("export"))
     hang = replace(hang, warnings=hang.warnings + request.report(only_trouble=True))
-    if "output" in given:
-        shell.user_ns[given["output"]] = hang
-    if not given.get("quiet"):
-        publish(hang_page(hang))
+    present(shell, given, hang, lambda: publish(hang_page(hang)))
 
 
-def _gputrace_first(lines: list[str]) -> list[str]:
+def gputrace_first(lines: list[str]) -> list[str]:
     """Under %%px each engine would keep its trace to itself. Around %%px, the client gathers them."""
     if lines and lines[0].startswith("%%px") and (both := _PX_FIRST.match(cell := "".join(lines))):
         return [both[2], both[1], *cell[both.end() :].splitlines(keepends=True)]
     return lines
-
-
-def watch(shell: InteractiveShell) -> None:
-    shell.input_transformers_cleanup.append(_gputrace_first)
-
-
-def unwatch(shell: InteractiveShell) -> None:
-    shell.input_transformers_cleanup.remove(_gputrace_first)

@@ -1,6 +1,5 @@
 """One use of %gputrace around some code: record it, then keep, save and show the result."""
 
-import sys
 from collections.abc import Mapping
 from contextvars import copy_context
 from dataclasses import replace
@@ -10,15 +9,14 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from ..analysis.findings import find
 from ..api.recording import Recorder, export_target
-from ..api.trace import Trace, load, remember
+from ..api.trace import Trace, open_trace, remember
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events, Listing
 from ..model.source.masking import without_secrets
 from ..model.source.names import cell_label, short_path
-from ..model.units import format_duration
 from ..remote.saving import joined
-from ..view.document.cells import printable
-from ..view.reports.trace import verdict
+from ..view.document.output import say, tell
+from ..view.reports.trace import advice, verdict
 
 
 class Cell(NamedTuple):
@@ -69,7 +67,7 @@ class Traced:
         if self.refusal and not self._far:
             self._others = None
             if not self._given.get("auto"):
-                _tell(self.refusal)
+                tell(self.refusal)
         try:
             if self._others:
                 self._others.start()
@@ -102,14 +100,13 @@ class Traced:
         self._assign(trace)
         saved = self._save(trace)
         if self._given.get("auto"):
-            print(printable(_one_line(events)))
+            say(_one_line(events))
         elif not self._given.get("quiet"):
             trace.show()
         if self._given.get("auto") or self._given.get("quiet"):
-            for warning in events.warnings:
-                _tell(warning)
+            tell(*events.warnings)
         elif saved:
-            print(printable(f"Saved {saved}"))
+            say(f"Saved {saved}")
         if self._baseline is not None:
             from ..api.comparison import compare
 
@@ -127,7 +124,7 @@ class Traced:
         try:
             return short_path(trace.save(self._export)) if self._export else None
         except GpuprofError as error:
-            _tell(f"{error} The trace is still in memory: gp.last().save(path) tries again.")
+            tell(f"{error} The trace is still in memory: gp.last().save(path) tries again.")
             return None
 
 
@@ -136,14 +133,9 @@ def _one_line(events: Events) -> str:
     parts = [verdict(events), "gp.last() has the report"]
     if findings := find(events):
         top = findings[0]
-        cost = f", about {format_duration(top.cost_ns)}" if top.cost_ns else ""
         place = f" ({top.file}, line {top.line})" if top.line else ""
-        parts.insert(0, f"{top.rule}{cost}{place}: {top.message}")
+        parts.insert(0, f"{advice(top).title}{place}: {top.message}")
     return " · ".join(parts)
-
-
-def _tell(sentence: str) -> None:
-    print(printable(sentence), file=sys.stderr)
 
 
 def _baseline(shell: InteractiveShell, name: str) -> Trace:
@@ -153,4 +145,4 @@ def _baseline(shell: InteractiveShell, name: str) -> Trace:
         raise GpuprofError(
             f"--compare: no variable {name} holds a trace. Make one with %%gputrace -o {name}."
         )
-    return load(name)
+    return open_trace(name)

@@ -1,24 +1,28 @@
 """What `gpuprof run` and `gpuprof attach` do with the recordings that they get."""
 
-import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TextIO
+from typing import Any, TextIO
 
+from ..api.recording import export_target
 from ..api.trace import Trace
 from ..formats.files import storage
 from ..formats.files.folders import is_pattern
 from ..model.combine import merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
-from ..view.document.cells import printable
+from ..view.document.output import say, tell
 from ..view.reports.trace import text_report, verdict
 from .handover import label
 
 
 def default_name(suffix: str = ".json.gz") -> str:
     return time.strftime("gpuprof-%Y%m%d-%H%M%S") + suffix
+
+
+def destination(options: Mapping[str, Any]) -> str:
+    return str(export_target({"export": options.get("export") or default_name()}))
 
 
 def joined(parts: Iterable[Events]) -> Events:
@@ -42,23 +46,21 @@ def deliver(parts: Iterable[Events], path: str, out: TextIO, quiet: bool) -> tup
     failures = 0
     for events in parts if apart else [joined(parts)]:
         if quiet or apart or not len(events):
-            for warning in events.warnings:
-                print(printable(f"Warning: {warning}"), file=sys.stderr)
+            tell(*events.warnings, prefix="Warning: ")
         if not len(events):
             continue
-        if not quiet:
-            brief = f"{label(events.processes[0])}: {verdict(events)}"
-            print(printable(brief) if apart else text_report(events), file=out)
+        if apart and not quiet:
+            say(f"{label(events.processes[0])}: {verdict(events)}", out)
+        elif not quiet:
+            print(text_report(events), file=out)
         name = storage.expand(path, events.processes)
         if name in used:
             # Several processes without a rank, or one that was restarted.
             name = storage.expand(path.replace("{rank}", "{rank}.{pid}"), events.processes)
         used.add(name)
         try:
-            saved = Trace(events).save(name)
+            say(f"Saved {Trace(events).save(name)}", out)
         except TraceFileError as error:
             failures += 1
-            print(printable(f"gpuprof: {error}"), file=sys.stderr)
-        else:
-            print(printable(f"Saved {saved}"), file=out)
+            tell(f"gpuprof: {error}")
     return len(used), failures

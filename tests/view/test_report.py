@@ -20,7 +20,9 @@ from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.events import Counter, Events, Kind, Listing
 from gpuprof_ext.model.provenance import Losses, Provenance
+from gpuprof_ext.model.units import TIME
 from gpuprof_ext.view.document.html import as_html
+from gpuprof_ext.view.document.table import TEXT, Column, Table
 from gpuprof_ext.view.reports.prepared import Prepared
 from gpuprof_ext.view.reports.trace import text_report, verdict
 from gpuprof_ext.view.timeline.layout import lay_out
@@ -118,6 +120,19 @@ def test_kernels_with_one_short_name_are_told_apart():
     names = ("void a::k<4, float>(int)", "void a::k<4, c10::Half>(int)", "void a::k<8, c10::Half>(int)", "j")
     rows = words(text_report(kernels(*[(0, US)] * 4, names=names)))
     assert {"k (float)", "k (Half, 4)", "k (Half, 8)", "j"} < {row[0] for row in rows}
+
+
+def test_a_table_that_is_listed_once_is_in_text_in_html_and_in_the_viewer(monkeypatch):
+    def layers(events):
+        columns = [Column("Layer", TEXT), Column("Time", TIME), Column("Unused", optional=True)]
+        return Table.of(columns, [["embedding", 3 * MS, None]], title="Layers", id="layers", shown=10)
+
+    monkeypatch.setattr("gpuprof_ext.view.reports.trace.TABLES", [layers])
+    report = Prepared(training())
+    assert "\n\nLayers\nLayer      Time\nembedding  3 ms\n\n" in text_report(report.events)
+    assert re.search("Layers.*embedding.*>3 ms<", static_report(report))
+    (sent,) = (message.data for message in wire.trace_messages(report) if message.type == "report")
+    assert re.search(rb"embedding.*3000000", sent)
 
 
 def test_users_text_stays_text():

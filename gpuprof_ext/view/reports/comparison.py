@@ -138,20 +138,18 @@ def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
     if lines:
         uses = Counter(row.label for row in lines)
         placed = [f"{row.label} ({row.name})" if uses[row.label] > 1 else row.label for row in lines]
-        yield "line", _labelled(lines, placed)
+        yield "line", list(_labelled(lines, placed))
     if kernels:
         labels = distinct_labels({row.name: row.label for row in kernels})
-        yield "kernel", _labelled(kernels, [labels[row.name] for row in kernels])
+        yield "kernel", list(_labelled(kernels, [labels[row.name] for row in kernels]))
 
 
-def _labelled(rows: Sequence[ChangeRow], labels: Sequence[str]) -> list[ChangeRow]:
+def _labelled(rows: Sequence[ChangeRow], labels: Sequence[str]) -> Iterator[ChangeRow]:
     """Labels that are still alike get numbers."""
     seen: Counter[str] = Counter()
-    labelled = []
     for row, label in zip(rows, labels, strict=True):
         seen[label] += 1
-        labelled.append(replace(row, label=f"{label} #{seen[label]}" if seen[label] > 1 else label))
-    return labelled
+        yield replace(row, label=f"{label} #{seen[label]}" if seen[label] > 1 else label)
 
 
 def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:

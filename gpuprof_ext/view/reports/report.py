@@ -25,21 +25,17 @@ def _show_live(report: Prepared) -> "Viewer":
     """The two are separate outputs: without its kernel, a notebook ignores a widget's own fallback."""
     from IPython.display import display
 
+    from ..widget.live import Viewer
+
     css_class = f"gpuprof-{uuid.uuid4().hex}"
 
     if not report.is_large:
         display(both_forms(report.with_timeline(), css_class), raw=True)
-        return _show_viewer(report, css_class)
+        return Viewer(report, css_class)
     # Plain text: a notebook's first HTML output loads MathJax, which would hold up the first paint.
     waiting = {"text/plain": f"Preparing the report on {counted(len(report.events), 'event')}…"}
     output = display(waiting, raw=True, display_id=True)
     try:
-        return _show_viewer(report, css_class)
+        return Viewer(report, css_class)
     finally:
         output.update(both_forms(report.with_timeline(), css_class), raw=True)
-
-
-def _show_viewer(report: Prepared, css_class: str) -> "Viewer":
-    from ..widget.live import Viewer
-
-    return Viewer(report, css_class)

@@ -7,7 +7,7 @@ from ...analysis.tables.summary import DeviceRow, Summary, summarize
 from ...model.events import GPU_KINDS, Events
 from ...model.units import counted, format_bytes, format_duration, format_share
 from ..document.cells import file_name
-from ..document.page import Advice, Callout, Gap, Page, Text
+from ..document.page import Advice, Callout, Page, Text
 from ..document.text import as_text
 from .trace_tables import TABLES
 
@@ -33,14 +33,12 @@ def trace_page(events: Events) -> Page:
     )
 
 
-def findings_page(events: Events, findings: list[Finding]) -> Page:
-    if not findings:
-        why = "" if events.is_kind(*GPU_KINDS).any() else ": the trace holds no GPU work"
-        return Page(Text("paragraph", f"No findings{why}."))
+def findings_text(events: Events, findings: list[Finding]) -> str:
     callouts = (
         Callout(said.title, [said.message, said.place, said.remedy]) for said in map(advice, findings)
     )
-    return Page(*(block for callout in callouts for block in (Gap(), callout)))
+    why = "" if events.is_kind(*GPU_KINDS).any() else ": the trace holds no GPU work"
+    return "\n\n".join(as_text(Page(callout)) for callout in callouts) or f"No findings{why}."
 
 
 def text_report(events: Events) -> str:
