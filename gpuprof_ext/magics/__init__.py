@@ -25,11 +25,12 @@ def load(shell: InteractiveShell) -> None:
         setattr(shell, name, value)
         undo.callback(delattr, shell, name)
 
-    add(shell.configurables, GpuProf(parent=shell))
+    configurables: list[Any] = shell.configurables
+    add(configurables, GpuProf(parent=shell))
     tracing, memory = TraceMagics(shell), MemoryMagics(shell)
     for magics in (tracing, memory):
         shell.register_magics(magics)
-        undo.callback(shell.configurables.remove, magics)
+        undo.callback(configurables.remove, magics)
         for kind, table in magics.magics.items():
             for name in table:
                 undo.callback(shell.magics_manager.magics[kind].pop, name, None)

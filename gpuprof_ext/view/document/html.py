@@ -95,7 +95,7 @@ def _cell(column: Column, cell: Cell) -> str:
     is_long = column.holds_words and len(cell.text) > _LONGEST_UNBROKEN
     if is_long:  # it gives way, or it would push the numbers out of sight
         style += ";overflow-wrap:anywhere;min-width:160px"
-    if column.unit is CODE:
+    if cell.code or column.unit is CODE:
         style += ";font-family:monospace;white-space:pre-wrap"
     elif not is_long:
         style += ";white-space:nowrap"

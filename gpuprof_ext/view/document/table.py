@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...analysis.attribution import Charges
 from ...model.units import Unit, counted
 from .cells import clip
+
+if TYPE_CHECKING:  # it needs numpy, which loading the magics must not
+    from ...analysis.attribution import Charges
 
 TEXT = Unit("text", str)
 CODE = Unit("code", str)
@@ -22,6 +24,7 @@ class Cell(NamedTuple):
     text: str
     tooltip: str = ""
     bar: float | None = None  # from 0 to 1
+    code: bool = False  # in a column that is not all code
     shade: str = ""  # follows the text where there are no pictures
 
 
@@ -54,7 +57,7 @@ class Table:
     shown: int | None = None  # the rows of a static report, and of the viewer until more are asked for
     widest: int = 100  # of a cell in a terminal
     longest: int = 10_000  # of a cell anywhere
-    charges: Charges | None = None  # with these, the viewer redoes the table for a selection
+    charges: "Charges | None" = None  # with these, the viewer redoes the table for a selection
     listing: bool = False  # source code: a selection keeps all rows in their order, and zeros are blank
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """The four reports of %gpumem: the state of the GPUs, a release, a shortage, and a measurement."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ...memory.holders.claims import Holder
 from ...memory.holders.release import Released
@@ -12,7 +13,7 @@ from ...model.units import MEMORY, SHARE, counted, format_duration, format_memor
 from ..document import html
 from ..document.cells import clip
 from ..document.page import Block, Callout, Page, Picture, Text
-from ..document.table import CODE, FIGURE, Cell, Column, Table
+from ..document.table import FIGURE, Cell, Column, Table
 from . import memory_plot
 from .memory_plot import Part
 
@@ -140,13 +141,16 @@ def _holders(gpu: Usage | None, holders: Sequence[Holder], most: int) -> Table |
     if not whole:
         return None
 
-    def row(name: str, size: int, note: str = "", kind: str = "", alive: int | None = None) -> list[object]:
+    def row(
+        name: str | Cell, size: int, note: str = "", kind: str = "", alive: int | None = None
+    ) -> list[Any]:
         return [name, kind, Cell(format_memory(size), f"{size:,} bytes", size / whole), alive, note]
 
     rows = []
     for held in holders[:most]:
         note = "; ".join(filter(None, ["hidden" if held.hidden else "", held.note]))
-        rows.append(row(clip(held.name, 60), held.counted_bytes, note, clip(held.type, 30), held.alive_bytes))
+        name = Cell(clip(held.name, 60), code=True)
+        rows.append(row(name, held.counted_bytes, note, clip(held.type, 30), held.alive_bytes))
     if rest := holders[most:]:
         rows.append(row(counted(len(rest), "more holder"), sum(held.counted_bytes for held in rest)))
     if unexplained:
@@ -154,7 +158,7 @@ def _holders(gpu: Usage | None, holders: Sequence[Holder], most: int) -> Table |
     if rounding >= 2**20:
         rows.append(row("Rounding", rounding, "torch's blocks are larger than the tensors in them"))
     sizes = [Column("Counted once", MEMORY), Column("Keeps alive", MEMORY)]
-    return Table.of([Column("Holder", CODE), Column("Type"), *sizes, Column("")], rows, title="Who holds it")
+    return Table.of([Column("Holder"), Column("Type"), *sizes, Column("")], rows, title="Who holds it")
 
 
 def measured(sampler: Sampler) -> Page:
