@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..model.calls import blocking_calls
 from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, Mask, user_frames
-from ..model.intervals import innermost
+from ..model.intervals import innermost, reduce_slices
 from ..model.projection import calling_lanes, positions_by, positions_by_thread, work_by_launch
 from .tables.groups import classify, durations, of_kind, reached_before
 
@@ -35,18 +35,28 @@ class Activity(IntFlag):
 
 
 class Shares(NamedTuple):
-    """A sparse matrix: how much of a class goes to a row."""
+    """A sparse matrix: how much of each class from `first` up to `stop` goes to a row.
 
-    classes: Indices
+    With such runs, a scope takes one entry however many others lie within it.
+    """
+
+    first: Indices
+    stop: Indices
     rows: Indices
     weights: NDArray[np.float64]
 
     @classmethod
     def whole(cls, classes: Indices, rows: Indices) -> "Shares":
-        return cls(classes, rows, np.ones(len(rows)))
+        return cls(classes, classes + 1, rows, np.ones(len(rows)))
+
+    def total(self, of_class: NDArray[Any], size: int) -> NDArray[Any]:
+        """What each row gets of the classes' amounts."""
+        so_far = np.append(0, np.cumsum(of_class))
+        return np.bincount(self.rows, (so_far[self.stop] - so_far[self.first]) * self.weights, size)
 
 
-class Sum(NamedTuple):
+@dataclass(frozen=True)
+class Sum:
     """How a column follows from the charges. js/src/data/totals.ts works it out for a selection."""
 
     # A selection clips `time`, `longest` and `share` (of all rows' time), and leaves `whole_time` whole.
@@ -72,11 +82,6 @@ class Charges:
     def row_of(self) -> dict[Any, int]:
         return {key: row for row, key in enumerate(self.keys)}
 
-    def shares_of(self, column: Sum) -> Shares:
-        shares = self.shares[column.shares]
-        counted = self.activities[shares.classes] & int(column.of) > 0
-        return Shares(shares.classes[counted], shares.rows[counted], shares.weights[counted])
-
     def totals(self, events: Events) -> list[dict[str, Any]]:
         """For each row, the value of each sum."""
         size, times = len(self.activities), durations(events, self.charged)
@@ -91,12 +96,15 @@ class Charges:
         return [dict(zip(self.sums, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _values(self, column: Sum, of_class: Mapping[str, NDArray[Any]]) -> list[Any]:
-        classes, rows, weights = self.shares_of(column)
-        values = np.zeros(len(self.keys))
-        combine = np.maximum if column.measure == "longest" else np.add
-        combine.at(values, rows, of_class[column.measure][classes] * weights)
+        shares, size = self.shares[column.shares], len(self.keys)
+        counted = self.activities & int(column.of) > 0
+        amounts = of_class[column.measure] * counted
+        values = np.zeros(size) if column.measure == "longest" else shares.total(amounts, size)
+        if column.measure == "longest" and len(shares.rows):
+            longest = reduce_slices(np.maximum, amounts, shares.first, shares.stop)
+            np.maximum.at(values, shares.rows, longest * shares.weights)
         values = values * column.scale / ((column.measure == "share" and values.sum()) or 1)
-        known = np.bincount(rows, None, len(values)) >= column.blank
+        known = shares.total(counted, size) > 0 if column.blank else np.ones(size, bool)
         if column.per:
             divisors = np.array(self._values(column.per, of_class), float)
             known &= divisors > 0
@@ -178,32 +186,37 @@ class Scopes(NamedTuple):
     ) -> tuple[Indices, Shares, Shares]:
         """For calls in order of time: their classes, the innermost row of each class, and all its rows."""
         lanes, callers = self._lanes(events, calls)
-        kept = self.outermost(events)
-        outer = self._replace(events=self.events[kept], rows=self.rows[kept])
         # A sum of random marks stands for a set of rows, so that no set is listed for each call.
         marks = np.random.default_rng(0).integers(2**64, size=self.rows.max(initial=0) + 1, dtype=np.uint64)
         opened, owner = np.zeros(len(calls), np.uint64), np.full(len(calls), UNKNOWN, np.intp)
-        for part, inside in outer._threads(events, lanes, callers):
-            steps, mark = np.zeros(len(inside) + 1, np.uint64), marks[outer.rows[part]]
-            first, stop = outer._bounds(events, part, calls[inside])
+        for part, inside in self._threads(events, lanes, callers):
+            steps, mark = np.zeros(len(inside) + 1, np.uint64), marks[self.rows[part]]
+            first, stop = self._bounds(events, part, calls[inside])
             np.add.at(steps, first, mark)
             np.subtract.at(steps, stop, mark)
             opened[inside] += steps.cumsum()[:-1]
-        for part, inside in self._threads(events, lanes, callers):
             scopes = self.events[part]
             found = innermost(events.start[scopes], events.end[scopes], events.start[calls[inside]])
             # A scope on the launching thread itself is closer than one around backward().
             closer = (found != UNKNOWN) & ((lanes[inside] == events.lane[scopes[0]]) | (owner[inside] < 0))
             owner[inside[closer]] = self.rows[part[found[closer]]]
         classes, examples = classify(np.unique(opened, return_inverse=True)[1], owner + 1, *columns)
+        # Numbered by threads and then by time, the classes within a scope are a run.
+        threads = lanes[examples] * np.int64(len(events.lanes)) + callers[examples]
+        order = np.lexsort((examples, threads))
+        examples, runs = examples[order], [np.empty((3, 0), np.intp)]
+        scopes_on = positions_by(events.lane[self.events])
+        for pair, alike in positions_by(threads[order]).items():
+            part = np.concatenate([scopes_on[lane] for lane in set(divmod(pair, len(events.lanes)))])
+            first, stop = self._bounds(events, part, calls[examples[alike]])
+            runs.append(np.stack([first + alike[0], stop + alike[0], self.rows[part]])[:, first < stop])
+        found = np.concatenate(runs, axis=1)
+        first, stop, rows = found[:, np.lexsort(found[[0, 2]])]
+        # Scopes of one row may overlap, or lie on both threads. The row still gets each class once.
+        first = np.clip(reached_before(rows, stop), first, stop)
         owned = np.flatnonzero(owner[examples] != UNKNOWN)
-        own, examples, pairs = Shares.whole(owned, owner[examples[owned]]), np.sort(examples), [owned[:0]]
-        for part, inside in outer._threads(events, lanes[examples], callers[examples]):
-            first, stop = outer._bounds(events, part, calls[examples[inside]])
-            count = stop - first
-            held = inside[np.arange(count.sum()) + np.repeat(stop - count.cumsum(), count)]
-            pairs.append(classes[examples[held]] * len(marks) + np.repeat(outer.rows[part], count))
-        return classes, own, Shares.whole(*np.divmod(np.unique(np.concatenate(pairs)), len(marks)))
+        own = Shares.whole(owned, owner[examples[owned]])
+        return np.argsort(order)[classes], own, Shares(first, stop, rows, np.ones(len(rows)))
 
     def _lanes(self, events: Events, calls: Indices) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         return events.lane[calls], calling_lanes(events, calls) if self.across_threads else events.lane[calls]

@@ -5,7 +5,7 @@ import { Timeline } from "../src/data/timeline";
 import { within } from "../src/data/totals";
 
 const plain = { per: null, scale: 1, rounded: true, blank: false };
-const time: Sum = { ...plain, measure: "time", shares: ["classes", "rows", "weights"] };
+const time: Sum = { ...plain, measure: "time", shares: "own", of: 1 };
 const sums = { time, mean: { ...time, per: { ...time, measure: "count", rounded: false } } };
 
 // Events at 0-10, 20-25 and 30-70. The first two go to row 0, and the last in halves to rows 1 and 2.
@@ -19,9 +19,11 @@ const header = {
 const timeline = new Timeline(header as unknown as TimelineHeader, {
   "class names": Uint8Array.of(0, 0),
   "invented classes": Uint8Array.of(0, 1),
-  classes: Uint8Array.of(0, 1, 1),
-  rows: Uint8Array.of(0, 1, 2),
-  weights: Float64Array.of(1, 0.5, 0.5),
+  "invented activities": Uint8Array.of(1, 1),
+  "invented own first": Uint8Array.of(0, 1, 1),
+  "invented own stop": Uint8Array.of(1, 2, 2),
+  "invented own rows": Uint8Array.of(0, 1, 2),
+  "invented own weights": Float64Array.of(1, 0.5, 0.5),
 });
 timeline.append({
   step: Uint8Array.of(0, 20, 10),

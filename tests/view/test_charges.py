@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gpuprof_ext as gp
+from gpuprof_ext.analysis.tables.scopes import range_charges
 from gpuprof_ext.model.events import Counter, Kind
 from gpuprof_ext.model.units import SHARE, unit_named
 from gpuprof_ext.view.document.table import NUMBER, Table
@@ -117,3 +118,13 @@ def test_the_picture_and_the_figure_draw_each_track_in_its_unit():
     assert (memory.title.text, share.title.text, share.ticktext) == ("MiB", "Tensor cores", ("50%",))
     assert share.domain[1] < memory.domain[0]
     assert (figure.data[-1].yaxis, max(figure.data[-1].y)) == ("y3", pytest.approx(0.9))
+
+
+def test_charges_grow_with_the_ranges_and_not_with_their_depth():
+    trace, depth = Builder(), 500
+    for level in range(depth):
+        trace.scope(Kind.RANGE, f"level {level}", level * 100, (depth - level) * 200)
+        trace.kernel("k", MS + level * 50, 10, launch=level * 100 + 5, call_ns=5)
+    events = trace.events()
+    assert [row.kernels for row in gp.Trace(events).ranges()] == list(range(depth, 0, -1))
+    assert len(range_charges(events).shares["inclusive"].rows) == depth

@@ -44,9 +44,9 @@ def range_of(events: Events, culprits: Indices, weights: Times) -> str:
     order = np.argsort(events.start[calls], kind="stable")
     classes, own, inclusive = ranges.around(events, calls[order])
     of_class = sum_by(classes, weights[order] + 1)
-    if 2 * of_class[own.classes].sum() < of_class.sum():
+    if 2 * own.total(of_class, len(names)).sum() < of_class.sum():
         return ""
-    totals = sum_by(inclusive.rows, of_class[inclusive.classes], len(names))
+    totals = inclusive.total(of_class, len(names))
     outer = ranges.outermost(events)
     held = outer[ranges.holding(events, calls[order])[outer]]
     lengths = sum_by(ranges.rows[held], durations(events, ranges.events[held]), len(names))

@@ -1,6 +1,6 @@
 """GPU work and waits per line of the user's code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...model.events import Events
 from ..attribution import Activity, Charges, Sum, by_line
@@ -11,7 +11,7 @@ _OWN = {
     "memcpy_bytes": Sum("bytes", Activity.SIZED_COPY),
     "blocked_ns": Sum("time", Activity.WAIT),
 }
-_SUMS = _OWN | {f"inclusive_{field}": own._replace(shares="inclusive") for field, own in _OWN.items()}
+_SUMS = _OWN | {f"inclusive_{field}": replace(own, shares="inclusive") for field, own in _OWN.items()}
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Message(NamedTuple):
 
 class _Classes(NamedTuple):
     of_event: NDArray[Any]
-    sums: Mapping[str, Any]  # by table and field
+    sums: Mapping[str, Mapping[str, Sum]]  # by table and field
     arrays: _Arrays
 
 
@@ -93,18 +93,13 @@ def _classes(events: Events, tables: Mapping[str, Charges]) -> _Classes:
         joint[charges.charged] = joint.max(initial=0) + 1 + finer
     joint, examples = classify(joint)
     arrays: dict[str, NDArray[Any]] = {"class names": events.name[examples]}
-
-    def described(table: str, column: Sum) -> dict[str, Any]:
-        names = [f"{table} {column.shares} {column.of:d} {part}" for part in range(3)]
-        arrays.update(zip(names, tables[table].shares_of(column), strict=True))
-        return column._asdict() | {"shares": names, "per": column.per and described(table, column.per)}
-
-    sums = {}
     for table, charges in tables.items():
         own = arrays[f"{table} classes"] = np.full(len(examples), UNKNOWN)
         own[joint[charges.charged]] = charges.classes
-        sums[table] = {field: described(table, column) for field, column in charges.sums.items()}
-    return _Classes(joint.astype(_narrowest(joint)), sums, arrays)
+        arrays[f"{table} activities"] = charges.activities
+        for name, shares in charges.shares.items():
+            arrays |= {f"{table} {name} {part}": values for part, values in shares._asdict().items()}
+    return _Classes(joint.astype(_narrowest(joint)), {table: tables[table].sums for table in tables}, arrays)
 
 
 def _timeline_messages(layout: Layout, classes: _Classes, more: Mapping[str, Any]) -> Iterator[Message]:

@@ -5,12 +5,19 @@ import type { Timeline } from "./timeline";
 
 /** Visits each share of a sum. The class is the table's own, into which `classesOf` leads. */
 export function eachShare(
+  table: string,
   sum: Sum,
   timeline: Timeline,
   visit: (charged: number, row: number, weight: number) => void,
 ): void {
-  const [classes, rows, weights] = sum.shares.map((name) => timeline.arrays[name]!);
-  classes.forEach((charged, share) => visit(charged, rows[share], weights[share]));
+  const [first, stop, rows, weights] = ["first", "stop", "rows", "weights"].map(
+    (part) => timeline.arrays[`${table} ${sum.shares} ${part}`]!,
+  );
+  const activities = timeline.arrays[`${table} activities`]!;
+  rows.forEach((row, share) => {
+    for (let at = first[share]; at < stop[share]; at++)
+      if (activities[at] & sum.of) visit(at, row, weights[share]);
+  });
 }
 
 /** For each class of the timeline's events, its class in a table; -1 for none. */
@@ -22,7 +29,7 @@ export function classesOf(table: string, timeline: Timeline) {
 export function eventsOf(table: string, key: number, timeline: Timeline): Uint32Array {
   const belongs = new Set<number>();
   for (const sum of Object.values(timeline.header.sums[table])) {
-    eachShare(sum, timeline, (charged, row) => row === key && belongs.add(charged));
+    eachShare(table, sum, timeline, (charged, row) => row === key && belongs.add(charged));
   }
   const chosen = Array.from(classesOf(table, timeline), (charged) => belongs.has(charged));
   return timeline.filter((event) => chosen[timeline.get("class", event)]);

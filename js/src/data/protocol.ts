@@ -34,8 +34,9 @@ export interface Table {
 /** How a column follows from the charges: `Sum` of gpuprof_ext/analysis/attribution.py. */
 export interface Sum {
   measure: "count" | "time" | "whole_time" | "bytes" | "longest" | "share";
-  /** The names of three arrays. */
-  shares: [classes: string, rows: string, weights: string];
+  /** The activities that count, as bits. */
+  of: number;
+  shares: string;
   per: Sum | null;
   scale: number;
   rounded: boolean;

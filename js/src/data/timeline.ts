@@ -1,7 +1,7 @@
 /** The events in columns. An event is its index; they are sorted by track, and within it by time. */
 
 import { BLOCKING, zeros, type Arrays, type Frame, type Span, type TimelineHeader } from "./protocol";
-import { endOf, overlapping, union, type Spans } from "./spans";
+import { endOf, firstAtLeast, overlapping, union, type Spans } from "./spans";
 
 /** One row of events, none of which overlap. */
 export interface Track extends Spans {
@@ -45,6 +45,7 @@ export class Timeline {
   readonly columns: Arrays = {};
   received = 0;
   private readonly firstStarts = new Map<number, number>();
+  private readonly trackEnds: number[] = [];
   private cachedBusy?: Spans;
 
   constructor(
@@ -68,6 +69,7 @@ export class Timeline {
         const track = { start: this.start, ran: this.ran, from, to: (from += count), band };
         band.tracks.push(track);
         this.tracks.push(track);
+        this.trackEnds.push(from);
       }
     }
   }
@@ -156,13 +158,7 @@ export class Timeline {
   }
 
   trackOf(event: number): Track {
-    let [low, high] = [0, this.tracks.length - 1];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (this.tracks[middle].to <= event) low = middle + 1;
-      else high = middle;
-    }
-    return this.tracks[low];
+    return this.tracks[firstAtLeast(this.trackEnds, event + 1)];
   }
 
   /** Visits the events of these tracks that reach into a span, with their time within it. */

@@ -39,16 +39,16 @@ function amountsByClass(table: string, timeline: Timeline, span: Span): Amounts[
 }
 
 /** The value of a sum in any row. Rows to which the selection charges something are added to `charged`. */
-function column(sum: Sum, timeline: Timeline, amounts: Amounts[], charged: Set<number>) {
+function column(table: string, sum: Sum, timeline: Timeline, amounts: Amounts[], charged: Set<number>) {
   const totals: number[] = [];
-  eachShare(sum, timeline, (at, row, weight) => {
+  eachShare(table, sum, timeline, (at, row, weight) => {
     if (!amounts[at]) return;
     const [before, part] = [totals[row] ?? 0, amounts[at][sum.measure] * weight];
     totals[row] = sum.measure === "longest" ? Math.max(before, part) : before + part;
     charged.add(row);
   });
   const whole = (sum.measure === "share" && totals.reduce((a, b) => a + b, 0)) || 1;
-  const per = sum.per && column(sum.per, timeline, amounts, charged);
+  const per = sum.per && column(table, sum.per, timeline, amounts, charged);
   return (row: number): number | null => {
     const divisor = per ? per(row) : 1;
     if (!divisor || (sum.blank && totals[row] === undefined)) return null;
@@ -68,7 +68,7 @@ export function within(table: Table, timeline: Timeline, span: Span): Table {
   if (!sums) return { ...table, caption: `For the whole trace, not the selection. ${table.caption}` };
   const [amounts, charged] = [amountsByClass(table.id, timeline, span), new Set<number>()];
   const redone = Object.entries(sums).map(
-    ([field, sum]) => [field, column(sum, timeline, amounts, charged)] as const,
+    ([field, sum]) => [field, column(table.id, sum, timeline, amounts, charged)] as const,
   );
   const rows = table.rows.filter(({ key }) => table.listing || charged.has(key!)).map((row) => ({ ...row }));
   for (const row of rows) {

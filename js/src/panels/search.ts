@@ -48,8 +48,7 @@ export class Search {
     for (const [id, name] of Object.entries(timeline.header.names)) {
       matches[+id] = `${name}\n${timeline.header.labels[+id] ?? ""}`.toLowerCase().includes(text);
     }
-    const names = timeline.columns.name;
-    const events = timeline.filter((event) => matches[names?.[event] ?? 0]);
+    const events = timeline.filter((event) => matches[timeline.get("name", event)]);
     this.state.setHighlight({ source: "search", events });
   }
 
