@@ -26,7 +26,7 @@ def read(source: Any) -> Events:
     if not isinstance(source, str | os.PathLike):
         from .torch_profile import read_profile
 
-        return read_profile(source, read_file)
+        return read_profile(source)
     parts = [protecting(read_file(path), [path]) for path in storage.matching(source)]
     events = parts[0] if len(parts) == 1 else merge(parts)
     return replace(events, provenance=replace(events.provenance, file=os.fspath(source)))

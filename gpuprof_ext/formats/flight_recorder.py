@@ -72,8 +72,8 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read_dump(path: str, rank: int) -> Dump:
-    with storage.reading(path) as (file, size):
-        data = file.read(_LARGEST_DUMP + 1) if size <= _LARGEST_DUMP else b""
+    with storage.reading(path) as (read, size):
+        data = read(_LARGEST_DUMP + 1) if size <= _LARGEST_DUMP else b""
     if max(size, len(data)) > _LARGEST_DUMP:
         raise TraceFileError(f"Cannot read {path}: a flight-recorder dump may hold at most 256 MiB.")
     return parse_dump(data, rank, path)

@@ -4,12 +4,12 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..model.errors import OptionError
 from ..model.events import Events
+from .registry import read_file
 
 _FROM_EVENT_LIST = (
     "torch exports a profile only once, and this one was already exported, so it was read from its list of "
@@ -20,7 +20,7 @@ _PYTHON_FUNCTION = re.compile(r"<built-in |nn\.Module: |.*\(\d+\): ")
 _read: WeakKeyDictionary[Any, Events] = WeakKeyDictionary()
 
 
-def read_profile(profile: Any, read_file: Callable[[str], Events]) -> Events:
+def read_profile(profile: Any) -> Events:
     if not hasattr(profile, "export_chrome_trace"):
         raise OptionError(
             f"Cannot open an object of type {type(profile).__name__}: "

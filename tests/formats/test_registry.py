@@ -38,12 +38,14 @@ def database(tmp_path, monkeypatch):
         database.execute("create table events (a, b, c, d)")
         database.executemany("insert into events values (?, ?, ?, ?)", rows)
     (tmp_path / "packed").write_bytes(gzip.compress((tmp_path / "plain").read_bytes()))
-    return tmp_path
+    memory = fsspec.filesystem("memory")
+    memory.pipe("/registry/packed", (tmp_path / "packed").read_bytes())
+    yield tmp_path
+    memory.rm("/registry/packed")
 
 
 @pytest.mark.parametrize("name", ["plain", "packed", "memory://registry/packed"])
 def test_a_new_format_is_unpacked_fetched_and_finished(database, name):
-    fsspec.filesystem("memory").pipe("/registry/packed", (database / "packed").read_bytes())
     events = read(name if "://" in name else database / name)
     assert gp.Trace(events).summary().kernels == 2
     assert events.duration[events.kind == Kind.GPU_RANGE].tolist() == [15]

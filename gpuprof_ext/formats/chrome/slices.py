@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.events import UNKNOWN
 from ...model.intervals import Times
 from ...model.units import counted
 from ..files import limits
@@ -31,7 +32,7 @@ _decode = msgspec.json.Decoder(
     float_hook=lambda text: value if math.isfinite(value := float(text)) else None
 ).decode
 _decode_samples = msgspec.json.Decoder(list[Sample]).decode
-_SLICES_AND_FLOWS = frozenset("Xstf")
+_FLOWS = frozenset("stf")
 _NO_DURATION = msgspec.Raw(b"0")
 _MEMORY = msgspec.Raw(b'"[memory]"')
 
@@ -88,9 +89,8 @@ class _Collector:
 
     def add(self, batch: list[Record], text: bytes) -> None:
         slices = [event for event in batch if event.ph == "X"]
-        others = [
-            event for event in batch if event.ph not in _SLICES_AND_FLOWS or event.cat == _BACKWARD_FLOW
-        ]
+        others = [event for event in batch if event.ph != "X"]
+        others = [event for event in others if event.ph not in _FLOWS or event.cat == _BACKWARD_FLOW]
         self.saw_event = self.saw_event or any(event.ph for event in batch)
         # torch's Python exporter writes instants as slices without a duration.
         if memory := [event for event in slices if event.name == _MEMORY and _tells_memory(event)]:
@@ -117,19 +117,24 @@ class _Collector:
             self._add_memory(memory)
 
     def _add_slices(self, events: list[Record]) -> None:
-        correlations, sequences, forms = [], [], []
+        correlations = []
+        forms: list[int] = []
+        sequences: dict[int, msgspec.Raw] = {}
         known_forms = self._forms
         for event in events:
             args = event.args or NO_ARGS
             correlations.append(args.correlation if args.correlation_id is NULL else args.correlation_id)
-            sequences.append(args.Sequence_number)
-            args.correlation = args.correlation_id = args.Sequence_number = NULL
+            args.correlation = args.correlation_id = NULL
+            if args.Sequence_number is not NULL:
+                sequences[len(forms)], args.Sequence_number = args.Sequence_number, NULL
             forms.append(known_forms[_encode((event.cat, event.name, event.pid, event.tid, args))])
+        sequence = np.full(len(events), UNKNOWN)
+        sequence[list(sequences)] = whole_numbers(list(sequences.values()))
         columns: tuple[NDArray[Any], ...] = (
             nanoseconds([event.ts for event in events]),
             nanoseconds([event.dur for event in events]),
             whole_numbers(correlations),
-            whole_numbers(sequences),
+            sequence,
             np.array(forms, np.int32),
         )
         for parts, column in zip(self._columns, columns, strict=True):

@@ -4,7 +4,7 @@ Each distinct event is encoded once, as a template. Only times and ids are fille
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import IO, Any
 
@@ -28,6 +28,8 @@ from .tracks import Layout, lay_out
 _BATCH = 2048
 _NOT_KNOWN = (UNKNOWN, [UNKNOWN] * 3)
 _TIME = b"%d.%s"
+_SLICE = b',\n{"ph":"X","cat":"%s","name":%s,"pid":%d,"tid":%d,"ts":%s,"dur":%s,"gp":%d,"args":{%s}}'
+_ON_STREAMS = (*GPU_KINDS, Kind.SYNC)
 _DECIMALS = np.array([b"%03d" % number for number in range(1000)], object)
 _DETAIL_ARGS = {
     "registers": "registers per thread",
@@ -158,12 +160,7 @@ def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shif
     if len(events.links) > 1:
         ids |= {"Sequence number": events.sequence, "link": np.where(events.link, events.link, UNKNOWN)}
     examples, which = distinct_rows(form, layout.track, *(column != UNKNOWN for column in ids.values()))
-    details = [_detail_args(row) for row in events.details.tolist()]
-    templates = np.empty(len(examples), object)
-    templates[:] = [
-        _template(events, index, layout.ids[layout.track[index]], form[index], details, ids)
-        for index in examples.tolist()
-    ]
+    templates = np.array(list(_templates(events, examples, layout, form, ids)), object)
     # Of two slices with the same times Perfetto nests the later one inside, and gives it the arrow.
     order = np.lexsort((has_arrow, events.start))
     for batch in (order[part] for part in _batches(len(events))):
@@ -182,38 +179,35 @@ def _detail_args(row: tuple[Any, ...]) -> dict[str, Any]:
     return {key: fields[name] for name, key in _DETAIL_ARGS.items() if fields[name] not in _NOT_KNOWN}
 
 
-def _template(
-    events: Events,
-    index: int,
-    track: tuple[int, int],
-    form: int,
-    details: list[dict[str, Any]],
-    ids: dict[str, Any],
-) -> bytes:
-    kind, lane = Kind(events.kind[index]), events.lanes[events.lane[index]]
-    args: dict[str, Any] = {}
-    if kind in (*GPU_KINDS, Kind.SYNC):
-        args = {"device": lane.device, "stream": UNKNOWN if isinstance(lane.id, str) else lane.id}
-    args |= details[events.detail[index]]
-    args |= events.arg_sets[events.args[index]]
-    if frame := own_line(events.stacks[events.stack[index]]):
-        args["Python line"] = f"{frame.file}({frame.line}): {frame.function}"
-    members = _literal({key: value for key, value in args.items() if key not in ids})[1:-1]
-    comma = b"," if members else b""
-    for key, column in ids.items():
-        if column[index] == UNKNOWN:
-            members += b"%.0a"  # takes its value and prints none of it
-        else:
-            members, comma = members + b'%s"%s":%%d' % (comma, key.encode()), b","
-    return b',\n{"ph":"X","cat":"%s","name":%s,"pid":%d,"tid":%d,"ts":%s,"dur":%s,"gp":%d,"args":{%s}}' % (
-        CATEGORIES[kind].encode(),
-        _literal(events.names[events.name[index]]),
-        *track,
-        _TIME,
-        _TIME,
-        form,
-        members,
-    )
+def _templates(
+    events: Events, examples: Indices, layout: Layout, form: Indices, ids: dict[str, NDArray[Any]]
+) -> Iterator[bytes]:
+    def members(args: Mapping[str, Any]) -> bytes:
+        return _literal({key: value for key, value in args.items() if key not in ids})[1:-1]
+
+    names, arg_sets = list(map(_literal, events.names)), list(map(members, events.arg_sets))
+    details = [members(_detail_args(row)) for row in events.details.tolist()]
+    streams = [
+        members({"device": lane.device, "stream": UNKNOWN if isinstance(lane.id, str) else lane.id})
+        for lane in events.lanes
+    ]
+    lines = [
+        members({"Python line": f"{frame.file}({frame.line}): {frame.function}"} if frame else {})
+        for frame in map(own_line, events.stacks)
+    ]
+    columns = (*(getattr(events, column) for column in FORM_COLUMNS), layout.track, form, *ids.values())
+    for kind, name, lane, detail, args, stack, track, gp, *own_ids in np.stack(
+        [c[examples] for c in columns], 1
+    ).tolist():
+        stream = streams[lane] if kind in _ON_STREAMS else b""
+        text = b",".join(filter(None, (stream, details[detail], arg_sets[args], lines[stack])))
+        comma = b"," if text else b""
+        for key, value in zip(ids, own_ids, strict=True):
+            if value == UNKNOWN:
+                text += b"%.0a"  # takes its value and prints none of it
+            else:
+                text, comma = text + b'%s"%s":%%d' % (comma, key.encode()), b","
+        yield _SLICE % (CATEGORIES[kind].encode(), names[name], *layout.ids[track], _TIME, _TIME, gp, text)
 
 
 def _arrows(events: Events) -> tuple[Indices, Indices]:

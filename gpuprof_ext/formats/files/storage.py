@@ -7,10 +7,10 @@ import shutil
 import socket
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from glob import escape
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from ...model.errors import TraceFileError
 from ...model.provenance import Process
@@ -98,8 +98,8 @@ def filesystem_of(path: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def reading(path: Location) -> Iterator[tuple[IO[bytes], int]]:
-    """The open file and its size, which is 0 if unknown."""
+def reading(path: Location) -> Iterator[tuple[Callable[[int], bytes], int]]:
+    """The open file's `read`, and its size, which is 0 if unknown."""
     path = locate(path)
     failure = f"Cannot read {path}"
     if is_url(path):
@@ -107,26 +107,15 @@ def reading(path: Location) -> Iterator[tuple[IO[bytes], int]]:
             filesystem, inner = filesystem_of(path)
             remote = filesystem.open(inner, "rb")
         with remote:
-            yield cast(IO[bytes], _RemoteFile(remote, failure)), getattr(remote, "size", 0) or 0
+            # A back end's errors may be of any type, and must be told from those of the code that reads.
+            yield _explained(failure)(remote.read), getattr(remote, "size", 0) or 0
         return
     if "\0" in path:
         raise TraceFileError(f"Cannot read {path!r}: that is not a file name.")
     if os.path.isdir(path):
         raise TraceFileError(f"{failure}: it is a folder. Give one of its files, or use `gpuprof ranks`.")
     with _explained(failure, OSError), open(path, "rb") as file:
-        yield file, os.fstat(file.fileno()).st_size
-
-
-class _RemoteFile:
-    """Tells a back end's errors, which may be of any type, from errors of the code that reads."""
-
-    def __init__(self, file: IO[bytes], failure: str) -> None:
-        self._file = file
-        self._failure = failure
-
-    def read(self, size: int = -1) -> bytes:
-        with _explained(self._failure):
-            return self._file.read(size)
+        yield file.read, os.fstat(file.fileno()).st_size
 
 
 def check_writable(path: Location) -> None:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from isal import isal_zlib
 
@@ -53,30 +53,28 @@ class Source(NamedTuple):
 @contextmanager
 def opened(path: str) -> Iterator[Source]:
     warnings: list[str] = []
-    with storage.reading(path) as (file, size), closing(Progress(os.path.basename(path))) as progress:
-        blocks = _unpacked(file, size, warnings, progress.update)
+    with storage.reading(path) as (read, size), closing(Progress(os.path.basename(path))) as progress:
+        blocks = _unpacked(read, size, warnings, progress)
         if not (head := next(blocks, b"")):
             raise Unusable("its gzip data is damaged." if warnings else "the file is empty.")
         yield Source(path, head, chain([head], blocks), warnings)
 
 
 def _unpacked(
-    file: IO[bytes], size: int, warnings: list[str], on_progress: Callable[[int, float], None]
+    read: Callable[[int], bytes], size: int, warnings: list[str], progress: Progress
 ) -> Iterator[bytes]:
-    stored = 0
+    stored = unpacked = 0
 
     def stored_blocks() -> Iterator[bytes]:
         nonlocal stored
-        while block := file.read(BLOCK_BYTES):
+        while block := read(BLOCK_BYTES):
             stored += len(block)
             yield block
 
     if size > limits.UNPACKED_BYTES:
         raise limits.too_large()
     # Twice, since web servers pack what is already packed.
-    blocks = _gunzipped(_gunzipped(stored_blocks(), warnings), warnings)
-    unpacked = 0
-    for block in blocks:
+    for block in _gunzipped(_gunzipped(stored_blocks(), warnings), warnings):
         unpacked += len(block)
         if unpacked > limits.UNPACKED_BYTES:
             raise limits.too_large()
@@ -85,7 +83,7 @@ def _unpacked(
                 f"it unpacks to more than {limits.PACKING_RATIO} times its size, which no real trace does. "
                 "If you trust it, unpack it with gunzip first."
             )
-        on_progress(unpacked, stored / max(size, stored, 1))
+        progress.update(unpacked, stored / max(size, stored, 1))
         yield block
 
 
