@@ -12,7 +12,7 @@ from pathlib import Path
 from cupti import cupti
 
 CAPTURE = Path(__file__).parents[1] / "gpuprof_ext" / "capture"
-COMMON = ["start", "end", "device_id", "stream_id", "correlation_id", "graph_id"]
+COMMON = ["start", "end", "device_id", "stream_id", "correlation_id", "graph_id", "graph_node_id"]
 COPY = [*COMMON, "bytes", "copy_kind", "src_kind", "dst_kind"]
 SHAPE = [f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz"]
 KERNEL = [*COMMON, *SHAPE, "name", "registers_per_thread", "static_shared_memory", "dynamic_shared_memory"]

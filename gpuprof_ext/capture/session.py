@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -20,7 +20,8 @@ from .cupti.state import state
 from .decode.facts import Facts
 from .decode.recording import decode
 from .driver import Driver, runtime_version
-from .python import sources, torch_hooks
+from .python import autograd, frames, sources, torch_hooks
+from .python.modules import ModuleNames
 from .settings import Refusal, Settings
 from .steps import Steps
 
@@ -69,6 +70,7 @@ class Session:
         self._hooked = self._gave_up = False
         self._operator_thread: threading.Thread | None = None
         self._silence_operators: Callable[[], object] = lambda: None
+        self._modules = ModuleNames()
         self._warnings: list[str] = []
         self._stopping = threading.Event()
         self._collecting = threading.RLock()
@@ -113,6 +115,8 @@ class Session:
         self._attachment.prepare(not self.native, interrupted)
         if self.native and (settings.ops or "nvtx" in settings.activities):
             self._warnings += nvtx.unseen_ranges()
+        if self.native and frames.are_wanted(settings):
+            autograd.prepare()
         return (NativeCollector if self.native else PortableCollector)(settings, self._cupti)
 
     def _begin(self) -> None:
@@ -127,6 +131,7 @@ class Session:
             cupti=self._cupti.version,
             activities=list(settings.activities),
             max_buffer=settings.max_buffer,
+            whole_stacks=settings.stacks,
             warms_up=settings.warms_up,
             conditional_graphs=state.conditional_graphs,
             epoch_offset=clocks.offset_of(time.CLOCK_REALTIME),
@@ -157,22 +162,40 @@ class Session:
                 return
             self._hooked = True
             torch_hooks.before_profiler_starts(self._hooks, torch, self._give_way)
-            if self.native and (self._settings.lines or self._settings.stacks):
-                torch_hooks.mark_backward_calls(self._hooks, torch)
+            if self.native and frames.are_wanted(self._settings):
+                autograd.follow_backward(self._hooks, torch)
             # Only on request: the hook makes torch.compile compile an optimizer's step again.
             if self._settings.counts_steps:
                 torch_hooks.after_optimizer_steps(self._hooks, self.steps.optimizer_stepped)
 
+    @contextmanager
+    def _sampling(self) -> Iterator[Callable[[int], object]]:
+        """Gives a wait for the window's end, which meanwhile samples stalled threads and names modules."""
+        if not (self.native and frames.are_wanted(self._settings) and frames.verified_offsets()):
+            yield self._collector.wait_until_closed
+            return
+
+        def sample(timeout_ns: int) -> None:
+            wants_names = library.load().gp_sample(memory.fileno(), timeout_ns)
+            library.with_the_gil("gp_keep_samples")(memory.fileno())
+            if wants_names:
+                self._modules.name_running()
+
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+            yield sample
+
     def _watch(self) -> None:
         rank = identity.rank_facts()
-        # Each look takes the GIL from the traced code, so they are rare once torch is hooked.
-        while not self._collector.wait_until_closed(_POLL_NS * (10 if self._hooked else 1)):
-            if self._stopping.is_set():
-                return
-            self._hook_torch()
-            # A rank is known only between init_process_group and destroy_process_group.
-            if rank.rank is None and (rank := identity.rank_facts()).rank is not None:
-                self._collector.note(rank.note())
+        with self._sampling() as sample:
+            # Each look takes the GIL from the traced code, so they are rare once torch is hooked.
+            while not self._collector.wait_until_closed(0):
+                sample(_POLL_NS * (10 if self._hooked else 1))
+                if self._stopping.is_set():
+                    return
+                self._hook_torch()
+                # A rank is known only between init_process_group and destroy_process_group.
+                if rank.rank is None and (rank := identity.rank_facts()).rank is not None:
+                    self._collector.note(rank.note())
         if self.native and not self._stopping.is_set():
             self._silence_operators()
             self._attachment.leave_with_graphs(self._collector)
@@ -232,12 +255,14 @@ class Session:
                     driver=self._driver.version,
                     runtime=runtime_version(),
                     fault=self._driver.fault(),
+                    modules=self._modules.finish(raw),
+                    autograd_understood=self.native and autograd.is_understood(),
                 )
                 source = sources.describe(raw, self._settings.source, self._cell_file)
                 for each in (facts, source, identity.rank_facts(), self.steps.facts()):
                     self._collector.note(note := each.note())
                     raw.add_note(note)
-                self.events = decode(raw)
+                self.events = decode(raw, state.captured)
             return self.events
 
     def _leave(self) -> None:
@@ -248,6 +273,7 @@ class Session:
             # The report of a window that closed early may still be on its way.
             if self._watcher.is_alive() and self._watcher is not threading.current_thread():
                 self._watcher.join()
+            self._modules.close()
             self._collector.give_up()
             self._collector.release()
             finished = self.events is not None and not self._gave_up

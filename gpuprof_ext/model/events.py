@@ -31,6 +31,7 @@ class Kind(IntEnum):
     STEP = 9  # one iteration, on a host thread, named ProfilerStep#N
     SYNC = 10  # a synchronisation record on a stream, which is not GPU work
     OTHER = 11
+    SAMPLE = 12  # a stretch in which a thread was seen on one stack, while nothing was launched
 
 
 GPU_KINDS = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
@@ -103,10 +104,10 @@ class Lane(NamedTuple):
 class Frame(NamedTuple):
     """One level of the Python stack under which a call was made."""
 
-    file: str  # a path, or "Cell In[3]"; empty for a module
+    file: str  # a path, or "Cell In[3]"
     line: int
-    function: str  # of a module: "nn.Module: Linear_0"
-    role: Literal["user", "library", "module"] = "user"
+    function: str
+    role: Literal["user", "library", "module", "mark"] = "user"  # source/stacks.py explains the last two
     source: str = ""  # the line's text, for the user's lines only
 
 

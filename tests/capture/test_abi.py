@@ -77,6 +77,8 @@ def test_cupti_headers(path):
         *(f"ABI_{name} == CUPTI_{name}" for name in constants("abi/cupti.h", "abi/record_layouts.h")),
         *same_fields("CallbackData", "CUpti_CallbackData", "callbackSite functionName functionParams"),
         *same_fields("CallbackData", "CUpti_CallbackData", "functionReturnValue context correlationId"),
+        *same_fields("ResourceData", "CUpti_ResourceData", "resourceDescriptor"),
+        *same_fields("GraphData", "CUpti_GraphData", "node originalNode"),
         *(f"CUPTI_ACTIVITY_MEMCPY_KIND_{name.upper()} == {at}" for at, name in enumerate(DIRECTIONS)),
         *(
             f"CUPTI_ACTIVITY_MEMORY_KIND_{n.upper().replace(' ', '_')} == {at}"
@@ -139,12 +141,14 @@ def test_python_and_c_agree_on_the_collectors_own_records():
         "RETURNS": "Return",
     }
     structs |= {"RANGES": "Range", "RANGE_ENDS": "RangeEnd", "SEQUENCES": "Sequence"}
+    structs |= {"CONTEXTS": "Context", "SAMPLES": "Sample", "GRAPH_NODES": "GraphNode"}
     claims = [f"{stream.name} == {stream.value}" for stream in raw.Stream]
     claims += [f"{role.name}_RANGE == {role.value}" for role in raw.RangeRole]
     claims += [
         f"{name} == {at}"
         for at, name in zip(Graphs, ("NO_GRAPH", "GRAPH_TRACED", "GRAPH_NEEDS_CUPTI"), strict=True)
     ]
+    claims += [f"{role.name}_FRAME == {role.value}" for role in raw.FrameRole]
     claims += [f"BY_{reason.name} == {reason.value}" for reason in raw.CloseReason]
     for stream, struct in structs.items():
         dtype = raw.DTYPES[raw.Stream[stream]]

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import uuid
 from ctypes import c_char_p, c_long, c_uint8, c_uint32, c_uint64
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -74,6 +74,13 @@ class Gpu:
 
     def replay(self, name, kernels):
         self._library.standin_replay(c_char_p(name.encode()), c_uint32(kernels))
+
+    def capture(self, launches):
+        """Returns a function that replays what `launches` launched on the default stream."""
+        self.call("cuStreamBeginCapture_v2", 7)
+        launches()
+        self.call("cuStreamEndCapture")
+        return partial(self._library.standin_replay_captured, self._library.standin_instantiate())
 
     def add_conditional_node(self):
         self._library.standin_add_condition()

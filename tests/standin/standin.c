@@ -39,7 +39,7 @@ static void (*callback)(void *, uint32_t, uint32_t, const void *);
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static uint64_t (*custom_clock)(void);
-static bool callbacks[3][CALL_COUNT], kinds[64];
+static bool callbacks[4][32], kinds[64];
 static Buffer *buffers;
 static Name *names;
 static uint32_t correlation;
@@ -199,7 +199,7 @@ static int leave(Call *call) {
     return call->result;
 }
 
-static void kernel(const Call *call, const char *name, uint64_t ns, uint32_t stream, uint32_t graph) {
+static void kernel(const Call *call, const char *name, uint64_t ns, uint32_t stream, uint64_t node) {
     uint8_t record[RECORD] = {0};
     const int32_t shape[] = {264, 2, 1, 128, 1, 1, 1024, 2048};
     run_on_gpu(record, stream, ns);
@@ -207,14 +207,41 @@ static void kernel(const Call *call, const char *name, uint64_t ns, uint32_t str
     PUT(uint32_t, 48, stream);
     memcpy(record + 52, shape, sizeof shape);
     PUT(uint32_t, 92, call->correlation);
-    PUT(uint32_t, 156, graph);
+    PUT(uint64_t, 144, node);
+    PUT(uint32_t, 156, node >> 32);
     emit(record, ABI_ACTIVITY_KIND_CONCURRENT_KERNEL, name);
+}
+
+/* Graphs are numbered from 10, and the executable form of each follows it. A node's id begins with that. */
+static struct { char name[64]; uint64_t ns; } captured[64][256];
+static uint32_t graph_count = 8, node_counts[64];
+
+static void announce_node(uint32_t id, uint64_t node, uint64_t original) {
+    LOCKED(__typeof__(callback) tell = callbacks[ABI_CB_DOMAIN_RESOURCE][id] ? callback : NULL);
+    GraphData graph = {.node = (void *)node, .originalNode = (void *)original};
+    if (tell) tell(NULL, ABI_CB_DOMAIN_RESOURCE, id, &(ResourceData){.resourceDescriptor = &graph});
 }
 
 void standin_launch(const char *name, uint64_t ns, uint32_t stream) {
     Call call = enter(LAUNCH, stream);
-    kernel(&call, name, ns, stream, 0);
+    if (capturing == stream && stream) {
+        uint32_t graph = graph_count % 64, node = node_counts[graph]++ % 256;
+        snprintf(captured[graph][node].name, sizeof captured[graph][node].name, "%s", name);
+        captured[graph][node].ns = ns;
+        announce_node(ABI_CBID_RESOURCE_GRAPHNODE_CREATED, (uint64_t)graph_count << 32 | node, 0);
+    } else {
+        kernel(&call, name, ns, stream, 0);
+    }
     leave(&call);
+}
+
+/* Of the graph that was captured last. */
+uint32_t standin_instantiate(void) {
+    for (uint64_t node = 0, graph = graph_count; node < node_counts[graph % 64]; node++) {
+        announce_node(ABI_CBID_RESOURCE_GRAPHNODE_CREATED, (graph + 1) << 32 | node, 0);
+        announce_node(ABI_CBID_RESOURCE_GRAPHNODE_CLONED, (graph + 1) << 32 | node, graph << 32 | node);
+    }
+    return graph_count;
 }
 
 static void *launch_as(void *thread_name) {
@@ -230,10 +257,22 @@ void standin_launch_from_thread(char *thread_name) {
     pthread_join(thread, NULL);
 }
 
-void standin_replay(const char *name, uint32_t kernels) {
+static Call begin_replay(void) {
     Call call = enter(GRAPH, 7);
     LOCKED(if (graph_state < 2) graph_state = kinds[ABI_ACTIVITY_KIND_CONCURRENT_KERNEL] ? 1 : 2 * graph_state);
-    while (kernels--) kernel(&call, name, 100, 7, 3);
+    return call;
+}
+
+void standin_replay(const char *name, uint32_t kernels) {
+    Call call = begin_replay();
+    while (kernels--) kernel(&call, name, 100, 7, UINT64_C(3) << 32);
+    leave(&call);
+}
+
+void standin_replay_captured(uint32_t graph) {
+    Call call = begin_replay();
+    for (uint64_t node = 0; node < node_counts[graph % 64]; node++)
+        kernel(&call, captured[graph % 64][node].name, captured[graph % 64][node].ns, 7, (uint64_t)(graph + 1) << 32 | node);
     leave(&call);
 }
 
@@ -287,6 +326,7 @@ void standin_call(const char *name, uint32_t first, uint32_t second) {
     while (strcmp(NAMES[DRIVER][id], name)) id++;
     Call call = enter(id, first);
     call.handles[1] = (void *)(uintptr_t)second;
+    if (id == BEGIN_CAPTURE) node_counts[(graph_count += 2) % 64] = 0;
     if (id == BEGIN_CAPTURE || id == END_CAPTURE) capturing = id == BEGIN_CAPTURE ? first : 0;
     leave(&call);
 }
@@ -379,6 +419,7 @@ int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t
     LOCKED(callbacks[domain][id == ABI_DRIVER_TRACE_CBID_cuCtxGetCurrent ? GET_CONTEXT : id] = on);
     return !subscriber;
 }
+int cuptiGetGraphNodeId(void *node, uint64_t *id) { return *id = (uintptr_t)node, 0; }
 int cuptiGetTimestamp(uint64_t *time) {
     LOCKED(*time = foreign_subscriber ? 7 : stamp(monotonic()));
     return 0;

@@ -46,6 +46,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_await_hold": (c_int, c_uint64),
     "gp_parting_failure": (c_char_p,),
     "gp_read_frames": (None, c_void_p),
+    "gp_name_module": (c_uint32, c_void_p, c_void_p, c_int),
+    "gp_torch_storage": (c_void_p, POINTER(c_size_t)),
+    "gp_read_autograd": (None, c_void_p),
+    "gp_sample": (c_int, c_int, c_uint64),
     "gp_range_start": (c_uint64, c_char_p),
     "gp_range_end": (None, c_uint64),
     "gp_backward_begins": (None,),
@@ -71,9 +75,10 @@ def is_subscribed() -> bool:
     return is_built() and load().gp_bond() == SUBSCRIBED
 
 
-def leaving() -> Callable[[bool], object]:
-    """gp_leave. It keeps the GIL while it waits, so that no Python thread can begin a CUDA call."""
-    return ctypes.PYFUNCTYPE(None, c_int)(("gp_leave", load()))
+@cache
+def with_the_gil(name: str) -> Callable[[int], object]:
+    """A function of one number that keeps the GIL, so that no Python thread runs meanwhile."""
+    return ctypes.PYFUNCTYPE(None, c_int)((name, load()))
 
 
 def offer_to_nvtx() -> None:

@@ -93,7 +93,7 @@ class NativeCollector:
     def __init__(self, settings: Settings, cupti: Cupti) -> None:
         self._library, self._cupti = library.load(), cupti
         self._config = config_for(settings, cupti.path)
-        self._wants_frames = settings.lines or settings.stacks or settings.ops
+        self._wants_frames = frames.are_wanted(settings)
         # The library reads this one's strings for as long as it records.
         self._interpreter = frames.interpreter(settings) if self._wants_frames else None
 
@@ -158,9 +158,9 @@ class NativeCollector:
 
     def leave(self, waiting: threads.Frames | None) -> bool:
         if waiting is None:
-            library.leaving()(False)
+            library.with_the_gil("gp_leave")(False)
         else:
-            threads.call_if_still(waiting, library.leaving())
+            threads.call_if_still(waiting, library.with_the_gil("gp_leave"))
             # The code must not go on launching under a detach that takes long.
             self.wait_until_drained(PATIENCE_NS)
         return bool(self._library.gp_bond() != library.DETACHED)

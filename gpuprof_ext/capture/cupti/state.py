@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ..decode.graphs import Captured
     from ..session import Session
     from .native_collector import Collector
 
@@ -25,6 +26,7 @@ class CuptiState:
     conditional_graphs: bool = False
     # A graph would fault after a detach (see GraphState in native/collector.h).
     graphs_need_cupti: bool = False
+    captured: "Captured" = field(default_factory=dict)
     # Neither CUDA nor CUPTI survives a fork.
     has_cuda_at_fork: bool = False
     inherited_cuda: bool = False

@@ -1,5 +1,6 @@
 """Kernels, copies and memsets, from CUPTI's records."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,14 @@ class Tally(NamedTuple):
     earliest_ns: int  # the most by which work seems to start before its launch
 
 
-def add_gpu_work(builder: Builder, raw: Raw, calls: Calls, stack: NDArray[np.int32], window: Window) -> Tally:
+def add_gpu_work(
+    builder: Builder,
+    raw: Raw,
+    calls: Calls,
+    stack: NDArray[np.int32],
+    window: Window,
+    with_captures: Callable[[NDArray[np.int32], NDArray[np.uint64]], NDArray[np.int32]],
+) -> Tally:
     order = np.argsort(calls.correlation, kind="stable")
     # The last entry stands for "no call".
     ids, order = np.append(calls.correlation[order], 2**32), np.append(order, len(order))
@@ -60,7 +68,7 @@ def add_gpu_work(builder: Builder, raw: Raw, calls: Calls, stack: NDArray[np.int
             kind=kind,
             lane=builder.stream_lanes(records["device_id"], records["stream_id"]),
             correlation=correlation[kept],
-            stack=stack[call[kept]],
+            stack=with_captures(stack[call[kept]], records["graph_node_id"]),
             args=_batches(builder, raw.batch_sizes()[kept]) if stream == Stream.COPIES else 0,
             **_described(builder, raw, stream, records),
         )

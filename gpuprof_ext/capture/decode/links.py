@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...model.events import UNKNOWN, Events, Indices, Mask
+from ...model.intervals import Times
 from .host import Calls
 
 
@@ -35,3 +36,12 @@ def with_operator_links(events: Events, index: Indices, sequence: NDArray[np.int
     index, sequence = index[sequence != UNKNOWN], sequence[sequence != UNKNOWN]
     is_backward = np.array(["Backward" in name for name in events.names], bool)[events.name[index]]
     return _linked(events.with_sequences(index, sequence), index, sequence, ~is_backward)
+
+
+def with_forward_links(events: Events, calls: Calls, index: Indices, forward_start: Times) -> Events:
+    """From backward calls to the calls that began at those times. A wait keeps its link to its event."""
+    order = np.argsort(calls.start, kind="stable")
+    backward = np.flatnonzero((forward_start > 0) & (calls.event == 0))
+    forward = order[np.minimum(np.searchsorted(calls.start[order], forward_start[backward]), len(order) - 1)]
+    found = calls.start[forward] == forward_start[backward]
+    return events.with_links(index[backward[found]], index[forward[found]])

@@ -36,6 +36,19 @@ class Stream(IntEnum):
     PEER_COPIES = 12
     MEMSETS = 13
     SEQUENCES = 14
+    CONTEXTS = 15
+    SAMPLES = 16
+    GRAPH_NODES = 17
+
+
+class FrameRole(IntEnum):
+    LIBRARY = 0
+    USER = 1
+    MODULE = 2
+    OPTIMIZER = 3  # Optimizer.step
+    ENGINE = 4  # the call of autograd's engine
+    COMPILED = 5  # in a file that inductor wrote
+    APPLY = 6  # of a custom autograd function
 
 
 class RangeRole(IntEnum):
@@ -72,6 +85,11 @@ DTYPES = {
     Stream.RANGES: _own("start", "thread name extra role"),
     Stream.RANGE_ENDS: _own("end range"),
     Stream.SEQUENCES: _own("number", "range unused"),
+    Stream.CONTEXTS: _own(
+        "start next_number node_number", "thread stack torch_thread node_thread continued unused"
+    ),
+    Stream.SAMPLES: _own("time", "thread stack"),
+    Stream.GRAPH_NODES: _own("node original start", "thread stack"),
     Stream.KERNELS: _cupti("kernel"),
     Stream.COPIES: _cupti("copy"),
     Stream.PEER_COPIES: _cupti("peer_copy"),

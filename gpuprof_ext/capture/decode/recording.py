@@ -2,20 +2,26 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ...model.builder import Builder
+from ...model.combine import intern
 from ...model.events import CALL_KINDS, Events
 from ...model.projection import with_gpu_ranges
 from ...model.provenance import Losses, Provenance
+from ...model.source.stacks import Stack
 from ..cupti.libcupti import release_of
 from .facts import Facts
+from .frames import Frames
 from .gpu import Tally, add_gpu_work
+from .graphs import Captured, note_captures, with_captures
 from .host import Calls, Window, add_calls, add_ranges, add_steps, read_calls, read_ranges
-from .links import with_event_links, with_operator_links
+from .links import with_event_links, with_forward_links, with_operator_links
+from .passes import Passes, Sites
 from .raw import UNCOUNTED, CloseReason, RangeRole, Raw, Stream, read_file
-from .stacks import add_python_slices, read_stacks
+from .slices import add_python_slices, add_samples
 from .warnings import Status, warnings_of
 
 
@@ -26,7 +32,8 @@ def read_recording(path: str | os.PathLike[str], unanswered: str = "") -> Events
     return decode(raw)
 
 
-def decode(raw: Raw) -> Events:
+def decode(raw: Raw, captured: Captured | None = None) -> Events:
+    """`captured` has the graphs that earlier recordings saw, and gains this one's."""
     facts, strings = Facts.of(raw.texts(Stream.NOTES)), raw.texts(Stream.STRINGS)
     status = _status(raw)
     window = Window(
@@ -41,26 +48,33 @@ def decode(raw: Raw) -> Events:
 
     calls = read_calls(raw, strings, window)
     ranges = read_ranges(raw, window, calls)
-    stacks, stack = read_stacks(raw, strings, facts, calls, ranges, list(autograd))
-    tally = add_gpu_work(builder, raw, calls, stack, window)
+    frames, contexts = Frames(raw, strings, facts), raw.records(Stream.CONTEXTS)
+    passes = Passes(frames, contexts, ranges, list(autograd), facts.autograd_understood)
+    note_captures(captured := {} if captured is None else captured, raw.records(Stream.GRAPH_NODES), passes)
+    context = passes.context_of(sites := Sites(calls.start, calls.thread, calls.node))
+    charged, which = passes.stacks_of(sites, context)
+    stacks: dict[Stack, int] = {(): 0}
+    stack = intern(stacks, charged)[which]
+    tally = add_gpu_work(builder, raw, calls, stack, window, partial(with_captures, captured, stacks))
     ranges = ranges.where(ranges.records["role"] != RangeRole.BACKWARD)
     call_index, range_index = add_calls(builder, calls, stack), add_ranges(builder, ranges, strings)
     add_steps(builder, facts, window)
-    if any(frame.role != "user" for frames in stacks for frame in frames):
-        add_python_slices(builder, calls, stacks, stack)
+    add_python_slices(builder, stacks, frames, calls, contexts, facts.whole_stacks)
+    add_samples(builder, stacks, frames, calls, raw.records(Stream.SAMPLES))
 
     # After the cap or a cut, nobody counted what came.
     uncounted = not status.complete or status.reason == CloseReason.CAP or status.dropped == UNCOUNTED
     missing = _launches_without_kernel(facts, calls, tally) if status.complete and not status.dropped else 0
     events = builder.finish(
-        stacks=stacks,
+        stacks=tuple(stacks),
         processes=(facts.process(),),
         provenance=_provenance(facts, status),
         losses=Losses(*tally[:3], None if uncounted else status.dropped, missing),
         warnings=tuple(warnings_of(facts, status, calls, tally, missing)),
     )
     events = with_operator_links(with_event_links(events, calls, call_index), range_index, ranges.sequence)
-    events = with_gpu_ranges(events)
+    forward_start = np.append(contexts["start"].astype(np.int64), 0)[passes.forward[context]]
+    events = with_gpu_ranges(with_forward_links(events, calls, call_index, forward_start))
     # Calls are always collected, since they define the window.
     if not {"driver", "runtime"} & set(facts.activities or ["driver"]):
         events = events.take(~events.is_kind(*CALL_KINDS))

@@ -10,6 +10,7 @@ const char *attach(void) {
     if (!message) message = calls_subscribe();
     if (!message) message = cupti_register(on_buffer_wanted, on_buffer_full);
     if (!message) message = calls_switch(USES_GRAPH, true);
+    if (!message) switch_graph_nodes(true);
     /* A thread can still hold a buffer that this recording would not wait for, and records that came
        between the recordings count as dropped. */
     if (!message && stayed_attached) {
@@ -60,6 +61,7 @@ void leave(Parting parting) {
         if (graphs.state == GRAPH_TRACED) graphs.state = GRAPH_NEEDS_CUPTI;
         /* After cuptiUnsubscribe alone, the driver would go on reporting each call to CUPTI. */
         calls_switch(RECORDED, false);
+        switch_graph_nodes(false);
         cupti_unsubscribe();
     }
 }

@@ -28,6 +28,7 @@ uint16_t traits_of(const char *call) {
     if (MENTIONS("cuStreamBeginCapture")) traits |= BEGINS_CAPTURE;
     if (MENTIONS("cuStreamEndCapture")) traits |= ENDS_CAPTURE;
     if (MENTIONS("cuGraphConditionalHandleCreate")) traits |= MAKES_CONDITION;
+    if (MENTIONS("Synchronize", "Memcpy", "Malloc", "MemAlloc", "Free", "HostAlloc")) traits |= MAY_WAIT;
     if (MENTIONS("cuGraphLaunch")) traits |= REPLAYS_GRAPH;
     if (traits && MENTIONS("_ptsz")) traits |= PER_THREAD_STREAM;
     return traits;

@@ -42,8 +42,11 @@ static uint64_t record_call(const CallbackData *data, Call *call, uint64_t start
     if (window_admits(start, call->traits & LAUNCHES_WORK)) {
         if (!call->name) call->name = store_text(STRINGS, data->functionName, strlen(data->functionName)) + 1;
         ranges_catch_up();
-        CallRecord record = {start, data->correlationId, call->name - 1, this_thread(), python_stack()};
+        Stack stack = python_stack(call->traits & MAY_WAIT ? OF_A_WAIT : OF_A_LAUNCH);
+        CallRecord record = {start, data->correlationId, call->name - 1, this_thread(), stack.node};
         index = store_append(CALLS, &record, sizeof record);
+        note_context(start, record.thread, stack);
+        note_caller(call->traits & LAUNCHES_WORK ? start : 0, record.thread, stack);
     }
     if (index != NONE) {
         in_flight.calls++;
@@ -110,6 +113,7 @@ static void meet_this_thread(void) {
 static void on_call(void *unused, uint32_t domain, uint32_t id, const void *callback_data) {
     const CallbackData *data = callback_data;
     (void)unused;
+    if (domain == ABI_CB_DOMAIN_RESOURCE) on_graph_node(id, callback_data);
     if (domain - 1 >= COUNT(calls) || id >= CALLBACK_ID_LIMIT) return;
     Call *call = &calls[domain - 1][id];
     if (!call->traits) {

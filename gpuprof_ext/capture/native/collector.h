@@ -26,11 +26,13 @@ typedef enum {
     /* under gpu_lock */
     KERNEL_NAMES, KERNELS, COPIES, PEER_COPIES, MEMSETS,
     /* under host_lock again */
-    SEQUENCES,
+    SEQUENCES, CONTEXTS, SAMPLES, GRAPH_NODES,
     STREAM_COUNT
 } Stream;
 
-typedef enum { LIBRARY_FRAME, USER_FRAME, MODULE_FRAME } FrameRole;
+typedef enum {
+    LIBRARY_FRAME, USER_FRAME, MODULE_FRAME, OPTIMIZER_FRAME, ENGINE_FRAME, COMPILED_FRAME, APPLY_FRAME, FRAME_ROLE_COUNT
+} FrameRole;
 typedef enum { PLAIN_RANGE, TORCH_RANGE, BACKWARD_RANGE } RangeRole;
 typedef enum { BY_REQUEST, BY_DURATION, BY_CAP, BY_FAILURE } CloseReason;
 
@@ -41,6 +43,14 @@ typedef struct { uint64_t end; uint32_t call, stream, result, event; } ReturnRec
 typedef struct { uint64_t start; uint32_t thread, name, extra, role; } RangeRecord;
 typedef struct { uint64_t end, range; } RangeEndRecord;
 typedef struct { uint64_t number; uint32_t range, unused; } SequenceRecord;
+/* Written where it differs from its thread's last. node_number is NEVER for a node of no forward operation, and
+   node_thread 0 outside backward. `continued` is as in Stack. */
+typedef struct {
+    uint64_t start, next_number, node_number;
+    uint32_t thread, stack, torch_thread, node_thread, continued, unused;
+} ContextRecord;
+typedef struct { uint64_t time; uint32_t thread, stack; } SampleRecord;
+typedef struct { uint64_t node, original, start; uint32_t thread, stack; } GraphNodeRecord;
 typedef struct { uint64_t opened, closed, reason, dropped, gave_up, fault; } StatusRecord;
 
 /* ---- What a recording is asked to do. library.py holds the same layout. ---- */
@@ -115,6 +125,7 @@ const char *cupti_dropped(size_t *count);
 bool cupti_next_record(uint8_t *buffer, size_t valid, void **record);
 const char *cupti_reading_failure(void);
 uint32_t cupti_stream_id(void *context, void *stream, bool per_thread);
+uint64_t cupti_node_id(void *node);
 void cupti_unsubscribe(void);
 void cupti_finalize(void);
 void cupti_finalize_if_asked(void);
@@ -122,9 +133,16 @@ EXPORT Bond gp_bond(void);
 
 /* ---- stacks.c. All but the first need host_lock. ---- */
 
+typedef enum { OF_A_LAUNCH, OF_A_WAIT, OF_A_RANGE } Reading;
+typedef struct {
+    uint32_t node;      /* one more than the innermost frame's index, or 0 */
+    uint32_t continued; /* how many outer calls of modules and optimizers go on since the last call; NONE for all */
+    bool wants_names;
+    const char *thread_state;
+} Stack;
+
 EXPORT void gp_read_frames(const void *interpreter);
-/* One more than the innermost frame's index, or 0. */
-uint32_t python_stack(void);
+Stack python_stack(Reading reading);
 void stacks_reset(void);
 
 /* ---- window.c: which moments are recorded. All need host_lock, as do the fields that are not atomic. ---- */
@@ -150,6 +168,19 @@ bool window_has_room(void);
 bool window_admits(uint64_t time, bool launches_work);
 uint32_t this_thread(void);
 
+/* ---- autograd.c ---- */
+
+void note_context(uint64_t time, uint32_t thread, Stack stack); /* needs host_lock */
+
+/* ---- samples.c ---- */
+
+void note_caller(uint64_t launched, uint32_t thread, Stack stack); /* needs host_lock */
+
+/* ---- graph_nodes.c ---- */
+
+void on_graph_node(uint32_t id, const void *resource);
+void switch_graph_nodes(bool on);
+
 /* ---- ranges.c ---- */
 
 void ranges_catch_up(void); /* needs host_lock */
@@ -174,6 +205,7 @@ enum {
     RECORDED = 1 << 0, LAUNCHES_WORK = 1 << 1, POLLS = 1 << 2, PER_THREAD_STREAM = 1 << 3,
     STREAM_FIRST = 1 << 4, STREAM_SECOND = 1 << 5, EVENT_FIRST = 1 << 6, EVENT_SECOND = 1 << 7,
     BEGINS_CAPTURE = 1 << 8, ENDS_CAPTURE = 1 << 9, MAKES_CONDITION = 1 << 10, REPLAYS_GRAPH = 1 << 11,
+    MAY_WAIT = 1 << 12,
     /* These decide whether CUPTI may be left, so they are watched in a warm-up too. */
     USES_GRAPH = BEGINS_CAPTURE | ENDS_CAPTURE | MAKES_CONDITION | REPLAYS_GRAPH,
 };

@@ -92,6 +92,11 @@ uint32_t cupti_stream_id(void *context, void *stream, bool per_thread) {
     return cupti.cuptiGetStreamIdEx(context, stream, per_thread, &id) ? NONE : id;
 }
 
+uint64_t cupti_node_id(void *node) {
+    uint64_t id;
+    return node && !cupti.cuptiGetGraphNodeId(node, &id) ? id : 0;
+}
+
 void cupti_unsubscribe(void) {
     if (!(cupti.unsubscribe_result = cupti.cuptiUnsubscribe(cupti.subscriber))) cupti.bond = ATTACHED;
 }

@@ -56,7 +56,7 @@ void range_push(const void *domain, const char *text) {
     if (mine.depth == MAX_NESTING || !window_has_room()) {
         mine.too_deep++;
     } else {
-        RangeRecord record = text ? describe(text) : (RangeRecord){0, this_thread(), NONE, python_stack(), BACKWARD_RANGE};
+        RangeRecord record = text ? describe(text) : (RangeRecord){0, this_thread(), NONE, python_stack(OF_A_RANGE).node, BACKWARD_RANGE};
         record.start = now();
         const char *sequence = record.role == TORCH_RANGE ? strstr(text, ", seq = ") : NULL;
         uint64_t number = sequence ? strtoull(sequence + strlen(", seq = "), NULL, 10) : NEVER;

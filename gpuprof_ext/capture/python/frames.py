@@ -1,4 +1,4 @@
-"""Tells the native collector how to read this interpreter's frames (see native/stacks.c)."""
+"""Tells the native collector how to read this interpreter's frames (see native/python/stacks.c)."""
 
 import ctypes
 import os
@@ -47,10 +47,14 @@ OFFSETS = {
 
 class Interpreter(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("thread_state", "line_at", "code_type")),
-        *((name, c_uint64) for name in (*Offsets._fields, "keep_libraries", "keep_modules")),
+        *((name, c_void_p) for name in ("thread_state", "line_at", "code_type", "dict_type")),
+        *((name, c_uint64) for name in (*Offsets._fields, "keep_libraries")),
         *((name, c_char_p) for name in ("own_paths", "library_paths")),
     )
+
+
+def are_wanted(settings: Settings) -> bool:
+    return settings.lines or settings.stacks or settings.ops
 
 
 def interpreter(settings: Settings) -> Interpreter | None:
@@ -61,9 +65,9 @@ def interpreter(settings: Settings) -> Interpreter | None:
         ctypes.cast(ctypes.pythonapi.PyGILState_GetThisThreadState, c_void_p),
         ctypes.cast(ctypes.pythonapi.PyCode_Addr2Line, c_void_p),
         id(CodeType),
+        id(dict),
         *offsets,
         settings.stacks,
-        settings.ops,
         _run_of(OWN_FOLDER),
         _run_of(*library_paths()),
     )

@@ -3,9 +3,8 @@
 from ...model.source.masking import source_line
 from ...model.source.names import cell_label, short_path
 from ..decode.facts import Facts
-from ..decode.raw import NONE, Raw, Stream
+from ..decode.raw import NONE, FrameRole, Raw, Stream
 
-USER_FRAME = 1
 _LONGEST_LINE = 300
 
 
@@ -23,7 +22,7 @@ def describe(raw: Raw, with_text: bool, traced_cell: str | None) -> Facts:
         labels[file] = label
     text: dict[str, dict[str, str]] = {}
     if with_text:
-        for file, line in set(frames[frames["role"] == USER_FRAME][["file", "line"]].tolist()):
+        for file, line in set(frames[frames["role"] == FrameRole.USER][["file", "line"]].tolist()):
             source = source_line(strings[file], line).rstrip()[:_LONGEST_LINE]
             text.setdefault(strings[file], {})[str(line)] = source
     return Facts(labels=labels, source=text)

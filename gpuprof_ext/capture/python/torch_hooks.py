@@ -7,10 +7,8 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
-from ..cupti import library
 from .threads import as_pending_call
 
 
@@ -40,7 +38,7 @@ def torch_has_graphs() -> bool:
     return any(type(each) is graph for each in gc.get_objects())
 
 
-def _replace(undo: ExitStack, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
+def replace_attribute(undo: ExitStack, owner: Any, name: str, make: Callable[[Any], Any]) -> None:
     """These names are private to torch, so one that has gone is left alone."""
     if original := getattr(owner, name, None):
         undo.callback(setattr, owner, name, original)
@@ -57,31 +55,7 @@ def before_profiler_starts(undo: ExitStack, torch: Any, give_way: Callable[[], N
 
         return prepare_profiler
 
-    _replace(undo, torch.autograd.profiler, "_prepare_profiler", giving_way_first)
-
-
-class _MarkingEngine:
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
-
-    def __getattr__(self, name: str) -> Any:
-        if name != "run_backward":
-            return getattr(self._engine, name)
-        # The callable dies when its call returns. A wrapper would show in tracebacks, and to torch.compile.
-        run = partial(self._engine.run_backward)
-        library.load().gp_backward_begins()
-        weakref.finalize(run, library.load().gp_backward_ends)
-        return run
-
-
-def mark_backward_calls(undo: ExitStack, torch: Any) -> None:
-    """Autograd's threads have no Python stack, so their work takes that of the caller of backward()."""
-    _replace(
-        undo,
-        torch.autograd.graph,
-        "Variable",
-        lambda variable: SimpleNamespace(_execution_engine=_MarkingEngine(variable._execution_engine)),
-    )
+    replace_attribute(undo, torch.autograd.profiler, "_prepare_profiler", giving_way_first)
 
 
 def after_optimizer_steps(undo: ExitStack, count: Callable[[], None]) -> None:

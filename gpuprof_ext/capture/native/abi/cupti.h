@@ -7,6 +7,9 @@
 enum {
     ABI_CB_DOMAIN_DRIVER_API = 1,
     ABI_CB_DOMAIN_RUNTIME_API = 2,
+    ABI_CB_DOMAIN_RESOURCE = 3,
+    ABI_CBID_RESOURCE_GRAPHNODE_CREATED = 13,
+    ABI_CBID_RESOURCE_GRAPHNODE_CLONED = 20,
     ABI_API_ENTER = 0,
     ABI_API_EXIT = 1,
     ABI_DRIVER_TRACE_CBID_cuCtxGetCurrent = 304,
@@ -29,6 +32,9 @@ typedef struct {
     uint32_t correlationId;
 } CallbackData;
 
+typedef struct { void *context, *stream, *resourceDescriptor; } ResourceData;
+typedef struct { void *graph, *originalGraph, *node, *originalNode; } GraphData;
+
 #define CUPTI_FUNCTIONS(X)                                                                   \
     X(cuptiGetVersion, (uint32_t *))                                                         \
     X(cuptiGetResultString, (int, const char **))                                            \
@@ -37,6 +43,7 @@ typedef struct {
     X(cuptiGetCallbackName, (uint32_t, uint32_t, const char **))                             \
     X(cuptiEnableCallback, (uint32_t, void *, uint32_t, uint32_t))                           \
     X(cuptiGetStreamIdEx, (void *, void *, uint8_t, uint32_t *))                             \
+    X(cuptiGetGraphNodeId, (void *, uint64_t *))                                             \
     X(cuptiActivityRegisterTimestampCallback, (uint64_t (*)(void)))                          \
     X(cuptiActivityRegisterCallbacks, (void (*)(uint8_t **, size_t *, size_t *),             \
                                        void (*)(void *, uint32_t, uint8_t *, size_t, size_t))) \

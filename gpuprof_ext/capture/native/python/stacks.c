@@ -2,49 +2,33 @@
 
    A thread's frames cannot change while that thread is inside a C call, with or without the GIL; Python's
    faulthandler reads them the same way. So code that launches nothing pays nothing, and no hook competes
-   with a debugger or coverage. The offsets come from frames.py, which checks them against the interpreter. */
-#include "../collector.h"
+   with a debugger or coverage, or makes torch.compile compile again. */
+#include "frames.h"
 
-#define MAX_DEPTH 256
-#define ABSENT UINT64_MAX
+#define MOST_SCOPES 64
+#define MOST_CALLS_FOR_A_NAME 200
+#define NAMED (NONE - 1)
 
-typedef struct {
-    void *(*thread_state)(void);        /* PyGILState_GetThisThreadState */
-    int (*line_at)(const void *, int);  /* PyCode_Addr2Line */
-    const void *code_type;
-    uint64_t top, top_indirection, previous, code, instruction, locals, owner;
-    uint64_t bytecode, filename, name, line_table, first_line, version;
-    uint64_t ascii_text, wide_text;
-    uint64_t keep_libraries, keep_modules;
-    /* Each is a run of strings, ended by an empty one, to look for in a file's path. */
-    const char *own_paths, *library_paths;
-} Interpreter;
-
-/* These hold in every version. */
-enum { OBJECT_TYPE = 8, OBJECT_SIZE = 16, TYPE_NAME = 24, BYTES_DATA = 32, TEXT_STATE = 32, OWNED_BY_C = 3 };
-
-typedef enum { USER_FILE, LIBRARY_FILE, OWN_FILE, SHELL_FILE, MODULE_FILE } FileRole;
-#define ROLE_BITS 3
+/* A file's role is one of these too: that of its telling function, if it has one. */
+enum { OWN_CODE = FRAME_ROLE_COUNT, SHELL_CODE };
+#define ROLE_BITS 4
 
 /* What tells one node of the tree of stacks from another. */
 typedef struct { uint32_t parent, file, function, lines, first_line; int offset; } NodeKey;
 typedef struct { const char *code; NodeKey key; uint32_t role; } Level;
+typedef struct { const char *address, *type; } ModuleKey;
 
-static Interpreter python;
-static Table files, functions, line_tables, nodes, modules;
+Interpreter python;
+static Table files, functions, line_tables, nodes;
+/* A module's value is NAMED, or how often Python was asked to name it. */
+static Table modules;
 
 /* What is known of code objects, by address. `identity` tells one from its successor at that address. */
-typedef struct { Level level; uintptr_t identity; bool skipped; } Known;
+typedef struct { Level level; uintptr_t identity; bool described; } Known;
 static Known known[1024];
-/* The last stack, outermost first. The next one mostly begins alike. */
+/* The stack that is being read, innermost first; and the last, outermost first, which mostly begins alike. */
+static Level levels[MAX_DEPTH];
 static struct { NodeKey key; uint32_t node; } last[MAX_DEPTH];
-
-#define AT(type, base, offset) (*(type const *)((const char *)(base) + (offset)))
-
-/* From 3.14 on, the low bits of a reference in a frame are tags. */
-static const char *untagged(const char *frame, uint64_t offset) {
-    return (const char *)(AT(uintptr_t, frame, offset) & ~(uintptr_t)3);
-}
 
 typedef struct { const char *data; size_t count; int width; } Text;
 
@@ -63,11 +47,24 @@ static bool mentions(const char *path, const char *parts) {
     return false;
 }
 
-static FileRole role_of(const char *path) {
-    if (mentions(path, python.own_paths)) return OWN_FILE;
-    if (strstr(path, "/IPython/core/interactiveshell.py")) return SHELL_FILE;
-    if (strstr(path, "/torch/nn/modules/module.py")) return MODULE_FILE;
-    return mentions(path, python.library_paths) ? LIBRARY_FILE : USER_FILE;
+static const struct { const char *path, *function; uint32_t role; } TELLING[] = {
+    /* Beyond the traced code lie only the magic and the kernel's event loop. */
+    {"/IPython/core/interactiveshell.py", "run_code", SHELL_CODE},
+    {"/torch/nn/modules/module.py", "_wrapped_call_impl", MODULE_FRAME},
+    {"/torch/optim/optimizer.py", "wrapper", OPTIMIZER_FRAME},
+    {"/torch/autograd/graph.py", "_engine_run_backward", ENGINE_FRAME},
+    {"/torch/autograd/function.py", "apply", APPLY_FRAME},
+};
+
+static uint32_t role_of_file(const char *path) {
+    if (mentions(path, python.own_paths)) return OWN_CODE;
+    for (size_t index = 0; index < COUNT(TELLING); index++) {
+        if (strstr(path, TELLING[index].path)) return TELLING[index].role;
+    }
+    /* Inductor names its files by a hash. */
+    const char *name = strrchr(path, '/');
+    if (name && name[1] == 'c' && strspn(name + 1, "abcdefghijklmnopqrstuvwxyz0123456789") == 52) return COMPILED_FRAME;
+    return mentions(path, python.library_paths) ? LIBRARY_FRAME : USER_FRAME;
 }
 
 /* The text's index in STRINGS, above its role as a file. Tables go by content, never by address: IPython
@@ -79,9 +76,9 @@ static uint32_t look_up(Table *table, const char *object) {
         char utf8[1024];
         size_t size = encode_utf8(utf8, sizeof utf8 - 1, text.data, text.count, text.width);
         utf8[size] = 0;
-        entry->value = store_text(STRINGS, utf8, size) << ROLE_BITS | role_of(utf8);
+        entry->value = store_text(STRINGS, utf8, size) << ROLE_BITS | role_of_file(utf8);
     }
-    return entry ? entry->value : OWN_FILE;
+    return entry ? entry->value : OWN_CODE;
 }
 
 static bool is_named(const char *code, const char *name) {
@@ -89,87 +86,142 @@ static bool is_named(const char *code, const char *name) {
     return text.count == strlen(name) && !memcmp(text.data, name, text.count);
 }
 
-static uint32_t node_of(const Level *level) {
-    Entry *entry = table_find(&nodes, &level->key, sizeof level->key);
-    if (!entry) return 0;
-    if (entry->value == NONE) {
-        NodeKey key = level->key;
-        /* A module has no line: its instance's number goes there. */
-        int line = level->code ? python.line_at(level->code, key.offset) : (int)key.lines;
-        FrameRecord record = {key.parent, key.file, key.function, line < 0 ? key.first_line : (uint32_t)line, level->role};
-        entry->value = store_append(FRAMES, &record, sizeof record);
+static uint32_t role_of_code(const char *code, uint32_t file_role) {
+    if (file_role == OWN_CODE && is_named(code, "run_code")) return SHELL_CODE;
+    for (size_t index = 0; index < COUNT(TELLING); index++) {
+        if (file_role == TELLING[index].role) return is_named(code, TELLING[index].function) ? file_role : LIBRARY_FRAME;
     }
-    return entry->value + 1;
-}
-
-static Level module_level(const char *module) {
-    const char *type = AT(char *, AT(char *, module, OBJECT_TYPE), TYPE_NAME);
-    uint32_t name = store_text(STRINGS, type, strlen(type)), instance = table_serial(&modules, &module, sizeof module);
-    return (Level){NULL, {0, NONE, name, instance, 0, 0}, MODULE_FRAME};
-}
-
-static Level code_level(const char *code, uint32_t file, FrameRole role) {
-    const char *lines = AT(char *, code, python.line_table);
-    NodeKey key = {0, file, look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS,
-                   table_serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE)),
-                   AT(uint32_t, code, python.first_line), 0};
-    return (Level){code, key, role};
+    return file_role;
 }
 
 /* From 3.12 on, each code object has a serial number. Before that, the address of its file's name is good
-   enough to know a library's code by, but not the user's. */
-static uintptr_t identity_of(const char *code) {
-    return python.version == ABSENT ? AT(uintptr_t, code, python.filename) : AT(uint32_t, code, python.version);
-}
-
-static int offset_in_code(const char *frame, const char *code) {
-    if (python.bytecode == ABSENT) return 2 * AT(int, frame, python.instruction);
-    return (int)(AT(char *, frame, python.instruction) - (code + python.bytecode));
-}
-
-uint32_t python_stack(void) {
-    static Level levels[MAX_DEPTH];
-    const char *frame = python.thread_state ? python.thread_state() : NULL;
-    if (frame) frame = AT(char *, frame, python.top);
-    if (frame && python.top_indirection != ABSENT) frame = AT(char *, frame, python.top_indirection);
-
-    size_t depth = 0;
-    for (; frame && depth < MAX_DEPTH; frame = AT(char *, frame, python.previous)) {
-        if (python.owner != ABSENT && AT(uint8_t, frame, python.owner) >= OWNED_BY_C) continue;
-        const char *code = untagged(frame, python.code);
-        if (!code || AT(void *, code, OBJECT_TYPE) != python.code_type) continue;
-        Known *entry = &known[((uintptr_t)code * GOLDEN_RATIO >> 40) % COUNT(known)];
-        uintptr_t identity = identity_of(code);
-        if (entry->level.code != code || entry->identity != identity || !identity) {
-            uint32_t file = look_up(&files, AT(char *, code, python.filename));
-            FileRole role = file & ((1 << ROLE_BITS) - 1);
-            /* Beyond the traced code lie only the magic and the kernel's event loop. */
-            if ((role == SHELL_FILE || role == OWN_FILE) && is_named(code, "run_code")) break;
-            if (role == MODULE_FILE && python.keep_modules && is_named(code, "_wrapped_call_impl")) {
-                if (untagged(frame, python.locals)) levels[depth++] = module_level(untagged(frame, python.locals));
-                continue;
-            }
-            bool skipped = role == OWN_FILE || (role != USER_FILE && !python.keep_libraries);
-            Level level = {.code = code};
-            if (!skipped) level = code_level(code, file >> ROLE_BITS, role == USER_FILE ? USER_FRAME : LIBRARY_FRAME);
-            *entry = (Known){level, skipped || python.version != ABSENT ? identity : 0, skipped};
-        }
-        if (entry->skipped) continue;
-        levels[depth] = entry->level;
-        levels[depth++].key.offset = offset_in_code(frame, code);
+   enough to know a library's code by, but not to describe code. */
+static Known *recognise(const char *code) {
+    Known *entry = &known[((uintptr_t)code * GOLDEN_RATIO >> 40) % COUNT(known)];
+    bool numbered = python.version != ABSENT;
+    uintptr_t identity = numbered ? AT(uint32_t, code, python.version) : AT(uintptr_t, code, python.filename);
+    if (entry->level.code != code || entry->identity != identity || !identity) {
+        uint32_t file = look_up(&files, AT(char *, code, python.filename));
+        Level level = {code, {.file = file >> ROLE_BITS}, role_of_code(code, file & ((1 << ROLE_BITS) - 1))};
+        bool lasting = numbered || (level.role != USER_FRAME && level.role != COMPILED_FRAME);
+        *entry = (Known){level, lasting ? identity : 0, false};
     }
+    return entry;
+}
 
+static Level level_at(Known *entry, int offset) {
+    const char *code = entry->level.code;
+    NodeKey *key = &entry->level.key;
+    if (!entry->described) {
+        const char *lines = AT(char *, code, python.line_table);
+        key->function = look_up(&functions, AT(char *, code, python.name)) >> ROLE_BITS;
+        key->lines = table_serial(&line_tables, lines + BYTES_DATA, AT(size_t, lines, OBJECT_SIZE));
+        key->first_line = AT(uint32_t, code, python.first_line);
+        entry->described = python.version != ABSENT;
+    }
+    key->offset = offset;
+    return entry->level;
+}
+
+static Entry *module_entry(const char *module, const char *type) {
+    return table_find(&modules, &(ModuleKey){module, type}, sizeof(ModuleKey));
+}
+
+static uint32_t serial_of(const Entry *module) { return module ? (uint32_t)(module - (Entry *)modules.entries.bytes) : NONE; }
+
+/* A module has no line: its instance's number goes there. `code` is its type. */
+static Level module_level(const char *module) {
+    const char *type = AT(char *, module, OBJECT_TYPE);
+    return (Level){type, {.file = NONE, .lines = serial_of(module_entry(module, type))}, MODULE_FRAME};
+}
+
+static FrameRecord record_of(const Level *level) {
+    NodeKey key = level->key;
+    if (level->role == MODULE_FRAME) {
+        const char *type = AT(char *, level->code, TYPE_NAME);
+        return (FrameRecord){key.parent, NONE, store_text(STRINGS, type, strlen(type)), key.lines, MODULE_FRAME};
+    }
+    int line = python.line_at(level->code, key.offset);
+    return (FrameRecord){key.parent, key.file, key.function, line < 0 ? key.first_line : (uint32_t)line, level->role};
+}
+
+static uint32_t innermost_node(size_t depth) {
     uint32_t node = 0;
     for (size_t at = 0; at < depth; at++) {
         Level *level = &levels[depth - 1 - at];
         level->key.parent = node;
         if (!last[at].node || memcmp(&last[at].key, &level->key, sizeof level->key)) {
+            Entry *entry = table_find(&nodes, &level->key, sizeof level->key);
+            if (entry && entry->value == NONE) {
+                FrameRecord record = record_of(level);
+                entry->value = store_append(FRAMES, &record, sizeof record);
+            }
             last[at].key = level->key;
-            last[at].node = node_of(level);
+            last[at].node = entry ? entry->value + 1 : 0;
         }
         node = last[at].node;
     }
     return node;
+}
+
+/* Each call makes a new dictionary of keywords, and up to 3.13 each dictionary has a number of its own. */
+static uint64_t invocation_of(const char *frame, int keywords) {
+    const char *dict = untagged(frame, python.locals + (uint64_t)keywords * sizeof dict);
+    return dict && AT(void *, dict, OBJECT_TYPE) == python.dict_type ? AT(uint64_t, dict, DICT_TAG) : 0;
+}
+
+/* How many of the outer calls of modules and optimizers were under way at this thread's last look too. */
+static uint32_t continued_scopes(const uint64_t *invocations, uint32_t count) {
+    static _Thread_local uint64_t before[MOST_SCOPES];
+    uint32_t same = 0;
+    while (same < count && before[same] == invocations[count - 1 - same]) same++;
+    for (uint32_t at = same; at < count; at++) before[at] = invocations[count - 1 - at];
+    return same == count ? NONE : same;
+}
+
+static bool wants_name(uint32_t module) {
+    uint32_t *asked = module == NONE ? NULL : &((Entry *)modules.entries.bytes)[module].value;
+    return asked && *asked != NAMED && *asked + 1 < MOST_CALLS_FOR_A_NAME && (++*asked, true);
+}
+
+Stack python_stack(Reading reading) {
+    Stack stack = {.continued = NONE, .thread_state = python.thread_state ? python.thread_state() : NULL};
+    const char *frame = stack.thread_state ? AT(char *, stack.thread_state, python.top) : NULL;
+    if (frame && python.top_indirection != ABSENT) frame = AT(char *, frame, python.top_indirection);
+    bool keep_libraries = python.keep_libraries || reading == OF_A_WAIT;
+
+    uint64_t invocations[MOST_SCOPES];
+    uint32_t depth = 0, scopes = 0, module_count = 0, root = NONE;
+    for (; frame && depth < MAX_DEPTH; frame = AT(char *, frame, python.previous)) {
+        Position position = position_in(&python, frame);
+        if (!position.code || AT(void *, position.code, OBJECT_TYPE) != python.code_type) continue;
+        Known *entry = recognise(position.code);
+        uint32_t role = entry->level.role;
+        if (role == SHELL_CODE) break;
+        if (role == OWN_CODE || (role == LIBRARY_FRAME && !keep_libraries)) continue;
+        bool is_module = role == MODULE_FRAME;
+        if (is_module && !untagged(frame, python.locals)) continue;
+        if ((is_module || role == OPTIMIZER_FRAME) && scopes < MOST_SCOPES)
+            invocations[scopes++] = invocation_of(frame, is_module ? 2 : 1);
+        levels[depth] = is_module ? module_level(untagged(frame, python.locals)) : level_at(entry, position.offset);
+        if (is_module) root = levels[depth].key.lines, module_count++;
+        depth++;
+    }
+    if (reading != OF_A_RANGE && scopes) stack.continued = continued_scopes(invocations, scopes);
+    stack.wants_names = module_count > 1 && wants_name(root);
+    stack.node = innermost_node(depth);
+    return stack;
+}
+
+uint32_t stack_of(const Position *positions, size_t count) {
+    size_t depth = 0;
+    for (const Position *position = positions; position < positions + count; position++) {
+        Known *entry = recognise(position->code);
+        if (entry->level.role == SHELL_CODE) break;
+        if (entry->level.role == USER_FRAME || entry->level.role == LIBRARY_FRAME)
+            levels[depth++] = level_at(entry, position->offset);
+    }
+    return innermost_node(depth);
 }
 
 void stacks_reset(void) {
@@ -180,8 +232,20 @@ void stacks_reset(void) {
 }
 
 /* NULL stops the reading of frames. The strings must live until then. */
-EXPORT void gp_read_frames(const void *interpreter) {
+void gp_read_frames(const void *interpreter) {
     pthread_mutex_lock(&host_lock);
     python = interpreter ? *(const Interpreter *)interpreter : (Interpreter){0};
     pthread_mutex_unlock(&host_lock);
+}
+
+/* Returns the number by which frames know a module that Python has named. Once it is dead, another that
+   takes its address gets a new number. */
+EXPORT uint32_t gp_name_module(const char *module, const char *type, int is_dead) {
+    pthread_mutex_lock(&host_lock);
+    Entry *entry = python.thread_state ? module_entry(module, type) : NULL;
+    if (entry) entry->value = NAMED;
+    if (entry && is_dead) memset(modules.keys.bytes + entry->offset, 0, entry->size);
+    uint32_t serial = serial_of(entry);
+    pthread_mutex_unlock(&host_lock);
+    return serial;
 }
