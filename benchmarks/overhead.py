@@ -9,6 +9,7 @@ Targets: at most 0.6 of the time that torch.profiler adds (the further aim is 0.
 --ops. At most 1.02 times the untraced time for gemm, and for a run just after a trace.
 """
 
+import ctypes
 import gc
 import sys
 import time
@@ -24,6 +25,9 @@ from benchmarks import workloads
 from gpuprof_ext.capture.cupti import libcupti
 
 HOST_BOUND = ("launch", "resnet", "gpt")
+_KINDS = (10, 1, 2)
+# More than a round fills, so that none is lent twice at once.
+_spare = [ctypes.create_string_buffer(2**20) for _ in range(16)]
 
 
 @contextmanager
@@ -34,14 +38,38 @@ def torch_profiler(*activities):
     libcupti.load(libcupti.find()).finalize()
 
 
+@contextmanager
+def floor():
+    """What any tracer on CUPTI pays: records of kernels, copies and memsets, thrown away, and no callback."""
+    found = libcupti.load(libcupti.find())
+    library = ctypes.CDLL(found.path)
+    library.cuptiActivityRegisterCallbacks(_lend, _take_back)
+    for kind in _KINDS:
+        library.cuptiActivityEnable(kind)
+    yield
+    for kind in _KINDS:
+        library.cuptiActivityDisable(kind)
+    library.cuptiActivityFlushAll(1)
+    found.finalize()
+
+
+@ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_size_t)] * 3)
+def _lend(buffer, size, most_records):
+    _spare.append(_spare.pop(0))
+    buffer[0], size[0], most_records[0] = ctypes.addressof(_spare[-1]), len(_spare[-1]), 0
+
+
+_take_back = ctypes.CFUNCTYPE(None)(lambda: None)
 WAYS = {
+    "CUPTI's floor": floor,
     "gpuprof": gp.record,
     "torch.profiler": lambda: torch_profiler(ProfilerActivity.CUDA),
     "driver calls only": lambda: gp.record(activities="kernel,memcpy,memset,driver,nvtx"),
     "--ops": lambda: gp.record(ops=True),
     "torch.profiler + CPU": lambda: torch_profiler(ProfilerActivity.CPU, ProfilerActivity.CUDA),
 }
-PEERS = {"gpuprof": "torch.profiler", "driver calls only": "torch.profiler", "--ops": "torch.profiler + CPU"}
+PEERS = dict.fromkeys(("CUPTI's floor", "gpuprof"), "torch.profiler")
+PEERS |= {"driver calls only": "torch.profiler", "--ops": "torch.profiler + CPU"}
 SLOW_WAYS = ("--ops", "torch.profiler + CPU")
 
 

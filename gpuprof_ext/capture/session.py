@@ -132,6 +132,8 @@ class Session:
             activities=list(settings.activities),
             max_buffer=settings.max_buffer,
             whole_stacks=settings.stacks,
+            operators=settings.ops,
+            without_source=not settings.source,
             warms_up=settings.warms_up,
             conditional_graphs=state.conditional_graphs,
             epoch_offset=clocks.offset_of(time.CLOCK_REALTIME),

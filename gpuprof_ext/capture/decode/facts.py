@@ -33,6 +33,8 @@ class Facts:
     source: dict[str, dict[str, str]] = field(default_factory=dict)  # by path and line
     modules: list[dict[str, str]] = field(default_factory=list)  # as ModuleNames has them
     whole_stacks: bool = False
+    operators: bool = False
+    without_source: bool = False
     autograd_understood: bool = False
 
     step_bounds: list[int] = field(default_factory=list)  # the first step's start, then the end of each

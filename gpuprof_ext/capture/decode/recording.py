@@ -59,14 +59,14 @@ def decode(raw: Raw, captured: Captured | None = None) -> Events:
     ranges = ranges.where(ranges.records["role"] != RangeRole.BACKWARD)
     call_index, range_index = add_calls(builder, calls, stack), add_ranges(builder, ranges, strings)
     add_steps(builder, facts, window)
-    add_python_slices(builder, stacks, frames, calls, contexts, facts.whole_stacks)
+    add_python_slices(builder, stacks, frames, calls, contexts, facts)
     add_samples(builder, stacks, frames, calls, raw.records(Stream.SAMPLES))
 
     # After the cap or a cut, nobody counted what came.
     uncounted = not status.complete or status.reason == CloseReason.CAP or status.dropped == UNCOUNTED
     missing = _launches_without_kernel(facts, calls, tally) if status.complete and not status.dropped else 0
     events = builder.finish(
-        stacks=tuple(stacks),
+        stacks=tuple(map(_without_source, stacks) if facts.without_source else stacks),
         processes=(facts.process(),),
         provenance=_provenance(facts, status),
         losses=Losses(*tally[:3], None if uncounted else status.dropped, missing),
@@ -85,6 +85,11 @@ def decode(raw: Raw, captured: Captured | None = None) -> Events:
         end=events.end - origin,
         origin_ns=origin + facts.epoch_offset,
     )
+
+
+def _without_source(stack: Stack) -> Stack:
+    """A graph may have been captured in a trace that kept it."""
+    return tuple(frame._replace(source="") if frame.source else frame for frame in stack)
 
 
 def _status(raw: Raw) -> Status:

@@ -7,6 +7,7 @@ from ...model.builder import Builder
 from ...model.combine import intern
 from ...model.events import Frame, Kind, Lane
 from ...model.source.stacks import OPTIMIZER, Stack
+from .facts import Facts
 from .frames import Frames
 from .host import Calls
 from .passes import Sites, latest_context
@@ -18,13 +19,14 @@ def _is_scope(frame: Frame) -> bool:
 
 
 def add_python_slices(
-    builder: Builder, table: dict[Stack, int], frames: Frames, calls: Calls, contexts: Records, whole: bool
+    builder: Builder, table: dict[Stack, int], frames: Frames, calls: Calls, contexts: Records, facts: Facts
 ) -> None:
     """A slice for each call of a module or an optimizer, from its first CUDA call to its last.
 
-    With `whole`, each line gets one too. They lie on a lane beside their thread's, since they need not nest
+    Under --stacks, each line gets one too. They lie on a lane beside their thread's, since they need not nest
     with its operators and ranges. `table` grows by the stacks of the modules.
     """
+    whole = facts.whole_stacks
     nodes, which = np.unique(calls.node, return_inverse=True)
     distinct: dict[Stack, int] = {}
     shown = (frames[node] if whole else tuple(filter(_is_scope, frames[node])) for node in nodes.tolist())
@@ -61,7 +63,9 @@ def add_python_slices(
             start=calls.start[order[first]],
             end=calls.end[order[last]],
             kind=Kind.PYTHON,
-            name=builder.names([_label(entry[1], whole) if entry else "" for entry in paths], path[first]),
+            name=builder.names(
+                [_label(entry[1], whole or facts.operators) if entry else "" for entry in paths], path[first]
+            ),
             lane=lanes[which[first]],
             stack=np.where(own["node_thread"][order[first]] > 0, 0, intern(table, of_path)[path[first]]),
         )
