@@ -85,11 +85,8 @@ def _unclaimed(name: str, mark: bytes) -> str:
 
 
 def _ends_with(path: str, mark: bytes) -> bool:
-    if not os.path.isfile(path):
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
-    try:
-        with open(path, "rb") as file:
-            file.seek(-len(mark), os.SEEK_END)
-            return file.read() == mark
-    except OSError:
-        return False
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - len(mark), 0))
+        return file.read() == mark

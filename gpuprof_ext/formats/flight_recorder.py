@@ -46,6 +46,10 @@ class _Entry(msgspec.Struct):
     input_dtypes: list[str] = []
     frames: list[_Frame] = []
 
+    @property
+    def group(self) -> tuple[str, str]:
+        return self.process_group or (str(self.pg_id), "")
+
 
 class _Config(msgspec.Struct):
     desc: str = ""
@@ -97,10 +101,6 @@ def _plain_values(data: bytes) -> Any:
     return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))
 
 
-def _group_name(entry: _Entry) -> str:
-    return entry.process_group[0] if entry.process_group else str(entry.pg_id)
-
-
 def _is_finished(entry: _Entry) -> bool:
     """NCCL also retires what has timed out."""
     is_timed = entry.state and entry.profiling_name.startswith(_TIMED_BACKENDS)
@@ -116,7 +116,7 @@ def _calls(entries: list[_Entry]) -> Iterator[Call]:
     batches: dict[object, list[int]] = defaultdict(list)
     for at, entry in enumerate(entries):
         numbers = entry.collective_seq_id, entry.seq_id, entry.p2p_seq_id
-        batches[_group_name(entry), entry.profiling_name.partition(":")[0], numbers].append(at)
+        batches[entry.group[0], entry.profiling_name.partition(":")[0], numbers].append(at)
     finished: list[bool | None] = list(map(_is_finished, entries))
     only_unfinished = not any(finished)
     for batch in batches.values():
@@ -144,7 +144,7 @@ def _call(entry: _Entry, finished: bool) -> Call:
     if _SAME_SIZE.search(entry.profiling_name) and entry.input_sizes:
         payload = f"{sum(map(math.prod, entry.input_sizes)):,} {' '.join(entry.input_dtypes[:1])}".strip()
     return Call(
-        sys.intern(_group_name(entry)),
+        sys.intern(entry.group[0]),
         entry.p2p_seq_id if entry.is_p2p else seq,
         sys.intern(entry.profiling_name),
         _is_transfer(entry),
@@ -172,7 +172,5 @@ def _groups(content: _Content) -> dict[str, Group]:
             last = content.pg_status[number].last_enqueued_collective
             groups[name] = groups[name]._replace(last_enqueued=last)
     for entry in content.entries:
-        groups.setdefault(
-            _group_name(entry), Group(entry.process_group[1] if entry.process_group else "", ())
-        )
+        groups.setdefault(entry.group[0], Group(entry.group[1], ()))
     return groups

@@ -119,6 +119,5 @@ def _frames(name: str) -> tuple[Frame, ...]:
         return (Frame("", 0, name, "module"),)
     if not (match := _FUNCTION.fullmatch(name)):
         return ()
-    return (
-        Frame(match[1], int(match[2]), match[3], "user" if is_users(match[1], match[3], True) else "library"),
-    )
+    file, line, function = match.groups()
+    return (Frame(file, int(line), function, "user" if is_users(file, function, True) else "library"),)

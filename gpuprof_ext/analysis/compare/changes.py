@@ -96,19 +96,14 @@ def changes(before: Events, after: Events) -> Changes:
     frames = [_own_frames(side) for side in sides]
     has_lines = all(any(frame.line for frame in side.values()) for side in frames)
     by_source = all(any(frame.source for frame in side.values()) for side in frames)
-    lines = [
-        _lines(side, own, by_source) if has_lines else {} for side, own in zip(sides, frames, strict=True)
-    ]
-    kernel_rows, line_rows = _rows(_kernels(sides[0]), _kernels(sides[1])), _rows(*lines)
+    kernel_rows = _rows(*map(_kernels, sides))
+    line_rows = _rows(*map(_lines, sides, frames, [by_source] * 2)) if has_lines else []
     totals = {name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old}
-    inconclusive = [
-        f"{label}: {reason}"
-        for label, events in (("Before", before), ("After", after))
-        if (
-            reason := _missing_work(events)
-            or (_A_WINDOW if events.provenance.ends_early and not per_step else "")
-        )
-    ]
+    inconclusive = []
+    for label, events in ("Before", before), ("After", after):
+        is_window = events.provenance.ends_early and not per_step
+        if reason := _missing_work(events) or (_A_WINDOW if is_window else ""):
+            inconclusive.append(f"{label}: {reason}")
     if inconclusive:
         totals["span_ns"] = replace(totals["span_ns"], fraction=None, verdict="unknown")
     # Windows that the user chose lack nothing, so all but their lengths can be compared.
@@ -197,9 +192,8 @@ def _totals(side: _Side) -> dict[str, _Samples]:
 def _item(side: _Side, positions: Indices, label: str, name: str) -> _Item:
     work, count = side.work[positions], len(side.times)
     kernels = int((side.events.kind[work] == Kind.KERNEL).sum())
-    return _Item(
-        label, name, sum_by(side.piece[positions], durations(side.events, work), count), kernels / count
-    )
+    gpu_ns = sum_by(side.piece[positions], durations(side.events, work), count)
+    return _Item(label, name, gpu_ns, kernels / count)
 
 
 def _kernels(side: _Side) -> dict[Hashable, _Item]:
@@ -245,7 +239,8 @@ def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[
 def _change(old: _Samples, new: _Samples, typical: bool) -> Change:
     """A step's time is a median, which one slow step cannot move. Parts are means, which add up."""
     before, after = (float(np.median(values) if typical else np.mean(values)) for values in (old, new))
-    spread = max((_spread(values) for values in (old, new) if len(values) > 1), default=None)
+    middle_halves = (np.percentile(values, [25, 75]) for values in (old, new) if len(values) > 1)
+    spread = max((float(high - low) for low, high in middle_halves), default=None)
     verdict: Verdict
     if before == after:
         verdict = "same"
@@ -256,12 +251,6 @@ def _change(old: _Samples, new: _Samples, typical: bool) -> Change:
     else:
         verdict = "grew" if after > before else "shrank"
     return Change(before, after, (after - before) / before if before else None, spread, verdict)
-
-
-def _spread(values: _Samples) -> float:
-    """The width of the middle half of the steps."""
-    low, high = np.percentile(values, [25, 75])
-    return float(high - low)
 
 
 def _unequal_lengths(rows: list[ChangeRow], old: dict[str, _Samples], new: dict[str, _Samples]) -> list[str]:

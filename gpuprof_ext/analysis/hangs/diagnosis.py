@@ -116,7 +116,7 @@ def diagnose(dumps: Sequence[Dump], absent: Mapping[int, str], warnings: Sequenc
     # An operation that all have enqueued is news only if nothing else explains the hang.
     telling = [wait.blocked for wait in waits if wait.blocked.missing or wait.blocked.without_dump]
     blocked = telling or [wait.blocked for wait in waits if wait.foremost]
-    blocked.sort(key=lambda row: (not reasons.keys() & row.missing, _is_transfer(row), _natural(row.group)))
+    blocked.sort(key=lambda b: (not reasons.keys() & b.missing, _is_transfer(b), len(b.group), b.group))
     rows = [
         Reason(rank, reason, job.dumps[rank].place if rank in job.dumps else "")
         for rank, reason in sorted(reasons.items())
@@ -126,10 +126,6 @@ def diagnose(dumps: Sequence[Dump], absent: Mapping[int, str], warnings: Sequenc
 
 def _is_transfer(row: Blocked) -> bool:
     return bool(_PEERS.search(row.op))
-
-
-def _natural(name: str) -> tuple[int, str]:
-    return len(name), name
 
 
 def _collective_waits(job: _Job) -> Iterator[_Wait]:
@@ -160,8 +156,7 @@ def _reached(dump: Dump, group: str, calls: Mapping[int, Mapping[int, Call]]) ->
         return max(calls[dump.rank])
     last = dump.groups[group].last_enqueued if group in dump.groups else None
     # torch also files sends and receives under that count, and then it lies outside what the others hold.
-    sane = last is not None and any(last in own or last + 1 in own for own in calls.values())
-    return last if sane and last is not None else -1
+    return last if last is not None and any(last in own or last + 1 in own for own in calls.values()) else -1
 
 
 def _oldest_pending(dump: Dump) -> Call | None:

@@ -69,9 +69,7 @@ class Ranks:
     warnings: list[str]
 
 
-def compare_ranks(
-    by_rank: dict[int, list[Reduced]], missing: Sequence[int], warnings: Sequence[str]
-) -> Ranks:
+def compare_ranks(by_rank: dict[int, list[Reduced]], missing: list[int], warnings: list[str]) -> Ranks:
     """A rank may have several windows, which are added up."""
     ranks = sorted(by_rank)
     labels: dict[str, int] = {}
@@ -93,9 +91,8 @@ def compare_ranks(
         for users, clock in zip(sharing.values(), estimates, strict=True)
     ]
     notes = [*warnings, *_doubts(len(ranks), sum(len(own.end) for own in kernels), int(waits.shared.sum()))]
-    return Ranks(
-        rows, _stragglers(rows, waits, list(labels)), clock_rows, waits.collectives, [*missing], notes
-    )
+    stragglers = _stragglers(rows, waits, list(labels))
+    return Ranks(rows, stragglers, clock_rows, waits.collectives, missing, notes)
 
 
 def _collectives(windows: Sequence[Reduced], labels: dict[str, int]) -> Collectives:

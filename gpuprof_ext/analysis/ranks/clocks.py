@@ -4,7 +4,7 @@ Of all the differences between one clock's ends and another's, those of the same
 Those between different steps of a loop agree only roughly, since no two steps take quite the same time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,39 +51,30 @@ def estimate_clocks(clocks: Sequence[Sequence[Collectives]]) -> list[Clock]:
         return found
     found[left[0]] = Clock(0, 0, 0)
     for index in left[1:]:
-        best = None
-        for other in _references(index, left[0]):
-            if (base := found[other].offset_ns) is None:
-                continue
-            vote = _vote(clocks[index], clocks[other])
-            if vote and (not best or vote.share > best.share):
-                best = vote
-                uncertainty = max(vote.uncertainty_ns, found[other].uncertainty_ns or 0)
-                found[index] = Clock(base + vote.offset_ns, uncertainty, vote.votes)
-            if best and best.share > 0.5:
-                break
+        # The members of a group are evenly spaced, nearly always by a power of two.
+        earlier = (index - 2**power for power in range(index.bit_length()) if index - 2**power > left[0])
+        if best := _best(_vote(clocks[index], clocks[at], found[at]) for at in (left[0], *earlier)):
+            found[index] = Clock(*best[1:])
     return found
 
 
-def _references(index: int, first: int) -> Iterator[int]:
-    """The members of a group are evenly spaced, nearly always by a power of two."""
-    yield first
-    yield from (index - 2**power for power in range(index.bit_length()) if index - 2**power > first)
-
-
-def _vote(ranks: Sequence[Collectives], others: Sequence[Collectives]) -> _Vote | None:
-    """A host's nth rank shares its groups with the nth of another host, so ranks are compared in pairs."""
-    pairs = zip(
-        *([rank for rank in side if len(rank.end)][:_RANKS_A_CLOCK] for side in (ranks, others)), strict=False
-    )
+def _best(votes: Iterable[_Vote | None]) -> _Vote | None:
+    """The first with a majority, or else the largest."""
     best = None
-    for rank, other in pairs:
-        vote = _vote_between(rank, other)
-        if vote and (not best or vote.share > best.share):
-            best = vote
-        if best and best.share > 0.5:
-            break
+    for vote in filter(None, votes):
+        if vote.share > 0.5:
+            return vote
+        best = vote if not best or vote.share > best.share else best
     return best
+
+
+def _vote(ranks: Sequence[Collectives], others: Sequence[Collectives], base: Clock) -> _Vote | None:
+    """A host's nth rank shares its groups with the nth of another host, so ranks are compared in pairs."""
+    sides = ([rank for rank in side if len(rank.end)][:_RANKS_A_CLOCK] for side in (ranks, others))
+    if base.offset_ns is None or not (vote := _best(map(_vote_between, *sides))):
+        return None
+    uncertainty = max(vote.uncertainty_ns, base.uncertainty_ns or 0)
+    return vote._replace(offset_ns=base.offset_ns + vote.offset_ns, uncertainty_ns=uncertainty)
 
 
 def _vote_between(rank: Collectives, other: Collectives) -> _Vote | None:

@@ -17,17 +17,8 @@ from ..tables.summary import summarize
 
 _OPERATION = re.compile(r"all_?(reduce|gather|to_?all)|reduce_?scatter|send_?recv|broadcast|reduce", re.I)
 # torch's names for what NCCL calls these, without their underscores. A send's partner is a receive.
-_COLLECTIVES = {
-    "allreduce": "AllReduce",
-    "allgather": "AllGather",
-    "alltoall": "AllToAll",
-    "reducescatter": "ReduceScatter",
-    "broadcast": "Broadcast",
-    "reduce": "Reduce",
-    "send": "SendRecv",
-    "recv": "SendRecv",
-    "coalesced": "SendRecv",
-}
+_COLLECTIVES = {n.lower(): n for n in ("AllReduce", "AllGather", "AllToAll", "ReduceScatter", "Broadcast")}
+_COLLECTIVES |= {"reduce": "Reduce", **dict.fromkeys(("send", "recv", "coalesced"), "SendRecv")}
 
 
 class Reduced(NamedTuple):
@@ -89,12 +80,10 @@ def _operation(kernel: str, collective: object) -> str:
 
 
 def _labels(events: Events, collectives: Indices) -> tuple[tuple[str, ...], NDArray[np.int32]]:
-    count = len(events.arg_sets)
-    keys, which = np.unique(
-        events.name[collectives].astype(np.int64) * count + events.args[collectives], return_inverse=True
-    )
+    pairs = events.name[collectives].astype(np.int64) << 32 | events.args[collectives]
+    keys, which = np.unique(pairs, return_inverse=True)
     texts = []
-    for name, args in (divmod(key, count) for key in keys.tolist()):
+    for name, args in (divmod(key, 2**32) for key in keys.tolist()):
         label = _operation(short_name(events.names[name]), events.arg_sets[args].get("Collective name"))
         if (group := events.arg_sets[args].get("Process Group Name")) is not None:
             label += f" of group {group}"

@@ -6,8 +6,9 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from ...analysis.ranks.reduction import Reduced, reduce_rank
@@ -39,47 +40,31 @@ def reduce_locally(files: Sequence[File]) -> list[Outcome]:
         return list(map(_reduce_file, paths))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = min(cores, _MOST_WORKERS, len(paths))
-    pool = _Pool(paths)
-    with ThreadPoolExecutor(count) as threads:
-        try:
-            for feeder in [threads.submit(pool.feed_a_worker) for _ in range(count)]:
-                feeder.result()
-        finally:
-            pool.cancel()
-    return [pool.outcomes[path] for path in paths]
+    outcomes: dict[str, Outcome] = {}
+    left, workers = paths[::-1], []
 
-
-class _Pool:
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.outcomes: dict[str, Outcome] = {}
-        self._left = list(reversed(paths))
-        self._workers: list[subprocess.Popen[bytes]] = []
-
-    def feed_a_worker(self) -> None:
+    def feed_a_worker() -> None:
         """A worker that dies, as of too little memory, costs only the file that it was reading."""
         command = [sys.executable, "-c", _WORKER, *sys.path, str(Path(__file__).parents[3])]
-        pipe = subprocess.PIPE
-        while self._left:
-            with suppress(BrokenPipeError), ExitStack() as stack:
-                worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-                self._workers.append(stack.enter_context(worker))
-                self._feed(worker)
+        while left:
+            worker: Any = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=subprocess.DEVNULL)
+            workers.append(worker)
+            with suppress(BrokenPipeError, IndexError, EOFError, pickle.UnpicklingError), worker:
+                while path := left.pop():
+                    outcomes[path] = f"Cannot read {path}: the process that read it died. Is memory short?"
+                    pickle.dump(path, worker.stdin)
+                    worker.stdin.flush()
+                    outcomes[path] = pickle.load(worker.stdout)
 
-    def _feed(self, worker: "subprocess.Popen[Any]") -> None:
-        assert worker.stdin
-        assert worker.stdout
-        with suppress(IndexError, EOFError, pickle.UnpicklingError):
-            while True:
-                path = self._left.pop()
-                self.outcomes[path] = f"Cannot read {path}: the process that read it died. Is memory short?"
-                pickle.dump(path, worker.stdin)
-                worker.stdin.flush()
-                self.outcomes[path] = pickle.load(worker.stdout)
-
-    def cancel(self) -> None:
-        self._left.clear()
-        for worker in self._workers:
-            worker.kill()
+    with ThreadPoolExecutor(count) as threads:
+        try:
+            for feeder in [threads.submit(feed_a_worker) for _ in range(count)]:
+                feeder.result()
+        finally:
+            left.clear()
+            for worker in workers:
+                worker.kill()
+    return [outcomes[path] for path in paths]
 
 
 def work() -> None:
@@ -97,9 +82,7 @@ def connected_ray(may_connect: bool = False) -> Any:
         raise GpuprofError("--ray needs Ray: pip install ray") from None
     if may_connect and not ray.is_initialized():
         try:
-            ray.init(
-                address=os.environ.get("RAY_ADDRESS", "auto"), log_to_driver=False, logging_level="ERROR"
-            )
+            ray.init(os.environ.get("RAY_ADDRESS", "auto"), log_to_driver=False, logging_level="ERROR")
         except ConnectionError as error:
             raise GpuprofError(f"No Ray cluster was found: {error}") from None
     if not ray.is_initialized():

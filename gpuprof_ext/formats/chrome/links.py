@@ -17,9 +17,8 @@ def with_links(events: Events, slices: Slices, kept: Mask) -> Events:
     rows = np.flatnonzero(kept)[operators]
     sequence = slices.sequence[rows]
     forward = _by_flows(slices, rows)
-    forward = np.where(
-        forward == UNKNOWN, _by_sequence(slices, rows, events.lane[operators], forward), forward
-    )
+    guessed = _by_sequence(slices, rows, events.lane[operators], forward)
+    forward = np.where(forward == UNKNOWN, guessed, forward)
     waits, records = _event_waits(events)
     sources = np.concatenate((operators[forward != UNKNOWN], waits))
     targets = np.concatenate((operators[forward[forward != UNKNOWN]], records))

@@ -73,8 +73,7 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
         events.kind[(events.kind == Kind.RANGE) & (events.correlation != UNKNOWN)] = Kind.DRIVER
     if len(hosts) > 1:
         _forget_shared_correlations(events, warnings)
-    without_time = int(untimed.sum())
-    if without_time:
+    if without_time := int(untimed.sum()):
         warnings.append(f"Left out {counted(without_time, 'event')} without a valid start or duration.")
     events = with_causes(replace(events, losses=Losses(without_time=without_time)), warnings)
     warnings += _warnings(slices)
@@ -115,19 +114,14 @@ def _tabulate(
         args = {key: value for key, value in form.args.items() if key in _KEPT_ARGS and value is not None}
         if "Input dims" in form.args:  # as it was spelled in 2021
             args["Input Dims"] = form.args["Input dims"]
-        rows.append(
-            (
-                found.kind,
-                names.setdefault(found.name, len(names)),
-                lanes.setdefault(found.lane, len(lanes)),
-                details.setdefault(tuple(found.details.items()), len(details)),
-                arg_sets.setdefault(msgspec.json.encode(args), len(arg_sets)),
-            )
-        )
+        name, lane = names.setdefault(found.name, len(names)), lanes.setdefault(found.lane, len(lanes))
+        detail = details.setdefault(tuple(found.details.items()), len(details))
+        arg_set = arg_sets.setdefault(msgspec.json.encode(args), len(arg_sets))
+        rows.append((found.kind, name, lane, detail, arg_set))
     detail_rows = blank_details(len(details))
     for row, fields in enumerate(details):
-        for name, value in fields:
-            detail_rows[name][row] = value
+        for field, value in fields:
+            detail_rows[field][row] = value
     columns = np.array(rows, np.int32).reshape(-1, 5).T
     return dict(zip(("kind", "name", "lane", "detail", "args"), columns, strict=True)), {
         "names": tuple(names),

@@ -27,7 +27,7 @@ _LIST_START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'\}[\s,]*(?=\{\s*["}])')
 _EVENT_END = re.compile(rb'\}(?=[\s,]*(?:\{\s*["}]|\]|(?:\{\s*)?\Z))')
 _LIST_END = re.compile(rb'\](?=\s*(?:\}\s*)?\Z|\s*,\s*")')
-_SEPARATORS = re.compile(rb"[\s,\0]*")
+_NO_SEPARATOR = re.compile(rb"[^\s,\0]")
 _NOT_A_TRACE = 'it is JSON, but not a trace: it has no list of "traceEvents".'
 _AN_EVENT = re.compile(rb'"ph"\s*:\s*"[XBEM]"')
 _LOOKAHEAD = 2**16
@@ -157,7 +157,8 @@ class Scanner:
         """The events in the text, and where to go on from."""
         events: list[bytes] = []
         position = 0
-        while (position := _skip_separators(text, position)) < len(text):
+        while following := _NO_SEPARATOR.search(text, position):
+            position = following.start()
             if text.startswith(b"]", position):
                 self._list_closed = True
                 return events, position + 1
@@ -167,10 +168,10 @@ class Scanner:
             elif not last and (
                 len(text) - position < _LOOKAHEAD or _value_end(text, position) == _UNFINISHED
             ):
-                break  # the text may have been cut within this event
+                return events, position  # the text may have been cut within this event
             else:
                 position = self._skip_damage(text, position, last)
-        return events, position
+        return events, len(text)
 
     def _skip_damage(self, text: bytes, position: int, last: bool) -> int:
         if next_event := _BETWEEN_EVENTS.search(text, position):
@@ -190,13 +191,8 @@ class Scanner:
         if first and _decodes(one, text[start:first]):
             return text[start:first], first
         # Valid JSON may hold what looks like the end of an event.
-        if whole := _value_end(text, start):
-            candidates = [whole]
-        elif first:
-            candidates = [first, *islice(ends, 7)]
-        else:
-            candidates = []
-        for end in candidates:
+        whole = _value_end(text, start)
+        for end in [whole] if whole else filter(None, (first, *islice(ends, 7))):
             piece = text[start:end]
             if _decodes(one, piece):
                 return piece, end
@@ -214,11 +210,6 @@ def _decodes(one: msgspec.json.Decoder[Any], text: bytes) -> bool:
         return one.decode(text) is not None
     except (msgspec.DecodeError, UnicodeDecodeError):
         return False
-
-
-def _skip_separators(text: bytes, position: int) -> int:
-    match = _SEPARATORS.match(text, position)
-    return match.end() if match else position
 
 
 def _last_cut(text: bytes) -> tuple[int, int]:

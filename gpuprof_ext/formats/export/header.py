@@ -11,20 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model import events as model
 from ...model.combine import intern
-from ...model.events import (
-    DETAIL,
-    DIRECTIONS,
-    GPU_KINDS,
-    LINK,
-    MEMORY_KINDS,
-    UNKNOWN,
-    Events,
-    Frame,
-    Kind,
-    Lane,
-    blank_details,
-)
+from ...model.events import DETAIL, GPU_KINDS, LINK, UNKNOWN, Events, Frame, Kind, Lane, blank_details
 from ...model.provenance import Losses, Process, Provenance
 from ...model.source.masking import without_secrets
 from ...model.source.user_code import without_generated
@@ -109,9 +98,8 @@ def publishable(events: Events) -> Events:
     launching = {(frame.file, frame.line) for index in of_work for frame in events.stacks[index]}
 
     def public(frame: Frame) -> Frame:
-        return (
-            frame if not frame.source or (frame.file, frame.line) in launching else frame._replace(source="")
-        )
+        is_private = frame.source and (frame.file, frame.line) not in launching
+        return frame._replace(source="") if is_private else frame
 
     return replace(
         events,
@@ -212,9 +200,9 @@ def _consistent(tables: Tables, forms: Events) -> bool:
         ([counter.process for counter in tables.counters], forms.processes),
         ([0, *forms.links["target"].tolist()], forms.links),
         ([lane.device or 0 for lane in forms.lanes], range(2**15)),
-        (forms.details["direction"], DIRECTIONS),
-        (forms.details["source"], MEMORY_KINDS),
-        (forms.details["destination"], MEMORY_KINDS),
+        (forms.details["direction"], model.DIRECTIONS),
+        (forms.details["source"], model.MEMORY_KINDS),
+        (forms.details["destination"], model.MEMORY_KINDS),
         ([tables.shift_ns, tables.correlation_shift, abs(forms.origin_ns)], range(2**63 - 1)),
     ]
     return all(len(getattr(forms, column)) == len(forms) for column in FORM_COLUMNS) and all(

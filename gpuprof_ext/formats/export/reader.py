@@ -14,7 +14,7 @@ from .header import Tables
 
 
 def read_export(scanner: Scanner, tables: Tables, forms: Events) -> Events:
-    slices, samples, links, warnings = [], [], [], scanner.warnings
+    slices, samples, warnings = [], [], scanner.warnings
     for batch in scanner.batches(ExportRecord):
         complete = [event for event in batch if event.ph == "X"]
         slices.append(
@@ -23,21 +23,13 @@ def read_export(scanner: Scanner, tables: Tables, forms: Events) -> Events:
                 nanoseconds([event.ts for event in complete]),
                 nanoseconds([event.dur for event in complete]),
                 whole_numbers([event.args.correlation for event in complete]),
+                whole_numbers([event.args.link for event in complete] if len(forms.links) > 1 else []),
             )
         )
-        if len(forms.links) > 1:
-            links.append(whole_numbers([event.args.link for event in complete]))
         counts = [event for event in batch if event.ph == "C"]
-        samples.append(
-            (
-                whole_numbers([event.gp for event in counts]),
-                nanoseconds([event.ts for event in counts]),
-                floats(
-                    [event.args.value if event.args.bytes is NULL else event.args.bytes for event in counts]
-                ),
-            )
-        )
-    form, start, duration, correlation = map(np.concatenate, zip(*slices, strict=True))
+        value = floats([each.args.value if each.args.bytes is NULL else each.args.bytes for each in counts])
+        samples.append((whole_numbers([e.gp for e in counts]), nanoseconds([e.ts for e in counts]), value))
+    form, start, duration, correlation, link = map(np.concatenate, zip(*slices, strict=True))
     del slices
     sound = (form >= 0) & (form < len(forms)) & (start != NO_TIME) & (duration >= 0)
     if strangers := int((~sound).sum()):
@@ -45,9 +37,7 @@ def read_export(scanner: Scanner, tables: Tables, forms: Events) -> Events:
     if tables.unfinished_step is not None:
         sound &= form != tables.unfinished_step
     if not sound.all():
-        form, start, duration, correlation = (
-            column[sound] for column in (form, start, duration, correlation)
-        )
+        form, start, duration, correlation = (each[sound] for each in (form, start, duration, correlation))
     losses, provenance = forms.losses, forms.provenance
     if (missing := tables.events - len(form)) > 0:
         warnings.append(
@@ -56,21 +46,13 @@ def read_export(scanner: Scanner, tables: Tables, forms: Events) -> Events:
         losses = replace(losses, dropped=None if losses.dropped is None else losses.dropped + missing)
         provenance = replace(provenance, ends_early=True, cut_short=True)
     events = forms.take(form)
-    if links:
-        link = np.concatenate(links)[sound]
-        events.link[:] = np.where((link > 0) & (link < len(forms.links)), link, 0)
+    if len(link):
+        events.link[:] = np.where((link > 0) & (link < len(forms.links)), link, 0)[sound]
     start -= tables.shift_ns
     correlation[correlation != UNKNOWN] -= tables.correlation_shift
     counters = _counters(tables, *map(np.concatenate, zip(*samples, strict=True)))
-    return replace(
-        events,
-        start=start,
-        end=start + duration,
-        correlation=correlation,
-        counters=counters,
-        losses=losses,
-        provenance=provenance,
-    )
+    events = replace(events, start=start, end=start + duration, correlation=correlation)
+    return replace(events, counters=counters, losses=losses, provenance=provenance)
 
 
 def _counters(
@@ -82,8 +64,6 @@ def _counters(
     for index, each in enumerate(tables.counters):
         here = timed[samples_of[index]]
         here = here[np.argsort(time[here], kind="stable")]
-        samples = time[here] - tables.shift_ns, value[here]
-        counters.append(
-            Counter(each.name, each.process, each.device, *samples, unit_named(each.unit), each.track)
-        )
+        samples, unit = (time[here] - tables.shift_ns, value[here]), unit_named(each.unit)
+        counters.append(Counter(each.name, each.process, each.device, *samples, unit, each.track))
     return tuple(counters)

@@ -25,6 +25,7 @@ from . import hta
 from .header import FORM_COLUMNS, distinct_rows, publishable, to_tables
 from .tracks import Layout, lay_out
 
+_Text = Iterator[bytes]
 _BATCH = 2048
 _NOT_KNOWN = (UNKNOWN, [UNKNOWN] * 3)
 _TIME = b"%d.%s"
@@ -55,7 +56,7 @@ def write(events: Events, file: IO[bytes], packed: bool) -> None:
     file.write(packer.flush())
 
 
-def _text(events: Events) -> Iterator[bytes]:
+def _text(events: Events) -> _Text:
     calls, work = _arrows(events)
     recorded = len(events)
     events = hta.with_unfinished_step(events, calls)
@@ -79,12 +80,12 @@ def _text(events: Events) -> Iterator[bytes]:
     # Each later event brings the comma before it, and there are none without these.
     yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
     yield from _slices(events, layout, form, has_arrow, shift)
-    yield from _flows(events, calls, work, _flow_ids(events.correlation[work]), "ac2g", layout, shift)
+    yield from _flows(events, calls, work, "ac2g", layout, shift)
     later = np.flatnonzero(events.linked != UNKNOWN)
     later = later[events.start[events.linked[later]] <= events.start[later]]
     is_operator = events.kind[later] == Kind.OPERATOR
     for category, own in ((BACKWARD_FLOW, later[is_operator]), ("link", later[~is_operator])):
-        yield from _flows(events, events.linked[own], own, events.link[own], category, layout, shift)
+        yield from _flows(events, events.linked[own], own, category, layout, shift)
     yield from _counters(events, layout, shift)
     yield b"\n]\n}\n"
 
@@ -114,7 +115,7 @@ def _header(events: Events, shift: int) -> dict[str, bytes]:
     }
     first = events.processes[0]
     if {process.rank for process in events.processes} == {first.rank} != {None}:
-        fields["distributedInfo"] = _known({"rank": first.rank, "world_size": first.world_size})
+        fields["distributedInfo"] = _known(rank=first.rank, world_size=first.world_size)
     fields |= {"displayTimeUnit": "ms", "baseTimeNanoseconds": events.origin_ns - shift}
     # On one line, with the space after "rank": that HTA looks for.
     return {key: msgspec.json.format(_encode(value), indent=0) for key, value in fields.items()}
@@ -122,19 +123,11 @@ def _header(events: Events, shift: int) -> dict[str, bytes]:
 
 def _device_properties(gpu: Gpu) -> dict[str, Any]:
     major, minor = gpu.compute_capability or (None, None)
-    return _known(
-        {
-            "id": gpu.index,
-            "name": gpu.name,
-            "totalGlobalMem": gpu.memory_bytes,
-            "computeMajor": major,
-            "computeMinor": minor,
-            "numSms": gpu.multiprocessors,
-        }
-    )
+    compute = {"computeMajor": major, "computeMinor": minor, "numSms": gpu.multiprocessors}
+    return _known(id=gpu.index, name=gpu.name, totalGlobalMem=gpu.memory_bytes, **compute)
 
 
-def _known(fields: dict[str, Any]) -> dict[str, Any]:
+def _known(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
@@ -155,7 +148,7 @@ def _batches(count: int) -> Iterator[slice]:
     return (slice(first, first + _BATCH) for first in range(0, count, _BATCH))
 
 
-def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shift: int) -> Iterator[bytes]:
+def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shift: int) -> _Text:
     ids: dict[str, NDArray[Any]] = {"correlation": events.correlation}
     if len(events.links) > 1:
         ids |= {"Sequence number": events.sequence, "link": np.where(events.link, events.link, UNKNOWN)}
@@ -181,7 +174,7 @@ def _detail_args(row: tuple[Any, ...]) -> dict[str, Any]:
 
 def _templates(
     events: Events, examples: Indices, layout: Layout, form: Indices, ids: dict[str, NDArray[Any]]
-) -> Iterator[bytes]:
+) -> _Text:
     def members(args: Mapping[str, Any]) -> bytes:
         return _literal({key: value for key, value in args.items() if key not in ids})[1:-1]
 
@@ -196,9 +189,8 @@ def _templates(
         for frame in map(own_line, events.stacks)
     ]
     columns = (*(getattr(events, column) for column in FORM_COLUMNS), layout.track, form, *ids.values())
-    for kind, name, lane, detail, args, stack, track, gp, *own_ids in np.stack(
-        [c[examples] for c in columns], 1
-    ).tolist():
+    rows = np.stack([column[examples] for column in columns], axis=1).tolist()
+    for kind, name, lane, detail, args, stack, track, gp, *own_ids in rows:
         stream = streams[lane] if kind in _ON_STREAMS else b""
         text = b",".join(filter(None, (stream, details[detail], arg_sets[args], lines[stack])))
         comma = b"," if text else b""
@@ -218,20 +210,12 @@ def _arrows(events: Events) -> tuple[Indices, Indices]:
     return events.launch[work], work
 
 
-def _flows(
-    events: Events,
-    tails: Indices,
-    heads: Indices,
-    ids: NDArray[Any],
-    category: str,
-    layout: Layout,
-    shift: int,
-) -> Iterator[bytes]:
+def _flows(events: Events, tails: Indices, heads: Indices, cat: str, layout: Layout, shift: int) -> _Text:
     """They follow the slices, which they bind to by time."""
     examples, which = distinct_rows(layout.track[tails], layout.track[heads])
-    half = b',\n{"ph":"%s","id":%%d,"pid":%d,"tid":%d,"ts":%s,"cat":"*","name":"*"%s}'.replace(
-        b"*", category.encode()
-    )
+    ids = _flow_ids(events.correlation[heads]) if cat == "ac2g" else events.link[heads]
+    half = b',\n{"ph":"%s","id":%%d,"pid":%d,"tid":%d,"ts":%s,"cat":"*","name":"*"%s}'
+    half = half.replace(b"*", cat.encode())
     templates = np.empty(len(examples), object)
     templates[:] = [
         half % (b"s", *layout.ids[layout.track[tails[index]]], _TIME, b"")
@@ -256,7 +240,7 @@ def _flow_ids(correlation: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.where(own, correlation, correlation[own].max(initial=0) + np.cumsum(~own))
 
 
-def _counters(events: Events, layout: Layout, shift: int) -> Iterator[bytes]:
+def _counters(events: Events, layout: Layout, shift: int) -> _Text:
     for index, counter in enumerate(events.counters):
         template = b',\n{"ph":"C","name":%s,"pid":%d,"tid":0,"ts":%s,"gp":%d,"args":{"%s":%%.17g}}' % (
             _literal(counter.name),

@@ -8,7 +8,7 @@ import socket
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from glob import escape
 from typing import IO, Any
 
@@ -130,12 +130,7 @@ def check_writable(path: Location) -> None:
             )
         return
     with _explained(f"Cannot write {path}", OSError):
-        probe = _partial_path(_local_target(path))
-        try:
-            open(probe, "xb").close()
-        finally:
-            with suppress(OSError):
-                os.unlink(probe)
+        tempfile.NamedTemporaryFile(prefix=".gpuprof-", dir=os.path.dirname(_local_target(path))).close()
 
 
 def writing(path: Location) -> AbstractContextManager[IO[bytes]]:
@@ -148,7 +143,7 @@ def writing(path: Location) -> AbstractContextManager[IO[bytes]]:
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     with _explained(f"Cannot write {path}", OSError):
         target = _local_target(path)
-        partial = _partial_path(target)
+        partial = os.path.join(os.path.dirname(target), _partial_name())
         try:
             with open(partial, "xb") as file:
                 if os.path.exists(target):
@@ -167,20 +162,16 @@ def _uploading(url: str) -> Iterator[IO[bytes]]:
     with _explained(f"Cannot write {url}", OSError):
         folder = tempfile.mkdtemp(prefix="gpuprof-")
     local = os.path.join(folder, inner.rpartition("/")[2] or "trace")
-    kept = False
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         with _replacing(local) as file:
             yield file
         try:
             _upload(filesystem, local, inner)
         except Exception as error:
-            kept = True
-            raise TraceFileError(
-                f"Cannot upload to {url}: {_cause(error)}. The file is kept at {local}"
-            ) from error
-    finally:
-        if not kept:
-            shutil.rmtree(folder, ignore_errors=True)
+            cleanup.pop_all()
+            failure = f"Cannot upload to {url}: {_cause(error)}"
+            raise TraceFileError(f"{failure}. The file is kept at {local}") from error
 
 
 def _upload(filesystem: Any, local: str, inner: str) -> None:
@@ -214,10 +205,6 @@ def _local_target(path: str) -> str:
     if not os.access(target, os.W_OK):
         raise TraceFileError(f"Cannot write {path}: the file is read-only. Choose another name.")
     return target
-
-
-def _partial_path(target: str) -> str:
-    return os.path.join(os.path.dirname(target), _partial_name())
 
 
 def _partial_name() -> str:

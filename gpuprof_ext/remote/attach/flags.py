@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...api.options import Option, resolve
 from ...model.errors import OptionError
+from .sockets import Message, matches
 
 DEFAULT_DURATION = "500ms"
 
@@ -53,6 +54,9 @@ class Selection(NamedTuple):
     limit: int | None = None
     ray_node: str | None = None
 
+    def matches(self, card: Message) -> bool:
+        return (not self.pids or card["pid"] in self.pids) and matches(card, self.job_id, self.ray_node)
+
 
 def selection(given: Mapping[str, Any]) -> Selection:
     value = resolve(TARGETS, {option.name: given.get(option.name) for option in TARGETS})
@@ -75,9 +79,6 @@ def in_our_spelling(given: Mapping[str, Any]) -> dict[str, Any]:
         options["duration"] = f"{DYNO[0].value(given['duration_ms'])}ms"
     if "log_file" in given:
         name = os.fspath(given["log_file"])
-        options["export"] = name if "{" in name else re.sub(r"(\.json)?(\.gz)?$", _with_pid, name, count=1)
+        stem = name.removesuffix(".gz").removesuffix(".json")
+        options["export"] = name if "{" in name else f"{stem}_{{pid}}{name[len(stem) :] or '.json'}"
     return options
-
-
-def _with_pid(suffix: re.Match[str]) -> str:
-    return "_{pid}" + (suffix[0] or ".json")

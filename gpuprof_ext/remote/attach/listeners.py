@@ -1,6 +1,7 @@
 """Asking the listening processes of this host for a window or a dump. Every wait has a deadline."""
 
 import json
+import math
 import os
 import selectors
 import shutil
@@ -89,12 +90,8 @@ class Listeners:
             self._inbox = Inbox(self._options, folder)
             invitation = json.dumps([self._chosen.job_id, self._chosen.ray_node])
             (self._inbox.folder / sockets.INVITATION).write_text(invitation)
-        self._wait(
-            lambda: time.monotonic() if self._in("ready") or not self._in("asked") else self._answer_by
-        )
-        others_by = (
-            self._answer_by if follows else min(time.monotonic() + _STRAGGLING_SECONDS, self._answer_by)
-        )
+        self._wait(lambda: 0 if self._in("ready") or not self._in("asked") else self._answer_by)
+        others_by = min(time.monotonic() + (math.inf if follows else _STRAGGLING_SECONDS), self._answer_by)
         self._wait(lambda: others_by if self._in("asked") else 0)
 
     def begin(self, start_ns: int | None) -> None:
@@ -161,7 +158,7 @@ class Listeners:
         for card in _cards(self._home):
             peer = _Peer(card)
             # Connecting is also what clears a stale socket, so it comes before the choice.
-            if not self._connect(peer) or not _matches(card, self._chosen):
+            if not self._connect(peer) or not self._chosen.matches(card):
                 self._hang_up(peer)
                 continue
             if self._chosen.limit is not None and len(self._peers) >= self._chosen.limit:
@@ -279,8 +276,3 @@ def _cards(folder: Path) -> list[Message]:
 
 def listening_jobs() -> list[str]:
     return sorted({job for card in _cards(sockets.private_folder()) for job in card.get("jobs", ())})
-
-
-def _matches(card: Message, chosen: Selection) -> bool:
-    listed = not chosen.pids or card["pid"] in chosen.pids
-    return listed and sockets.matches(card, chosen.job_id, chosen.ray_node)

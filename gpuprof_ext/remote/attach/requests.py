@@ -42,7 +42,7 @@ def serve(channel: Channel, request: Message) -> None:
     if not folder.is_dir():
         return
     if request["verb"] == "dump":
-        _dump(channel, folder)
+        _reply(channel, *_dump(folder))
     elif not request.get("follows") and not has_started_cuda():
         _reply(channel, "unused", "it has not started CUDA")
     elif _turn.acquire(blocking=False):
@@ -60,15 +60,14 @@ def _reply(channel: Channel, state: str, detail: str = "") -> None:
     channel.send(state=state, detail=detail, **identity.process_facts().known())
 
 
-def _dump(channel: Channel, folder: Path) -> None:
+def _dump(folder: Path) -> tuple[str, str]:
     from .dumping import write_dump
 
     try:
         write_dump(folder)
     except Refusal as refusal:
-        _reply(channel, "unused", str(refusal))
-    else:
-        _reply(channel, "done")
+        return "unused", str(refusal)
+    return "done", ""
 
 
 def _trace(channel: Channel, folder: Path, options: Mapping[str, Any]) -> tuple[str, str]:

@@ -3,7 +3,6 @@
 import os
 import signal
 from collections.abc import Sequence
-from types import FrameType
 from typing import NoReturn
 
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -29,7 +28,7 @@ def _ignored_by_python() -> tuple[signal.Signals, ...]:
 def run_to_its_end(command: Sequence[str], held_before: set[signal.Signals]) -> int:
     """The exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
     # Were it ignored, no status would be kept.
-    signal.signal(signal.SIGCHLD, _do_nothing)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     try:
         pid = os.posix_spawnp(
             command[0], list(command), os.environ, setsigmask=held_before, setsigdef=_ignored_by_python()
@@ -48,10 +47,6 @@ def run_to_its_end(command: Sequence[str], held_before: set[signal.Signals]) -> 
         while signal.sigtimedwait(_awaited(), 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, held_before)
-
-
-def _do_nothing(_number: int, _frame: FrameType | None) -> None:
-    pass
 
 
 def become(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
