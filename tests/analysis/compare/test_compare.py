@@ -224,7 +224,7 @@ def test_exports_that_do_not_say_whether_they_were_cut_short(tmp_path, collector
     gp.Trace(events).save(path)
     text = path.read_text()
     assert '"cut_short":false,' in text
-    path.write_text(text.replace('"cut_short":false,', ""))
+    path.write_text(text.replace('"cut_short":false,', "").replace('"version":2,', '"version":1,'))
     assert main(["compare", str(path), str(path), "--fail-above", "5%"]) == status
 
 
