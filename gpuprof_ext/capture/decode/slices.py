@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from ...model.builder import Builder
 from ...model.combine import intern
 from ...model.events import Frame, Kind, Lane
+from ...model.source.callees import sample_name
 from ...model.source.stacks import OPTIMIZER, Stack
 from .facts import Facts
 from .frames import Frames
@@ -111,7 +112,7 @@ def _add_runs(
             np.append(first[1:], len(time)) - 1
         ],
         kind=Kind.SAMPLE,
-        name=builder.names([_label(each[-1]) if each else "unknown" for each in stacks], which[first]),
+        name=builder.names(list(map(sample_name, stacks)), which[first]),
         lane=builder.thread_lanes(samples["thread"][first]),
         stack=stack[first],
     )

@@ -22,6 +22,7 @@ CATEGORIES = {
     Kind.STEP: "user_annotation",
     Kind.SYNC: "cuda_sync",
     Kind.OTHER: "other",
+    Kind.SAMPLE: "python_sample",
 }
 _KINDS: dict[str, Kind] = {category: kind for kind, category in CATEGORIES.items() if kind != Kind.STEP}
 _KINDS |= {"memcpy": Kind.MEMCPY, "memset": Kind.MEMSET, "runtime": Kind.RUNTIME, "operator": Kind.OPERATOR}

@@ -66,7 +66,9 @@ def distinct_rows(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.
             key = np.unique(key, return_inverse=True)[1].astype(np.int64)
         key *= size
         key += column
-    keys = np.unique(key)
+    # Several times faster than np.unique, which hashes.
+    keys = np.sort(key)
+    keys = keys[np.diff(keys, prepend=-1) != 0]
     which = np.searchsorted(keys, key)
     examples = np.empty(len(keys), np.intp)
     examples[which] = np.arange(len(key))
@@ -94,7 +96,7 @@ def publishable(events: Events) -> Events:
     as_bytes = events.details[details].view(f"V{DETAIL.itemsize}").tolist()
     detail = intern(rows, as_bytes)[detail]
 
-    of_work = np.unique(events.stack[events.is_kind(*GPU_KINDS)]).tolist()
+    of_work = np.unique(events.stack[events.is_kind(*GPU_KINDS, Kind.SAMPLE)]).tolist()
     launching = {(frame.file, frame.line) for index in of_work for frame in events.stacks[index]}
 
     def public(frame: Frame) -> Frame:

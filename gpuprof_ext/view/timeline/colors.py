@@ -34,7 +34,7 @@ def colors(events: Events, texts: list[str]) -> NDArray[np.uint8]:
     by_kind = np.empty((len(Kind), len(texts)), np.uint8)
     by_kind[:] = len(_WORK) + hashes % len(_SCOPES)
     by_kind[Kind.KERNEL] = hashes % len(_WORK)
-    by_kind[[*CALL_KINDS, Kind.MEMSET, Kind.SYNC, Kind.STEP, Kind.OTHER]] = _GREY
+    by_kind[[*CALL_KINDS, Kind.MEMSET, Kind.SYNC, Kind.STEP, Kind.OTHER, Kind.SAMPLE]] = _GREY
     by_kind[Kind.GPU_RANGE, np.array([name.startswith(_STEP) for name in events.names], bool)] = _GREY
     chosen: NDArray[np.uint8] = by_kind[events.kind, events.name]
     copies = np.flatnonzero(events.kind == Kind.MEMCPY)

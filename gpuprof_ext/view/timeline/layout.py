@@ -19,7 +19,7 @@ from .colors import colors, labels
 
 _SCOPES = ("steps", "ranges", "Python", "operators")
 _WORK = ("kernels", *("copies" if name == "Unknown" else name for name in DIRECTIONS))
-_SORTS = (*_SCOPES, *_WORK, "CUDA calls", "waits", "other")
+_SORTS = (*_SCOPES, *_WORK, "samples", "CUDA calls", "waits", "other")
 _SORT_OF_KIND = {
     Kind.KERNEL: "kernels",
     Kind.MEMCPY: "copies",
@@ -33,6 +33,7 @@ _SORT_OF_KIND = {
     Kind.STEP: "steps",
     Kind.SYNC: "waits",
     Kind.OTHER: "other",
+    Kind.SAMPLE: "samples",
 }
 
 
