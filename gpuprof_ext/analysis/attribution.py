@@ -4,7 +4,7 @@ Events that are charged alike form a class, and a class gives a share of its amo
 Work is charged to its launch, however late it ran.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property
@@ -13,10 +13,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model.calls import blocking_calls
 from ..model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, Mask, user_frames
 from ..model.intervals import innermost, reduce_slices
+from ..model.passes import forward_of
 from ..model.projection import calling_lanes, positions_by, positions_by_thread, work_by_launch
+from ..model.source.stacks import Stack, is_backward, origins
 from .tables.groups import classify, durations, of_kind, reached_before
 
 NO_LINE = Frame("(no line)", 0, "")
@@ -30,6 +31,8 @@ class Activity(IntFlag):
     UNSIZED_COPY = 4
     MEMSET = 8
     WAIT = 16  # a host call that blocks
+    FORWARD = 32  # these two only of work in scopes, whose shares are runs of both
+    BACKWARD = 64
     COPY = SIZED_COPY | UNSIZED_COPY
     WORK = KERNEL | COPY | MEMSET
 
@@ -37,22 +40,32 @@ class Activity(IntFlag):
 class Shares(NamedTuple):
     """A sparse matrix: how much of each class from `first` up to `stop` goes to a row.
 
-    With such runs, a scope takes one entry however many others lie within it.
+    With such runs, a scope takes one entry however many others lie within it. An amount is cut into equal
+    `parts` of whole numbers, of which the first get the remainder, so that rows add up exactly.
     """
 
     first: Indices
     stop: Indices
     rows: Indices
-    weights: NDArray[np.float64]
+    part: Indices  # which of them
+    parts: Indices
 
     @classmethod
     def whole(cls, classes: Indices, rows: Indices) -> "Shares":
-        return cls(classes, classes + 1, rows, np.ones(len(rows)))
+        return cls.runs(classes, classes + 1, rows)
+
+    @classmethod
+    def runs(cls, first: Indices, stop: Indices, rows: Indices) -> "Shares":
+        return cls(first, stop, rows, np.zeros_like(rows), np.ones_like(rows))
+
+    def where(self, chosen: Mask) -> "Shares":
+        return Shares(*(column[chosen] for column in self))
 
     def total(self, of_class: NDArray[Any], size: int) -> NDArray[Any]:
         """What each row gets of the classes' amounts."""
         so_far = np.append(0, np.cumsum(of_class))
-        return np.bincount(self.rows, (so_far[self.stop] - so_far[self.first]) * self.weights, size)
+        each, remainder = np.divmod(so_far[self.stop] - so_far[self.first], self.parts)
+        return np.bincount(self.rows, each + (self.part < remainder), size)
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,7 @@ class Charges:
     charged: Indices  # the events
     classes: Indices  # of each of those
     activities: NDArray[np.uint8]  # of each class
-    shares: Mapping[str, Shares]  # "own" and, where rows nest, "inclusive"
+    shares: Mapping[str, Shares]  # "own", "inclusive" where rows nest, and such as "own backward"
     sums: Mapping[str, Sum]  # by the field of a row
 
     @cached_property
@@ -102,7 +115,7 @@ class Charges:
         values = np.zeros(size) if column.measure == "longest" else shares.total(amounts, size)
         if column.measure == "longest" and len(shares.rows):
             longest = reduce_slices(np.maximum, amounts, shares.first, shares.stop)
-            np.maximum.at(values, shares.rows, longest * shares.weights)
+            np.maximum.at(values, shares.rows, longest)
         values = values * column.scale / ((column.measure == "share" and values.sum()) or 1)
         known = shares.total(counted, size) > 0 if column.blank else np.ones(size, bool)
         if column.per:
@@ -135,29 +148,41 @@ def by_column(
     return Charges(keys, charged, classes, activities, {"own": own}, sums)
 
 
-def by_line(events: Events, sums: Mapping[str, Sum]) -> Charges:
-    """Work and waits go to the user's innermost line and, inclusively, to the lines that called it."""
-    charged = np.flatnonzero(events.is_kind(*GPU_KINDS) | blocking_calls(events))
+def by_stack(
+    events: Events, charged: Indices, rows_of: Callable[[Stack], Sequence[Hashable]], sums: Mapping[str, Sum]
+) -> Charges:
+    """Events go to the last row that their stack gives and, inclusively, to all that it gives.
+
+    A fused kernel is shared equally among the distinct last rows of its origins.
+    """
     classes, examples, activities = _classes(events, charged, events.stack[charged])
-    lines, paths = line_paths(events, events.stack[charged[examples]].tolist())
-    own = Shares.whole(np.arange(len(paths)), np.array([path[-1] for path in paths], np.intp))
-    # A recursive call passes one line many times, and is charged to it once.
-    pairs = [(number, row) for number, path in enumerate(paths) for row in dict.fromkeys(path)]
-    inclusive = Shares.whole(*np.array(pairs, np.intp).reshape(-1, 2).T)
-    return Charges(lines, charged, classes, activities, {"own": own, "inclusive": inclusive}, sums)
+    stacks = [events.stacks[stack] for stack in events.stack[charged[examples]].tolist()]
+    keys: dict[Hashable, int] = {}
+    entries = []
+    for number, stack in enumerate(stacks):
+        # A recursive call passes one row many times, and is charged to it once.
+        parts: dict[int, set[int]] = {}
+        for origin in reversed(origins(stack)):
+            rows = [keys.setdefault(key, len(keys)) for key in rows_of(origin)]
+            parts.setdefault(rows[-1] if rows else UNKNOWN, set()).update(rows)
+        for part, (last, around) in enumerate(parts.items()):
+            entries += [(number, number + 1, row, part, len(parts), row == last) for row in around]
+    *columns, is_own = np.array(entries, np.intp).reshape(-1, 6).T
+    inclusive, backward = Shares(*columns), np.array(list(map(is_backward, stacks)), bool)
+    shares = {"own": inclusive.where(is_own > 0), "inclusive": inclusive}
+    for name, both in list(shares.items()):
+        shares[f"{name} forward"] = both.where(~backward[both.first])
+        shares[f"{name} backward"] = both.where(backward[both.first])
+    used = {column.shares: shares[column.shares] for column in sums.values()}
+    return Charges(list(keys), charged, classes, activities, used, sums)
 
 
-def line_paths(events: Events, stacks: Iterable[int]) -> tuple[list[Frame], list[list[int]]]:
-    """The user's distinct lines, and those of each stack among them, outermost first."""
-    rows: dict[tuple[str, int], tuple[int, Frame]] = {}
-    paths = [
-        [
-            rows.setdefault((frame.file, frame.line), (len(rows), frame))[0]
-            for frame in user_frames(events.stacks[stack]) or [NO_LINE]
-        ]
-        for stack in stacks
-    ]
-    return [frame for _, frame in rows.values()], paths
+class Lines(dict[tuple[str, int], Frame]):
+    """The user's distinct lines. A comprehension has a frame of its own, on its function's line."""
+
+    def of(self, stack: Stack) -> list[Frame]:
+        """Outermost first, for a stack without origins."""
+        return [self.setdefault((frame.file, frame.line), frame) for frame in user_frames(stack) or [NO_LINE]]
 
 
 class Scopes(NamedTuple):
@@ -216,7 +241,7 @@ class Scopes(NamedTuple):
         first = np.clip(reached_before(rows, stop), first, stop)
         owned = np.flatnonzero(owner[examples] != UNKNOWN)
         own = Shares.whole(owned, owner[examples[owned]])
-        return np.argsort(order)[classes], own, Shares(first, stop, rows, np.ones(len(rows)))
+        return np.argsort(order)[classes], own, Shares.runs(first, stop, rows)
 
     def _lanes(self, events: Events, calls: Indices) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         return events.lane[calls], calling_lanes(events, calls) if self.across_threads else events.lane[calls]
@@ -234,13 +259,57 @@ class Scopes(NamedTuple):
 
 
 def by_scope(events: Events, scopes: Scopes, keys: Sequence[Any], sums: Mapping[str, Sum]) -> Charges:
-    """Work goes to the innermost scope that was open at its launch and, inclusively, to all that were."""
+    """Work goes to the innermost scope that was open at its launch and, inclusively, to all that were.
+
+    Scopes that reach across threads also get the backward work of their forward operations.
+    """
     work = work_by_launch(events) if len(scopes.events) else scopes.events
-    alike, _, of_alike = _classes(events, work)
-    classes, own, inclusive = scopes.around(events, events.launch[work], alike)
+    launches = events.launch[work]
+    forward = forward_of(events, launches) if scopes.across_threads else np.full(len(work), UNKNOWN)
+    backward = np.array(list(map(is_backward, events.stacks)), bool)[events.stack[work]] | (
+        forward != UNKNOWN
+    )
+    alike, _, of_alike = _classes(events, work, backward)
+    classes, own, inclusive = scopes.around(events, launches, alike)
+    if (forward != UNKNOWN).any():
+        classes, own, inclusive = _with_forward(events, scopes, forward, classes, own, inclusive)
     activities = np.zeros(classes.max(initial=UNKNOWN) + 1, np.uint8)
-    activities[classes] = of_alike[alike]
+    activities[classes] = of_alike[alike] | np.where(backward, Activity.BACKWARD, Activity.FORWARD)
     return Charges(keys, work, classes, activities, {"own": own, "inclusive": inclusive}, sums)
+
+
+def _with_forward(
+    events: Events, scopes: Scopes, forward: Indices, classes: Indices, own: Shares, inclusive: Shares
+) -> tuple[Indices, Shares, Shares]:
+    """Splits the classes by the scopes around their forward operations, and adds those to their rows."""
+    linked = np.flatnonzero(forward != UNKNOWN)
+    linked = linked[np.argsort(events.start[forward[linked]], kind="stable")]
+    earlier = np.full(len(forward), UNKNOWN, np.intp)
+    earlier[linked], earlier_own, earlier_all = scopes.around(events, forward[linked])
+    finer, examples = classify(classes, earlier + 1)
+    size, launch_class, forward_class = len(examples), classes[examples], earlier[examples]
+
+    def owners(shares: Shares, of_class: Indices) -> Indices:
+        rows = np.full(of_class.max() + 2, UNKNOWN, np.intp)
+        rows[shares.first] = shares.rows
+        return np.take(rows, of_class)
+
+    owner = owners(earlier_own, forward_class)
+    owner = np.where(owner == UNKNOWN, owners(own, launch_class), owner)
+    kept = inclusive.where(inclusive.first < inclusive.stop)
+    first, stop = np.searchsorted(launch_class, (kept.first, kept.stop))
+    order = np.argsort(forward_class, kind="stable")
+    low, high = np.searchsorted(forward_class[order], (earlier_all.first, earlier_all.stop))
+    counts = high - low
+    added = order[np.arange(counts.sum()) + np.repeat(high - counts.cumsum(), counts)]
+    rows = np.repeat(earlier_all.rows, counts)
+    # A scope around both passes has the work already: more of its runs have begun there than ended.
+    begun, ended = (
+        np.searchsorted(kept.rows * size + at, rows * size + added, "right") for at in (first, stop)
+    )
+    new = Shares.whole(added, rows).where(begun == ended)
+    both = Shares(*map(np.concatenate, zip(Shares.runs(first, stop, kept.rows), new, strict=True)))
+    return finer, Shares.whole(np.arange(size), owner).where(owner != UNKNOWN), both
 
 
 def by_step(events: Events) -> tuple[Indices, Indices, Indices]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ..analysis.tables.idle import IdleRow, idle_rows
 from ..analysis.tables.kernels import CopyRow, KernelRow, copy_rows, kernel_rows
 from ..analysis.tables.lines import LineRow, line_rows
+from ..analysis.tables.modules import ModuleRow, module_rows
 from ..analysis.tables.scopes import OperatorRow, RangeRow, operator_rows, range_rows
 from ..analysis.tables.steps import StepRow, step_rows, with_cut_steps_marked
 from ..analysis.tables.summary import Summary, summarize
@@ -45,8 +46,12 @@ class Trace:
         return Rows(copy_rows(self._events))
 
     def lines(self) -> Rows[LineRow]:
-        """The GPU work that each line of the user's code launched."""
+        """The GPU work that each line of the user's code launched, and the GPU's idle time there."""
         return Rows(line_rows(self._events))
+
+    def modules(self) -> Rows[ModuleRow]:
+        """The GPU work of each torch module, with its children's."""
+        return Rows(module_rows(self._events))
 
     def ranges(self) -> Rows[RangeRow]:
         """The GPU work launched within each named range."""
@@ -57,7 +62,7 @@ class Trace:
         return Rows(operator_rows(self._events))
 
     def steps(self) -> Rows[StepRow]:
-        """The time and the GPU work of each step."""
+        """The time and the GPU work of each step, marked or inferred."""
         return Rows(step_rows(self._events))
 
     def idle(self) -> Rows[IdleRow]:

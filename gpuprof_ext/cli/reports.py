@@ -43,6 +43,9 @@ def _table_command(method: str, help: str) -> None:
 
 
 _table_command("findings", "Say what to fix in a trace, costliest first.")
+_table_command("lines", "List the GPU time and idle time of each line of code.")
+_table_command("modules", "List the GPU time of each torch module.")
+_table_command("kernels", "List the kernels by total time.")
 
 
 def _percentage(text: str) -> float:

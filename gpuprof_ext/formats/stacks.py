@@ -7,35 +7,70 @@ from dataclasses import replace
 import numpy as np
 
 from ..model.combine import intern
-from ..model.events import CALL_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ..model.intervals import Times
+from ..model.passes import forward_of, innermost_of
 from ..model.projection import autograd_lanes, positions_by
+from ..model.source.nesting import MODULE_PREFIX, named_by_nesting
+from ..model.source.stacks import BACKWARD, EARLY_BACKWARD, UNMATCHED_BACKWARD, Stack
 from ..model.source.user_code import is_users, without_generated
 
 _FUNCTION = re.compile(r"(.*)\((\d{1,9})\): (.*)")
 _DEEPEST = 256
+# Functions that take this long get their own stack, for idle time. Shorter ones count as their caller.
+_LEAST_TELLING_NS = 100_000
+_MARKS: tuple[Stack, ...] = ((), (BACKWARD,), (EARLY_BACKWARD,), (UNMATCHED_BACKWARD,))
 
 
 def with_stacks(events: Events) -> Events:
     functions = np.flatnonzero(events.kind == Kind.PYTHON)
     calls = np.flatnonzero(events.is_kind(*CALL_KINDS))
-    if not len(functions) or not len(calls):
+    if not len(calls) or not (len(functions) or len(events.links) > 1):
         return events
-    # For a function its caller, and for a call the innermost function around it.
-    parent = np.full(len(events), UNKNOWN, np.intp)
-    calls_on = positions_by(events.lane[calls])
+    launches = np.unique(events.launch[events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN)])
+    forward = forward_of(events, launches)
+    launches, forward = launches[forward != UNKNOWN], forward[forward != UNKNOWN]
+    # For a function its caller, and for a call or an operator the innermost function around it.
+    parent, asking = np.full(len(events), UNKNOWN, np.intp), np.append(calls, np.unique(forward))
+    asking_on = positions_by(events.lane[asking])
     for lane, part in positions_by(events.lane[functions]).items():
-        _link(events, functions[part], calls[calls_on[lane]], parent)
+        _link(events, functions[part], asking[asking_on[lane]], parent)
     _adopt_backward_calls(events, functions, calls[parent[calls] == UNKNOWN], parent)
+    mark = np.zeros(len(events), np.intp)
+    mark[calls] = _marks(events, calls)
+    mark[launches], parent[launches] = _MARKS.index((BACKWARD,)), parent[forward]
 
-    calls = calls[parent[calls] != UNKNOWN]
-    innermost, which = np.unique(parent[calls], return_inverse=True)
-    stacks, found = _stacks_of(events, innermost, parent)
+    is_module = np.array([name.startswith(MODULE_PREFIX) for name in events.names])[events.name[functions]]
+    telling = functions[is_module | (events.duration[functions] >= _LEAST_TELLING_NS)]
+    placed = calls[parent[calls] != UNKNOWN]
+    innermost, which = np.unique(np.append(parent[placed], telling), return_inverse=True)
     stack = np.zeros(len(events), np.int32)
-    stack[calls] = found[which]
+    stacks: tuple[Stack, ...] = ((),)
+    if len(innermost):
+        stacks, found = _stacks_of(events, innermost, parent)
+        stack[np.append(placed, telling)] = found[which]
+    table = {each: at for at, each in enumerate(stacks)}
+    marked = np.flatnonzero(mark)
+    pairs, which = np.unique(stack[marked] * np.int64(len(_MARKS)) + mark[marked], return_inverse=True)
+    parts = (divmod(pair, len(_MARKS)) for pair in pairs.tolist())
+    stack[marked] = intern(table, (_MARKS[first] + stacks[rest] for rest, first in parts))[which]
     work = events.launch != UNKNOWN
     stack[work] = stack[events.launch[work]]
-    return replace(events, stack=stack, stacks=stacks)
+    return replace(events, stack=stack, stacks=tuple(table))
+
+
+def _marks(events: Events, calls: Indices) -> Indices:
+    """For each call, its place in _MARKS, were its forward operation not found."""
+    in_engine = np.array([name.startswith("autograd::engine") for name in events.names])
+    node = innermost_of(
+        events, np.flatnonzero(in_engine[events.name] & (events.kind == Kind.OPERATOR)), calls
+    )
+    is_backward = (node != UNKNOWN) | autograd_lanes(events)[events.lane[calls]]
+    sequence = events.sequence
+    if not (sequence != UNKNOWN).any():
+        return np.where(is_backward, _MARKS.index((UNMATCHED_BACKWARD,)), 0)
+    is_early = (node != UNKNOWN) & (sequence[node] != UNKNOWN) & (events.linked[node] == UNKNOWN)
+    return np.select([is_early, is_backward], [_MARKS.index((EARLY_BACKWARD,)), _MARKS.index((BACKWARD,))])
 
 
 def _link(events: Events, functions: Indices, calls: Indices, parent: Indices) -> None:
@@ -109,13 +144,15 @@ def _stacks_of(
             step = inner[step]
 
     stacks: dict[tuple[Frame, ...], int] = {(): 0}
-    found = intern(stacks, (without_generated(tuple(frames_along(step))) for step in used.tolist()))
+    found = intern(
+        stacks, (named_by_nesting(without_generated(tuple(frames_along(step)))) for step in used.tolist())
+    )
     return tuple(stacks), found[which].astype(np.intp)
 
 
 def _frames(name: str) -> tuple[Frame, ...]:
     """One frame, or none for a built-in function."""
-    if name.startswith("nn.Module: "):
+    if name.startswith(MODULE_PREFIX):
         return (Frame("", 0, name, "module"),)
     if not (match := _FUNCTION.fullmatch(name)):
         return ()

@@ -23,7 +23,8 @@ const timeline = new Timeline(header as unknown as TimelineHeader, {
   "invented own first": Uint8Array.of(0, 1, 1),
   "invented own stop": Uint8Array.of(1, 2, 2),
   "invented own rows": Uint8Array.of(0, 1, 2),
-  "invented own weights": Float64Array.of(1, 0.5, 0.5),
+  "invented own part": Uint8Array.of(0, 0, 1),
+  "invented own parts": Uint8Array.of(1, 2, 2),
 });
 timeline.append({
   step: Uint8Array.of(0, 20, 10),
@@ -46,8 +47,8 @@ const table: Table = {
 const figures = (span: Span, more = {}) =>
   within({ ...table, ...more }, timeline, span).rows.map(({ key, time, mean }) => [key, time, mean].join());
 
-test("a table that the viewer has never heard of is summed by its weights, costliest first", () => {
-  expect(figures([0, 70])).toEqual(["1,20,40", "2,20,40", "0,15,8"]);
+test("a table that the viewer has never heard of is summed by its shares, costliest first", () => {
+  expect(figures([0, 70])).toEqual(["1,20,20", "2,20,", "0,15,8"]);
   expect(within(table, timeline, [0, 70]).columns).toEqual([table.columns[0]]);
 });
 
@@ -56,7 +57,7 @@ test("times are clipped, a tie goes to the even number, and rows without work go
 });
 
 test("a listing keeps its rows and their order", () => {
-  expect(figures([28, 40], { listing: true })).toEqual(["0,,", "1,5,10", "2,5,10"]);
+  expect(figures([28, 41], { listing: true })).toEqual(["0,,", "1,6,6", "2,5,"]);
 });
 
 test("a row's events include those that it shares", () => {

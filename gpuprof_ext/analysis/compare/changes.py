@@ -16,6 +16,7 @@ from ...model.source.masking import without_secrets
 from ...model.units import counted, format_duration, format_share
 from ..attribution import NO_LINE
 from ..tables.groups import amounts, busy_by, durations, of_kind, split_by, sum_by
+from ..tables.inferred import INFERRED_FROM, with_inferred_steps
 from ..tables.steps import is_cut, steps_of
 
 Verdict = Literal["grew", "shrank", "came", "went", "noise", "same", "unknown"]
@@ -162,7 +163,7 @@ def regression(found: Changes, limit: float) -> tuple[str, float] | None:
 
 def _by_step(events: Events) -> _Side:
     """Leaves out the steps that a slice cut, and those that launched nothing, as when a profiler stops."""
-    steps = steps_of(events)
+    steps = steps_of(events := with_inferred_steps(events))
     whole = ~is_cut(events, steps.marks)[steps.step]
     used, piece = np.unique(steps.step[whole], return_inverse=True)
     return _Side(events, steps.work[whole], piece, (steps.done - steps.begun)[used].tolist())
@@ -275,6 +276,8 @@ def _warnings(label: str, side: _Side, per_step: bool) -> list[str]:
     events = side.events
     work = of_kind(events, *GPU_KINDS)
     sentences = list(events.warnings)
+    if per_step and (source := events.arg_sets[-1].get(INFERRED_FROM)):
+        sentences.append(f"No steps were marked, so they are inferred from {source}.")
     if not len(work):
         sentences.append("The trace holds no GPU work.")
     whole = int(durations(events, work).sum())

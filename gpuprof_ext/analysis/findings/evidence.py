@@ -23,9 +23,11 @@ from ...model.events import (
 from ...model.intervals import Spans, Times, union
 from ...model.projection import autograd_lanes
 from ...model.provenance import Gpu
+from ...model.source.stacks import BACKWARD
 from ...model.units import format_duration, format_share
 from ..tables.groups import covered, durations, in_order, named, of_kind, split_by, split_by_device, sum_by
 from ..tables.idle import STALL_NS, Gaps, gaps_in
+from ..tables.inferred import BY_OPTIMIZER, INFERRED_FROM, with_inferred_steps
 from .finding import Finding
 from .frameworks import Framework, framework_of
 from .places import calls_of, line_of, range_of
@@ -115,7 +117,13 @@ class Evidence:
 
     @cached_property
     def step_starts(self) -> Times:
-        return np.sort(self.events.start[of_kind(self.events, Kind.STEP)])
+        """Of the steps that --warmup counts: the marked ones, or else the optimizer's."""
+        events = with_inferred_steps(self.events)
+        counted = np.array(
+            [args.get(INFERRED_FROM, BY_OPTIMIZER) == BY_OPTIMIZER for args in events.arg_sets]
+        )
+        steps = of_kind(events, Kind.STEP)
+        return np.sort(events.start[steps[counted[events.args[steps]]]])
 
     @cached_property
     def computing(self) -> Spans:
@@ -204,8 +212,11 @@ class Evidence:
         return int(self.events.start[shown].min()), int(self.events.end[shown].max())
 
     def _is_backward(self, which: Indices) -> Mask:
-        """Whether each call, or each GPU event's call, was made by one of autograd's threads."""
-        return np.take(autograd_lanes(self.events), self.events.lane[calls_of(self.events, which)])
+        """Whether each call, or each GPU event's call, is autograd's and has no forward line."""
+        events = self.events
+        placed = np.array([stack[:1] == (BACKWARD,) for stack in events.stacks])[events.stack[which]]
+        stays: Mask = autograd_lanes(events)[events.lane[calls_of(events, which)]] & ~placed
+        return stays
 
 
 def _certain_gaps(events: Events, work: Indices, calls: Indices) -> Gaps:

@@ -1,10 +1,15 @@
 """Where in the user's program most of a cost lies."""
 
+from collections import Counter
+
 import numpy as np
 
-from ...model.events import UNKNOWN, Events, Frame, Indices
+from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices
 from ...model.intervals import Times
-from ..attribution import NO_LINE, line_paths
+from ...model.passes import forward_of
+from ...model.source.callees import function_label, library_function
+from ...model.source.stacks import origins
+from ..attribution import NO_LINE, Lines
 from ..tables.groups import durations, sum_by
 from ..tables.scopes import ranges_of
 
@@ -19,12 +24,13 @@ def line_of(events: Events, culprits: Indices, weights: Times) -> Frame | None:
     """The innermost line under which half of the weight lies; failing that, the heaviest."""
     totals = sum_by(events.stack[culprits], weights + 1)
     stacks = np.flatnonzero(totals).tolist()
-    lines, paths = line_paths(events, stacks)
+    lines = Lines()
     # A tree of calls: each node is a parent node and a line, with the weight under it and its depth.
-    nodes: dict[tuple[int, int], list[int]] = {}
-    for stack, path in zip(stacks, paths, strict=True):
+    nodes: dict[tuple[int, Frame], list[int]] = {}
+    for stack in stacks:
+        path = lines.of(origins(events.stacks[stack])[-1])
         parent, weight = UNKNOWN, int(totals[stack])
-        for depth, row in enumerate(row for row in path if lines[row].file and lines[row] is not NO_LINE):
+        for depth, row in enumerate(row for row in path if row.file and row is not NO_LINE):
             node = nodes.setdefault((parent, row), [len(nodes), 0, depth])
             node[1] += weight
             parent = node[0]
@@ -32,7 +38,16 @@ def line_of(events: Events, culprits: Indices, weights: Times) -> Frame | None:
     ranked = {
         key: (depth if weight >= half else -1, min(weight, half)) for key, (_, weight, depth) in nodes.items()
     }
-    return lines[max(ranked, key=ranked.__getitem__)[1]] if ranked else None
+    return max(ranked, key=ranked.__getitem__)[1] if ranked else None
+
+
+def function_of(events: Events, culprits: Indices, weights: Times) -> str:
+    """The library's function that has most of the weight, if it has a quarter."""
+    totals, functions = sum_by(events.stack[culprits], weights), Counter[Frame]()
+    for stack in np.flatnonzero(totals).tolist():
+        if function := library_function(events.stacks[stack]):
+            functions[function] += int(totals[stack])
+    return "".join(function_label(at) for at, ns in functions.most_common(1) if 4 * ns >= totals.sum())
 
 
 def range_of(events: Events, culprits: Indices, weights: Times) -> str:
@@ -41,6 +56,9 @@ def range_of(events: Events, culprits: Indices, weights: Times) -> str:
     if not names:
         return ""
     calls = calls_of(events, culprits)
+    if events.is_kind(*GPU_KINDS)[culprits].all():
+        forward = forward_of(events, calls)
+        calls = np.where(forward == UNKNOWN, calls, forward)
     order = np.argsort(events.start[calls], kind="stable")
     classes, own, inclusive = ranges.around(events, calls[order])
     of_class = sum_by(classes, weights[order] + 1)

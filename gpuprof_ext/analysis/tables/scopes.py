@@ -13,7 +13,10 @@ from .products import operations
 
 @dataclass(frozen=True)
 class RangeRow:
-    """All ranges of one name, with everything launched inside them. Recursion adds only to `count`."""
+    """All ranges of one name, with what was launched inside them, and the backward work of that.
+
+    Recursion adds only to `count`.
+    """
 
     name: str
     count: int
@@ -21,7 +24,9 @@ class RangeRow:
     kernels: int
     gpu_ns: int  # kernels, copies and memsets
     memcpy_bytes: int
-    own_gpu_ns: int  # without the ranges inside
+    own_gpu_ns: int  # without the ranges inside, and backward work that has a forward range
+    forward_ns: int
+    backward_ns: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ _RANGE_SUMS = {
     "gpu_ns": Sum("time", shares="inclusive"),
     "memcpy_bytes": Sum("bytes", Activity.SIZED_COPY, "inclusive"),
     "own_gpu_ns": Sum("time"),
+    "forward_ns": Sum("time", Activity.FORWARD, "inclusive"),
+    "backward_ns": Sum("time", Activity.BACKWARD, "inclusive"),
 }
 _OPERATOR_SUMS = {
     "kernels": Sum("count", Activity.KERNEL),

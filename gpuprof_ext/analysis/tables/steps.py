@@ -12,6 +12,7 @@ from ...model.intervals import Times
 from ..attribution import by_step
 from .groups import amounts, busy_by, reached_before, split_by, sum_by
 from .idle import LAUNCH_LATENCY_NS
+from .inferred import INFERRED_FROM, PHASE, with_inferred_steps
 
 _NUMBER = re.compile(r"#([0-9]{1,18})$")
 # An argument of a step, so that an export keeps it.
@@ -36,6 +37,8 @@ class StepRow:
     gpu_ns: int  # the sum of its kernels, copies and memsets
     memcpy_bytes: int
     busy_ns: int  # their union
+    inferred_from: str = ""  # what repeats, where no step was marked
+    phase: str = ""  # under generate(), "prefill" or "token"
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,8 @@ def steps_of(events: Events) -> Steps:
 
 def step_rows(events: Events) -> list[StepRow]:
     """In order of time, one process after the other."""
-    marks, begun, done, work, step = steps_of(events)
+    marks, begun, done, work, step = steps_of(events := with_inferred_steps(events))
+    args = [events.arg_sets[index] for index in events.args[marks].tolist()]
     figures = np.column_stack(
         [
             begun,
@@ -95,8 +99,12 @@ def step_rows(events: Events) -> list[StepRow]:
     numbers = (_NUMBER.search(events.names[name]) for name in events.name[marks].tolist())
     pids = (events.processes[process].pid for process in events.process_of(marks).tolist())
     return [
-        StepRow(int(number[1]) if number else position, pid, *row)
-        for position, (number, pid, row) in enumerate(zip(numbers, pids, figures.tolist(), strict=True))
+        StepRow(
+            int(number[1]) if number else position, pid, *row, own.get(INFERRED_FROM, ""), own.get(PHASE, "")
+        )
+        for position, (number, pid, own, row) in enumerate(
+            zip(numbers, pids, args, figures.tolist(), strict=True)
+        )
     ]
 
 

@@ -16,6 +16,7 @@ from ...model.combine import intern
 from ...model.events import DETAIL, GPU_KINDS, LINK, UNKNOWN, Events, Frame, Kind, Lane, blank_details
 from ...model.provenance import Losses, Process, Provenance
 from ...model.source.masking import without_secrets
+from ...model.source.nesting import named_by_nesting
 from ...model.source.user_code import without_generated
 from ...model.version import VERSION
 from ..files.limits import Unusable
@@ -180,7 +181,10 @@ def _forms(tables: Tables) -> Events:
         lanes=tables.lanes,
         details=details,
         arg_sets=tables.arg_sets,
-        stacks=tuple(without_generated(tuple(tables.frames[at] for at in stack)) for stack in tables.stacks),
+        stacks=tuple(
+            named_by_nesting(without_generated(tuple(tables.frames[at] for at in stack)))
+            for stack in tables.stacks
+        ),
         links=np.array(tables.links, LINK),
         processes=tables.processes,
         origin_ns=int(tables.origin_ns),

@@ -6,6 +6,8 @@ Styles are inline, since untrusted notebooks strip <style>, and their colours su
 import base64
 import html
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from .cells import clip, printable
 from .page import Advice, Block, Callout, Gap, Page, Picture, Text
@@ -17,6 +19,7 @@ WARNING = "#d98e04"
 _RULE = "1px solid rgba(128,128,128,0.25)"
 _LONGEST_TOOLTIP = 400
 _LONGEST_UNBROKEN = 24
+_MOST_FOLDED = 60  # rows, which a notebook stores
 _STYLES = {
     "headline": "font-size:16px;font-weight:600;margin:4px 0",
     "heading": "font-weight:600;margin:14px 0 2px",
@@ -60,7 +63,23 @@ def markup(block: Block) -> str:
             )
         case Table():
             above = markup(Text("heading", block.title)) + markup(Text("paragraph", block.caption))
-            return above + _table(block) + markup(Text("note", block.left_out))
+            return above + _table(block) + markup(Text("note", block.left_out)) + _folded(block)
+
+
+def _folded(table: Table) -> str:
+    """Rows cannot open without a script, so each closed one opens under the table."""
+    shown, parts, room = set(map(id, table.unfolded()[: table.shown])), [], _MOST_FOLDED
+    for at, row in enumerate(table.rows):
+        if row.get("open", True) or id(row) not in shown or room <= 0:
+            continue
+        depth = row.get("depth", 0) + 1
+        beneath = takewhile(lambda each: each.get("depth", 0) >= depth, table.rows[at + 1 :])  # noqa: B023
+        inner = replace(table, rows=[each | {"depth": each["depth"] - depth} for each in beneath], shown=room)
+        room -= len(inner.unfolded())
+        title = escape(str(row.get("source") or row[table.columns[0].field]).strip())
+        body = _table(inner) + markup(Text("note", inner.left_out))
+        parts.append(f'<details><summary style="{_STYLES["note"]}">{title}</summary>{body}</details>')
+    return "".join(parts)
 
 
 def _edged(color: str, body: str) -> str:

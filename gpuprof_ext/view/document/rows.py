@@ -77,6 +77,10 @@ def _is_telling(name: str, values: dict[str, list[Any]]) -> bool:
         return False
     if name == "function" and any(values.get("source", ())):
         return False
+    if name in ("forward_ns", "backward_ns"):
+        return any(values["backward_ns"])
+    if name == "model":
+        return len(set(values[name])) > 1
     if name.startswith("inclusive_"):
         return values[name] != values[name.removeprefix("inclusive_")]
     return not all(_is_blank(name, value) for value in values[name])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...model.units import Unit, counted
@@ -46,6 +47,7 @@ class Table:
 
     It may also have a `tooltip`, `remarks` that go under it, a `key`, which is its number in
     `charges`, and a `span` of time to zoom to. A table without rows is not shown.
+    In a tree, rows have a `depth`, and those with rows beneath them say whether they are `open`.
     """
 
     columns: Sequence[Column]
@@ -79,18 +81,36 @@ class Table:
 
     @property
     def left_out(self) -> str:
-        if self.shown is None or (more := len(self.rows) - self.shown) <= 0:
+        if self.shown is None or (more := len(self.unfolded()) - self.shown) <= 0:
             return ""
         return f"and {counted(more, 'more row')}" + (f": see trace.{self.id}()" if self.id else "")
 
+    def unfolded(self) -> list[Row]:
+        """Without the rows beneath a closed one."""
+        rows, deepest = [], inf
+        for row in self.rows:
+            if (depth := row.get("depth", 0)) <= deepest:
+                rows.append(row)
+                deepest = inf if row.get("open", True) else depth
+        return rows
+
     def lines(self) -> list[tuple[list[Cell], Sequence[str]]]:
         """The cells and the remarks of each row that is shown."""
-        rows = self.rows[: self.shown]
+        rows = self.unfolded()[: self.shown]
+        is_tree = any("open" in row for row in rows)
+        branching = (
+            next((column for column in self.columns if column.unit is CODE), self.columns[0])
+            if rows
+            else None
+        )
 
         def cell(row: Row, column: Column) -> Cell:
             if isinstance(value := row.get(column.field), Cell):
                 return value
             text = "" if value is None else clip(column.unit.format(value), self.longest)
+            if is_tree and column is branching and (not self.listing or row.get("depth")):
+                sign = {True: "▾", False: "▸", None: " "}[row.get("open")]
+                return Cell(f"{'  ' * row.get('depth', 0)}{sign} {text}", code=True)
             bar = (
                 value / max(row.get(column.field) or 0 for row in rows)
                 if column.bar and value and value > 0

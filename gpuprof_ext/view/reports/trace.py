@@ -4,12 +4,13 @@ from collections import Counter
 
 from ...analysis.findings import Finding, find, shortlist
 from ...analysis.tables.summary import DeviceRow, Summary, summarize
-from ...model.events import GPU_KINDS, Events
+from ...model.events import GPU_KINDS, Events, Kind
 from ...model.units import counted, format_bytes, format_duration, format_share
 from ..document.cells import file_name
 from ..document.page import Advice, Callout, Page, Text
 from ..document.text import as_text
 from .trace_tables import TABLES
+from .unplaced import unplaced_notes
 
 _MOST_DEVICES = 16
 
@@ -20,7 +21,7 @@ def trace_page(events: Events) -> Page:
     more = len(findings) - len(shown)
     return Page(
         Text("headline", _verdict(events, summary)),
-        Text("note", *_notes(events, summary), *(table.verdict for table in tables)),
+        Text("note", *_notes(events, summary), *(table.verdict for table in tables), *unplaced_notes(events)),
         Text("warning", *summary.warnings),
         *map(advice, shown),
         *tables,
@@ -133,5 +134,8 @@ def _record_counts(events: Events) -> str:
     }
     known = [f"{count:,} {what}" for what, count in losses.items() if count is not None]
     unknown = [what for what, count in losses.items() if count is None]
-    sentence = f"Records: {', '.join([f'{len(events):,} kept', *known])}."
+    # Our samples and modules' slices are drawn from the records, and are none themselves.
+    ours = events.provenance.collector in ("native", "portable")
+    kept = len(events) - (int(events.is_kind(Kind.SAMPLE, Kind.PYTHON).sum()) if ours else 0)
+    sentence = f"Records: {', '.join([f'{kept:,} kept', *known])}."
     return sentence + (f" Not known: how many were {' or '.join(unknown)}." if unknown else "")

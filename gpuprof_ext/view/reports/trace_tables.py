@@ -6,20 +6,23 @@ from ...analysis.tables.idle import idle_rows
 from ...analysis.tables.kernels import copy_charges, copy_rows, kernel_charges, kernel_rows
 from ...analysis.tables.lines import LineRow, line_charges, line_rows
 from ...analysis.tables.scopes import operator_charges, operator_rows, range_charges, range_rows
-from ...analysis.tables.steps import step_rows, step_spread
+from ...analysis.tables.steps import StepRow, step_rows, step_spread
 from ...model.events import Events, Listing
-from ...model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, format_duration, format_share
+from ...model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, counted, format_duration, format_share
 from ..document.cells import file_name
 from ..document.table import CODE, NUMBER, TEXT, Column, Row, Table, values_of
+from .module_tree import module_table
 from .variants import distinct_labels
 
 _WHOLE_CELL, _CELL_LINES, _OTHER_LINES = 25, 60, 10
+_MOST_FUNCTIONS = 8
 _GPU_TIME = Column("GPU time", TIME, "gpu_ns", bar=True)
 _KERNELS = Column("Kernels", COUNT, "kernels")
 _COPIED = Column("Copied", BYTES, "memcpy_bytes", optional=True)
 _COUNT = Column("Count", COUNT, "count")
 _HOST_TIME = Column("Host time", TIME, "host_ns")
 _WITH_CALLS = Column("With calls", TIME, "inclusive_gpu_ns")
+_BACKWARD = Column("In backward", TIME, "backward_ns", optional=True)
 _TOTAL = Column("Total", TIME, "total_ns", bar=True)
 
 
@@ -76,9 +79,11 @@ def _lines(events: Events) -> Table:
         Column("Line", TEXT, "place"),
         Column("Source", CODE, "source", optional=True),
         _GPU_TIME,
+        _BACKWARD,
         _WITH_CALLS,
         _KERNELS,
         _COPIED,
+        Column("GPU idle", TIME, "idle_ns", optional=True),
         Column("Host blocked", TIME, "blocked_ns", optional=True),
     ]
     found = line_rows(events, charges := line_charges(events)) if len(events.stacks) > 1 else []
@@ -90,7 +95,12 @@ def _lines(events: Events) -> Table:
 
     def values(row: LineRow) -> Row:
         numbers = {name: value or None for name, value in values_of(row, columns, place=None).items()}
-        return numbers | _place(row) | {"key": keys[row.file, row.line]}
+        return (
+            numbers
+            | _place(row)
+            | {"functions": row.functions}
+            | ({"key": keys[at]} if (at := (row.file, row.line)) in keys else {})
+        )
 
     listing = events.listing or Listing("", ())
     in_cell = {
@@ -104,14 +114,17 @@ def _lines(events: Events) -> Table:
         for number in _listed_lines(listing, set(in_cell), sorted(unrecorded)[:_OTHER_LINES])
     ]
     others = [row for row in found if row.line and in_cell.get(row.line) is not row]
-    # A line on which the host waits can cost as much as one that keeps the GPU busy.
-    others.sort(key=lambda row: -max(row.gpu_ns, row.blocked_ns))
+    # A line on which the host or the GPU waits can cost as much as one that keeps the GPU busy.
+    others.sort(key=lambda row: -max(row.gpu_ns, row.blocked_ns, row.idle_ns))
     # Lines read best in their function's order.
     costliest, functions = others[:_OTHER_LINES], [(row.file, row.function) for row in others]
     costliest.sort(key=lambda row: (functions.index((row.file, row.function)), row.line))
     without_line = [row for row in found if not row.line]
     shown = [*cell[:_CELL_LINES], *map(values, costliest + without_line)]
-    rows = [*shown, *cell[_CELL_LINES:], *map(values, others[_OTHER_LINES:])]
+    lost = sum(max(row.gpu_ns, row.blocked_ns) + row.idle_ns for row in found)
+    first = [each for row in shown for each in _with_functions(row, lost)]
+    rest = [*cell[_CELL_LINES:], *map(values, others[_OTHER_LINES:])]
+    rows = [*first, *(each for row in rest for each in _with_functions(row, lost))]
     caption = ""
     if events.provenance.cut_short or events.provenance.ends_early:
         caption = "The trace ends before the code did, so each line counts only its work until then."
@@ -119,8 +132,31 @@ def _lines(events: Events) -> Table:
         columns.insert(2, Column("", TEXT, "note"))
         caption += f" From line {min(unrecorded)} on, no GPU work was recorded."
     return _table(
-        "lines", "Lines", columns, rows, caption=caption, shown=len(shown), charges=charges, listing=True
+        "lines",
+        "Lines",
+        columns,
+        rows,
+        caption=caption,
+        shown=len(Table(columns, first).unfolded()),
+        charges=charges,
+        listing=True,
     )
+
+
+def _with_functions(row: Row, total_ns: int) -> list[Row]:
+    """A line, and beneath it the library's functions. It starts open if they tell apart much lost time."""
+    functions = row.pop("functions", ())[:_MOST_FUNCTIONS]
+    beneath = [
+        {
+            "source": f"{each.function} ({each.file})",
+            "idle_ns": each.idle_ns or None,
+            "blocked_ns": each.blocked_ns or None,
+            "depth": 1,
+        }
+        for each in functions
+    ]
+    lost = sum(each.idle_ns + each.blocked_ns for each in functions)
+    return [row | {"open": len(functions) > 1 and 4 * lost > total_ns}, *beneath] if beneath else [row]
 
 
 def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineRow]) -> set[int]:
@@ -158,7 +194,7 @@ def _listed_lines(listing: Listing, working: set[int], also: list[int]) -> list[
 
 
 def _ranges(events: Events) -> Table:
-    columns = [Column("Range", TEXT, "name"), _GPU_TIME, _KERNELS, _COPIED, _COUNT, _HOST_TIME]
+    columns = [Column("Range", TEXT, "name"), _GPU_TIME, _BACKWARD, _KERNELS, _COPIED, _COUNT, _HOST_TIME]
     charges = range_charges(events)
     rows = [values_of(row, columns, key=charges.row_of[row.name]) for row in range_rows(events, charges)]
     return _table("ranges", "Ranges", columns, rows, charges=charges)
@@ -186,6 +222,7 @@ def _steps(events: Events) -> Table:
     steps = step_rows(events)
     columns = [
         Column("Step", TEXT, "step"),
+        Column("Phase", TEXT, "phase", optional=True),
         *_process_column(events),
         Column("Time", TIME, "time_ns", bar=True),
         Column("GPU busy", TIME, "busy_ns"),
@@ -205,7 +242,24 @@ def _steps(events: Events) -> Table:
             f"± {format_duration(spread.stdev_ns)} (standard deviation). "
             f"The slowest, step {slowest.step}{whose}, took {format_duration(slowest.time_ns)}."
         )
-    return _table("steps", "Steps", columns, rows, verdict=sentence, shown=5)
+    caption = ""
+    if steps and steps[0].inferred_from:
+        caption = f"Inferred from {steps[0].inferred_from}. gp.step() marks steps of your own."
+        sentence = _generation(steps) or sentence.replace(" steps", " inferred steps", 1)
+    return _table("steps", "Steps", columns, rows, caption=caption, verdict=sentence, shown=5)
+
+
+def _generation(steps: list[StepRow]) -> str:
+    prefills, tokens = (
+        step_spread([row for row in steps if row.phase == each]) for each in ("prefill", "token")
+    )
+    if not tokens:
+        return ""
+    first = f"the prefill took {format_duration(prefills.median_ns)}, and " if prefills else ""
+    return (
+        f"In generate(), {first}{counted(tokens.count, 'further token')} took "
+        f"{format_duration(tokens.median_ns)} each (medians of inferred steps)."
+    )
 
 
 def _idle(events: Events) -> Table:
@@ -238,4 +292,4 @@ def _process_column(events: Events) -> list[Column]:
 
 
 # The report, in text, in HTML and in the viewer, shows those that have rows.
-TABLES = (_lines, _kernels, _copies, _ranges, _operators, _steps, _idle)
+TABLES = (_lines, module_table, _kernels, _copies, _ranges, _operators, _steps, _idle)

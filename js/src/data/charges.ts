@@ -8,15 +8,15 @@ export function eachShare(
   table: string,
   sum: Sum,
   timeline: Timeline,
-  visit: (charged: number, row: number, weight: number) => void,
+  visit: (charged: number, row: number, part: number, parts: number) => void,
 ): void {
-  const [first, stop, rows, weights] = ["first", "stop", "rows", "weights"].map(
-    (part) => timeline.arrays[`${table} ${sum.shares} ${part}`]!,
+  const [first, stop, rows, part, parts] = ["first", "stop", "rows", "part", "parts"].map(
+    (name) => timeline.arrays[`${table} ${sum.shares} ${name}`]!,
   );
   const activities = timeline.arrays[`${table} activities`]!;
   rows.forEach((row, share) => {
     for (let at = first[share]; at < stop[share]; at++)
-      if (activities[at] & sum.of) visit(at, row, weights[share]);
+      if (activities[at] & sum.of) visit(at, row, part[share], parts[share]);
   });
 }
 

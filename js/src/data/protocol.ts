@@ -17,7 +17,10 @@ export interface TableRow {
   key?: number;
   span?: Span;
   tooltip?: string | null;
-  [field: string]: Value | Span;
+  /** In a tree. A row with others beneath it says whether it starts open. */
+  depth?: number;
+  open?: boolean;
+  [field: string]: Value | Span | boolean;
 }
 
 export interface Table {
@@ -65,7 +68,7 @@ export interface Frame {
   file: string;
   line: number;
   function: string;
-  role: "user" | "library" | "module";
+  role: "user" | "library" | "module" | "mark";
   source: string;
 }
 
@@ -112,6 +115,7 @@ export const KIND_NAMES = [
   "Step",
   "Wait on the GPU",
   "Event",
+  "Sample of the Python stack",
 ];
 export const BLOCKING = 0x80;
 

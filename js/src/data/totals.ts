@@ -2,7 +2,7 @@
 
 import { classesOf, eachShare } from "./charges";
 import { roundHalfEven } from "./format";
-import type { Span, Sum, Table } from "./protocol";
+import type { Span, Sum, Table, TableRow } from "./protocol";
 import type { Timeline } from "./timeline";
 
 type Amounts = Record<Sum["measure"], number>;
@@ -41,9 +41,11 @@ function amountsByClass(table: string, timeline: Timeline, span: Span): Amounts[
 /** The value of a sum in any row. Rows to which the selection charges something are added to `charged`. */
 function column(table: string, sum: Sum, timeline: Timeline, amounts: Amounts[], charged: Set<number>) {
   const totals: number[] = [];
-  eachShare(table, sum, timeline, (at, row, weight) => {
+  eachShare(table, sum, timeline, (at, row, which, parts) => {
     if (!amounts[at]) return;
-    const [before, part] = [totals[row] ?? 0, amounts[at][sum.measure] * weight];
+    const [before, amount] = [totals[row] ?? 0, amounts[at][sum.measure]];
+    // Equal whole parts, of which the first get the remainder.
+    const part = Math.floor(amount / parts) + Math.min(Math.max((amount % parts) - which, 0), 1);
     totals[row] = sum.measure === "longest" ? Math.max(before, part) : before + part;
     charged.add(row);
   });
@@ -70,14 +72,25 @@ export function within(table: Table, timeline: Timeline, span: Span): Table {
   const redone = Object.entries(sums).map(
     ([field, sum]) => [field, column(table.id, sum, timeline, amounts, charged)] as const,
   );
-  const rows = table.rows.filter(({ key }) => table.listing || charged.has(key!)).map((row) => ({ ...row }));
-  for (const row of rows) {
+  const isTree = !table.listing && table.rows.some((row) => row.depth);
+  // A line's functions cannot be redone. In a tree, a row without a key only holds others.
+  const stays = (row: TableRow, at: number) =>
+    table.listing ? !row.depth : charged.has(row.key!) || (isTree && row.key === undefined && holds(at));
+  const holds = (at: number): boolean => {
+    for (let next = at + 1; (table.rows[next]?.depth ?? 0) > table.rows[at].depth!; next++)
+      if (charged.has(table.rows[next].key!)) return true;
+    return false;
+  };
+  const rows = table.rows
+    .filter(stays)
+    .map((row) => ({ ...row, open: isTree ? row.open : undefined }) as TableRow);
+  for (const row of rows.filter(({ key }) => key !== undefined)) {
     for (const [field, of] of redone) row[field] = table.listing ? of(row.key!) || null : of(row.key!);
   }
   const columns = table.columns.filter(
     ([field, , unit]) => unit === "text" || unit === "code" || field in sums,
   );
   const cost = columns.find(([, , , bar]) => bar)?.[0];
-  if (cost && !table.listing) rows.sort((a, b) => (b[cost] as number) - (a[cost] as number));
+  if (cost && !table.listing && !isTree) rows.sort((a, b) => (b[cost] as number) - (a[cost] as number));
   return { ...table, columns, rows };
 }

@@ -9,6 +9,37 @@ import type { Timeline } from "../data/timeline";
 type Fact = [name: string, value: string | undefined];
 
 const LONGEST_VALUE = 300;
+// Marks of gpuprof_ext/model/source/stacks.py.
+const ORIGIN = "compiled from";
+const REPLAY = "captured in a CUDA graph";
+const isMark = (frame: Frame | undefined, name: string) =>
+  frame?.role === "mark" && frame.function.startsWith(name);
+const ownLine = (stack: Frame[]) => stack.filter((frame) => frame.role === "user").at(-1);
+const modulesOf = (stack: Frame[]) => stack.filter((frame) => frame.role === "module");
+const place = ({ file, line }: Frame) => `${file}, line ${line}`;
+
+/** The plain stacks that a fused kernel was made of. Any other stack is its own. */
+function origins(stack: Frame[]): Frame[][] {
+  const cuts = stack.flatMap((frame, at) => (isMark(frame, ORIGIN) ? [at] : []));
+  const shared = stack.slice(0, cuts[0]);
+  return cuts.length > 0
+    ? cuts.map((cut, at) => [...shared, ...stack.slice(cut + 1, cuts[at + 1])])
+    : [stack];
+}
+
+function stackFacts(stack: Frame[]): Fact[] {
+  const inner = origins(stack).flatMap((origin) => modulesOf(origin).slice(-1));
+  const names = new Set(
+    inner.map((own) => (own.file === own.function ? own.file : `${own.file} (${own.function})`)),
+  );
+  const replay = stack.findIndex((frame) => isMark(frame, REPLAY));
+  const replayedBy = replay > 0 ? ownLine(stack.slice(0, replay)) : undefined;
+  return [
+    ["Pass", isMark(stack[0], "backward") ? stack[0].function : names.size > 0 ? "forward" : undefined],
+    [names.size > 1 ? "Modules" : "Module", [...names].join(", ").slice(0, LONGEST_VALUE)],
+    ["Replayed by", replayedBy && place(replayedBy)],
+  ];
+}
 
 export function detailsPanel(state: State): HTMLElement {
   const panel = make("div", "details");
@@ -22,6 +53,7 @@ export function detailsPanel(state: State): HTMLElement {
     const facts = [
       ...timeFacts(timeline, picked),
       ...workFacts(timeline, picked),
+      ...stackFacts(timeline.stack(picked)),
       ...argFacts(timeline, picked),
     ];
     fill(
@@ -109,18 +141,28 @@ function argFacts(timeline: Timeline, event: number): Fact[] {
   ]);
 }
 
-/** The line that caused the event, and under it the whole stack if there is more. */
+/** The lines that caused the event, and under it the whole stack if there is more. */
 function stackLines(stack: Frame[]): (HTMLElement | undefined | false)[] {
-  const place = ({ file, line }: Frame) => `${file}, line ${line}`;
   const source = (frame: Frame) => make("code", "", frame.source.trim());
-  const own = stack.filter((frame) => frame.role === "user").at(-1);
+  const own = new Map(
+    origins(stack)
+      .flatMap((origin) => ownLine(origin) ?? [])
+      .map((frame) => [place(frame), frame]),
+  );
+  const prefix = stack.some((frame) => isMark(frame, ORIGIN)) ? "Compiled from " : "";
   const frames = stack.map((frame) => {
-    const text = frame.role === "module" ? frame.function : `${place(frame)}, in ${frame.function} `;
+    const special = { module: `module ${frame.file} (${frame.function})`, mark: `${frame.function}:` };
+    const text =
+      frame.role === "module" || frame.role === "mark"
+        ? special[frame.role]
+        : `${place(frame)}, in ${frame.function} `;
     return make("div", frame.role === "user" ? "" : "muted", text, source(frame));
   });
   return [
-    own && make("div", "line", make("span", "muted", `${place(own)} `), source(own)),
-    stack.length > (own ? 1 : 0) &&
+    ...[...own].map(([where, frame]) =>
+      make("div", "line", make("span", "muted", `${prefix}${where} `), source(frame)),
+    ),
+    stack.length > own.size &&
       make(
         "details",
         "stack",

@@ -8,6 +8,7 @@ import type { State } from "../data/state";
 import { StepsChart } from "./stepsChart";
 import type { Theme } from "../host/theme";
 import { within } from "../data/totals";
+import { unfolded } from "../data/tree";
 
 /** The work, and what else took time. All other tables say what caused the work, and share the first pane. */
 const PANE_OF: Record<string, number> = { kernels: 1, copies: 2, idle: 2 };
@@ -27,6 +28,8 @@ export class Pane {
   private table: Table;
   private order?: { field: string; descending: boolean };
   private extraRows = 0;
+  /** The rows that the user opened or closed, by their table and their place in it. */
+  private readonly toggled = new Set<string>();
 
   constructor(
     private readonly tables: Table[],
@@ -34,6 +37,7 @@ export class Pane {
     private readonly chart: StepsChart,
     signal: AbortSignal,
   ) {
+    for (const { rows } of tables) rows.forEach((row, number) => (row.number = number));
     this.whole = this.table = tables[0];
     state.on(["selection", "timeline"], () => this.open(this.whole), signal);
     state.on(["highlight"], () => this.markHighlight(), signal);
@@ -43,12 +47,15 @@ export class Pane {
   draw(): void {
     const { table } = this;
     const rows = this.sorted();
-    const shown = rows.slice(0, table.shown + this.extraRows);
+    // Opening a row pushes no other out of sight.
+    const opened = rows.length - unfolded(table.rows, (row) => row.open === true).length;
+    const shown = rows.slice(0, table.shown + this.extraRows + Math.max(opened, 0));
     const largest = table.columns.map(([field, , , bar]) =>
       bar ? rows.reduce((most, row) => Math.max(most, Number(row[field] ?? 0)), 0) : 0,
     );
+    const isTree = rows.some((row) => row.open !== undefined);
     const head = make("thead", "", make("tr", "", ...table.columns.map((column) => this.heading(column))));
-    const body = make("tbody", "", ...shown.map((row) => this.row(row, largest)));
+    const body = make("tbody", "", ...shown.map((row) => this.row(row, largest, isTree)));
     const showMore = () => {
       this.extraRows = 2 * this.extraRows + MORE_ROWS;
       this.draw();
@@ -81,19 +88,48 @@ export class Pane {
   private tab(table: Table): HTMLElement {
     const tab = button(table.title, "", () => this.open(table), "tab");
     const rows = (table === this.whole ? this.table : table).rows;
-    if (!table.listing && table.id !== "idle") tab.append(make("span", "muted", formatCount(rows.length)));
+    if (!table.listing && table.id !== "idle" && table.id !== "modules")
+      tab.append(make("span", "muted", formatCount(rows.length)));
     tab.ariaPressed = String(table === this.whole);
     return tab;
   }
 
+  private isOpen(row: TableRow): boolean {
+    return (
+      row.open !== undefined && row.open !== this.toggled.has(`${this.table.id} ${row.number as number}`)
+    );
+  }
+
+  /** Indents a row of a tree, and gives it a switch if others lie beneath it. */
+  private branch(row: TableRow, cell: HTMLElement): void {
+    cell.classList.add("gp-branch");
+    cell.style.setProperty("--depth", String(row.depth ?? 0));
+    if (row.open === undefined) return;
+    const [name, isOpen] = [`${this.table.id} ${row.number as number}`, this.isOpen(row)];
+    const toggle = button("", isOpen ? "Fold" : "Open", () => undefined, "twisty");
+    toggle.ariaExpanded = String(isOpen);
+    toggle.dataset.row = name;
+    toggle.onkeydown = (event) => event.stopPropagation();
+    toggle.onclick = (event) => {
+      event.stopPropagation();
+      if (!this.toggled.delete(name)) this.toggled.add(name);
+      this.draw();
+      this.element.querySelector<HTMLElement>(`[data-row="${name}"]`)?.focus();
+    };
+    cell.prepend(toggle);
+  }
+
   private sorted(): TableRow[] {
-    if (!this.order) return this.table.rows;
+    const isOpen = (row: TableRow) => this.isOpen(row);
+    if (!this.order) return unfolded(this.table.rows, isOpen);
     const { field, descending } = this.order;
     const compare = (a: Value, b: Value) =>
       typeof a === "string" || typeof b === "string"
         ? String(a ?? "").localeCompare(String(b ?? ""), "en", { numeric: true })
         : (a ?? -1) - (b ?? -1);
-    return [...this.table.rows].sort(
+    return unfolded(
+      this.table.rows,
+      isOpen,
       (a, b) => (descending ? -1 : 1) * compare(a[field] as Value, b[field] as Value),
     );
   }
@@ -114,7 +150,7 @@ export class Pane {
     return heading;
   }
 
-  private row(row: TableRow, largest: number[]): HTMLElement {
+  private row(row: TableRow, largest: number[], isTree: boolean): HTMLElement {
     const cells = this.table.columns.map(([field, , unit, bar], column) => {
       const text = formatValue(row[field] as Value, unit);
       if (unit === "text" || unit === "code")
@@ -124,6 +160,7 @@ export class Pane {
       return cell;
     });
     const line = make("tr", "", ...cells);
+    if (isTree) this.branch(row, line.querySelector<HTMLElement>(".gp-code") ?? cells[0]);
     const fullName = this.table.id === "kernels" ? this.state.detail?.header.names[row.key!] : row.tooltip;
     if (fullName) cells[0].title = fullName;
     if (row.key !== undefined || row.span) {

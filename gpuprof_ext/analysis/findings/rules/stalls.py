@@ -5,12 +5,15 @@ import re
 import numpy as np
 
 from ....model.events import CALL_KINDS, UNKNOWN, Indices, Kind, own_line
+from ....model.source.stacks import Stack
 from ....model.units import counted, format_duration
-from ...tables.groups import NEVER, covered, durations, launches_of, named, of_kind
-from ...tables.idle import STALL_NS
+from ...tables.groups import NEVER, covered, durations, launches_of, named, of_kind, sum_by
+from ...tables.idle import STALL_NS, Gaps
+from ...tables.starving import Idling, idling
 from .. import remedies
 from ..evidence import LOOP, SUBSTANTIAL, Evidence
 from ..finding import Finding
+from ..places import function_of, line_of
 from ..startup import COMPILED, FIRST_USE
 from .compiling import skip_the_start
 
@@ -20,6 +23,11 @@ _LEAST_STALLED_NS = 5_000_000
 _LEAST_BATCH_BYTES = 4096
 
 _LOADING_INPUT = re.compile(r"data.?load|dataset|collate|(load|get|next|fetch|make).?(batch|data)", re.I)
+_TOKENIZING = re.compile(r"tokeniz", re.I)
+_WRITING = re.compile(
+    r"\b(json|pickle)\.dump|json/encoder|logging/|\btorch\.save|serialization\.py save|wandb"
+)
+_OTHER_CODE = "the host ran other code"
 _HOLDS_STREAM = re.compile(r"LaunchHostFunc|StreamAddCallback|StreamWaitValue|StreamBatchMemOp")
 _FUSED_OPTIMIZER = re.compile(r"Fused(Optimizer|Adam|Sgd)")
 
@@ -38,17 +46,76 @@ def idle_gap(evidence: Evidence) -> Finding | None:
         return None
     longest = long[np.argmax(stalled)]
     cause, advice = _cause(evidence, longest, long)
+    culprits, weights, seen = gaps.next[long], stalled, ""
+    code = _slow_code(evidence, long)
+    if 2 * code.ns.sum() >= cost:
+        culprits, weights = code
+        seen, advice = _seen_in(evidence, code), _remedy_for(evidence, code, longest) or advice
     during = "Meanwhile" if len(long) == 1 else f"In the longest, of {format_duration(stalled.max())},"
+    if not seen or not cause.startswith(_OTHER_CODE):
+        seen = f"{during} {cause}. {seen}".strip()
     return evidence.finding(
         "idle-gap",
-        f"The GPU stood still in {counted(len(long), 'stall')}, {evidence.of_the_trace(cost)}. "
-        f"{during} {cause}.",
+        f"The GPU stood still in {counted(len(long), 'stall')}, {evidence.of_the_trace(cost)}. {seen}",
         advice,
         cost_ns=cost,
-        culprits=gaps.next[long],
-        weights=stalled,
+        culprits=culprits,
+        weights=weights,
         zoom=(gaps.start[longest], gaps.end[longest]),
     )
+
+
+def _slow_code(evidence: Evidence, stalls: Indices) -> Idling:
+    """Where Python was seen during the stalls, but for those that other rules answer for."""
+    events, gaps = evidence.events, evidence.gaps
+    stalls = stalls[2 * evidence.starved_ns[stalls] >= gaps.host_ns[stalls]]
+    which, ns = idling(events, Gaps(*(column[stalls] for column in gaps)))
+    seen = np.isin(events.kind[which], (Kind.SAMPLE, Kind.PYTHON)) & (ns > 0)
+    return Idling(which[seen], ns[seen])
+
+
+def _seen_in(evidence: Evidence, code: Idling) -> str:
+    events = evidence.events
+    if not (line := line_of(events, *code)):
+        function = function_of(events, *code)
+        return function and f"The host was mostly in {function}."
+    under = np.array([any(frame[:2] == line[:2] for frame in stack) for stack in events.stacks])
+    which, ns = (column[under[events.stack[code.events]]] for column in code)
+    function = function_of(events, which, ns)
+    how = "Samples show" if events.kind[which[0]] == Kind.SAMPLE else "Python's calls show"
+    where = f"line {line.line} of {line.file}" + (function and f", mostly in {function}")
+    return f"{how} the host for {format_duration(ns.sum())} of that on {where}."
+
+
+def _remedy_for(evidence: Evidence, code: Idling, longest: int) -> str:
+    """Empty where the stacks tell no more than the timeline does."""
+    events = evidence.events
+    totals = sum_by(events.stack[code.events], code.ns)
+    stacks = {stack: events.stacks[stack] for stack in np.flatnonzero(totals).tolist()}
+    texts = {at: _innermost_text(stack) for at, stack in stacks.items()}
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return bool(2 * sum(totals[at] for at, text in texts.items() if pattern.search(text)) > totals.sum())
+
+    in_loader = [at for at, stack in stacks.items() if any("utils/data/" in frame.file for frame in stack)]
+    if 2 * totals[in_loader].sum() > totals.sum():
+        return evidence.say(remedies.LOAD_AHEAD)
+    if _may_be_setup(evidence, longest):
+        return ""
+    if mostly(_TOKENIZING):
+        return "Tokenize ahead of time or in a loader's workers, in batches, and with a fast tokenizer."
+    if mostly(_WRITING):
+        return "Write logs and checkpoints less often, or hand them to another thread while the GPU runs."
+    return evidence.say(remedies.LOAD_AHEAD) if mostly(_LOADING_INPUT) else ""
+
+
+def _innermost_text(stack: Stack) -> str:
+    """The user's innermost line, and all that it called."""
+    first = max((at for at, frame in enumerate(stack) if frame.role == "user"), default=0)
+    parts = (
+        f"{frame.source if frame.role == 'user' else frame.file} {frame.function}" for frame in stack[first:]
+    )
+    return " ".join(parts)
 
 
 def _cause(evidence: Evidence, gap: int, stalls: Indices) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from ...tables.groups import covered, durations, in_order, launches_of, named, s
 from .. import remedies
 from ..evidence import LEAST_COST_NS, LOOP, MANY, SUBSTANTIAL, Evidence
 from ..finding import Finding
+from ..places import function_of
 
 # What Python and torch need for one operation, and the driver for one call.
 _DISPATCH_NS = 10_000
@@ -37,11 +38,12 @@ def frequent_sync(evidence: Evidence) -> Finding | None:
     tight = len(stops) >= MANY and evidence.matters(loop) and cost >= max(LEAST_COST_NS, SUBSTANTIAL * loop)
     if not (tight or evidence.matters(cost)):
         return None
+    function = function_of(events, waits, blocked)
     return evidence.finding(
         "frequent-sync",
         f"The host stopped for the GPU {len(stops):,} times, for about {format_duration(blocked.sum())} in "
         f"all. Each stop emptied the queue, and the GPU went without work for "
-        f"{format_duration(starved)} in all.",
+        f"{format_duration(starved)} in all." + (function and f" Most of the waiting was in {function}."),
         evidence.say(_remedy(evidence, waits, blocked)),
         cost_ns=cost,
         culprits=waits,

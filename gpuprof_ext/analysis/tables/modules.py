@@ -1,0 +1,163 @@
+"""GPU work per torch module, and the tree in which repeated modules fold into one row."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ...model.source.nesting import MODULE_PREFIX
+from ...model.source.stacks import ORIGIN, REPLAY, Stack, is_backward, modules_of, origins
+from ..attribution import Activity, Charges, Sum, by_stack
+from .groups import classify, of_kind
+
+_SUMS = {
+    "kernels": Sum("count", Activity.KERNEL, "inclusive"),
+    "forward_ns": Sum("time", shares="inclusive forward"),
+    "backward_ns": Sum("time", shares="inclusive backward"),
+    "gpu_ns": Sum("time", shares="inclusive"),
+}
+# As in layers.3, layer3 and Block_3.
+_INDEX = re.compile(r"[0-9]+$")
+
+
+@dataclass(frozen=True)
+class ModuleRow:
+    """A module with all that it called or holds. A container that is never called has no `type`."""
+
+    name: str
+    type: str
+    calls: int
+    kernels: int
+    forward_ns: int
+    backward_ns: int
+    gpu_ns: int
+    model: str  # the outermost module's class, numbered if several have it
+
+
+class Place(NamedTuple):
+    """A module: the outermost one around it, and its path from there."""
+
+    model: Frame
+    path: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path) or self.model.function
+
+
+# What repeated siblings share: for each level, the name without its number, and the class.
+Pattern = tuple[tuple[str, str], ...]
+
+
+class Modules:
+    """The modules that launched work. The rows of `charges` are those, and their patterns."""
+
+    def __init__(self, events: Events) -> None:
+        self._events, work = events, of_kind(events, *GPU_KINDS)
+        used = np.flatnonzero(np.bincount(events.stack[work])).tolist()
+        chains = {modules_of(each) for stack in used for each in origins(events.stacks[stack])} - {()}
+        called = _slices(events) if chains else Counter()
+        parents = {chain[0] for chain in chains if len(chain) > 1}
+        # One that is made for a single call, as in nn.ReLU()(x), is known only by its class.
+        self._temporary = {chain[0] for chain in chains if called[chain[:1]] == 1} - parents
+        self.types = {
+            self._place(chain[: at + 1]): chain[at].function for chain in chains for at in range(len(chain))
+        }
+        self.calls: Counter[Place] = Counter()
+        for chain, count in called.items():
+            self.calls[self._place(chain)] += count
+        self._around, self.pattern = cache(self._places_around), cache(self._pattern)
+        self.charges: Charges = by_stack(events, work if chains else work[:0], self._rows, _SUMS)
+        if chains:
+            self._count_unseen_calls(work[events.launch[work] != UNKNOWN])
+        self.totals = dict(zip(self.charges.keys, self.charges.totals(events), strict=True))
+        self.places = [key for key in self.charges.keys if isinstance(key, Place)]
+        self._models: dict[Frame, str] = {}
+        models = sorted({place.model for place in self.places})
+        alike, so_far = Counter(model.function for model in models), Counter[str]()
+        for model in models:
+            so_far[kind := model.function] += 1
+            self._models[model] = kind if alike[kind] == 1 else f"{kind} #{so_far[kind]}"
+
+    def row(self, place: Place) -> ModuleRow:
+        known = place.name, self.types.get(place, ""), self.calls[place]
+        return ModuleRow(*known, **self.totals[place], model=self._models[place.model])
+
+    def _place(self, chain: Stack) -> Place:
+        model = chain[0]._replace(line=UNKNOWN) if chain[0] in self._temporary else chain[0]
+        return Place(model, tuple(chain[-1].file.split(".")) if len(chain) > 1 else ())
+
+    def _pattern(self, place: Place) -> Pattern:
+        if not place.path:
+            return (("", place.model.function),)
+        parent = self.pattern(place._replace(path=place.path[:-1]))
+        return (*parent, (_INDEX.sub("*", place.path[-1]), self.types.get(place, "")))
+
+    def _places_around(self, chain: Stack) -> list[Place]:
+        """Those that were running and those that hold them. The innermost comes last."""
+        running = [self._place(chain[: at + 1]) for at in range(len(chain))]
+        held = (Place(model, path[:at]) for model, path in running for at in range(len(path) + 1))
+        return list(dict.fromkeys(held))
+
+    def _rows(self, stack: Stack) -> list[Place | Pattern]:
+        places = self._around(modules_of(stack))
+        return [*map(self.pattern, places), *places]
+
+    def _count_unseen_calls(self, work: Indices) -> None:
+        """Replayed and compiled modules run no Python: they ran as often as one of their kernels did."""
+        events = self._events
+        forms, examples = classify(events.stack[work], events.name[work])
+        # All kernels of a replay have one launch.
+        launches = np.bincount(forms[classify(forms, events.launch[work])[1]], minlength=len(examples))
+        most = np.zeros(len(events.stacks), np.int64)
+        np.maximum.at(most, events.stack[work[examples]], launches)
+        sites: dict[tuple[Place, Stack | None], int] = defaultdict(int)
+        for index in np.flatnonzero(most).tolist():
+            if is_backward(stack := events.stacks[index]):
+                continue
+            ran = tuple(takewhile(lambda frame: frame not in (REPLAY, ORIGIN), stack))
+            site, depth = tuple(frame for frame in ran if frame.role != "library"), len(modules_of(ran))
+            for chain in map(modules_of, origins(stack)):
+                for at in range(len(chain)):
+                    key = self._place(chain[: at + 1]), site if at >= depth else None
+                    sites[key] = max(sites[key], int(most[index]))
+        # Files of the first format, and slices, may lack the calls of the others too.
+        without = {place for place, _ in sites if not self.calls[place]}
+        for (place, where), count in sites.items():
+            if where is not None or place in without:
+                self.calls[place] += count
+
+
+def module_calls(events: Events) -> Indices:
+    """The slices that are a module's call. Their stacks end in that module."""
+    slices = np.flatnonzero((events.kind == Kind.PYTHON) & (events.stack > 0))
+    forms, examples = classify(events.stack[slices], events.name[slices])
+    ends = ((events.names[events.name[at]], events.stacks[events.stack[at]][-1:]) for at in slices[examples])
+    is_call = [
+        any(
+            end.role == "module" and (name == end.file or name.startswith(MODULE_PREFIX + end.function))
+            for end in last
+        )
+        for name, last in ends
+    ]
+    return np.compress(np.array(is_call, bool)[forms], slices)
+
+
+def _slices(events: Events) -> Counter[Stack]:
+    called: Counter[Stack] = Counter()
+    counts = np.bincount(events.stack[module_calls(events)])
+    for stack in np.flatnonzero(counts).tolist():
+        called[modules_of(events.stacks[stack])] += int(counts[stack])
+    return called
+
+
+def module_rows(events: Events) -> list[ModuleRow]:
+    """Most GPU time first, and of equal ones the outer."""
+    modules = Modules(events)
+    places = sorted(modules.places, key=lambda at: (-modules.totals[at]["gpu_ns"], len(at.path), at))
+    return list(map(modules.row, places))
