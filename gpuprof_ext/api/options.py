@@ -181,7 +181,6 @@ MODES = (
 def add_flags(parser: argparse.ArgumentParser, options: Iterable[Option]) -> None:
     """A flag that is not given is absent from the parsed namespace."""
     for option in options:
-        flags = [flag for flag in (option.short, option.flag) if flag]
         how: dict[str, Any] = {"dest": option.name, "default": argparse.SUPPRESS, "help": option.help}
         if option.parse is None:
             how["action"] = "store_false" if option.default else "store_true"
@@ -189,7 +188,7 @@ def add_flags(parser: argparse.ArgumentParser, options: Iterable[Option]) -> Non
             how["metavar"] = option.metavar
             how["help"] += f" Default: {option.default}." if option.default else ""
         how["help"] = how["help"].replace("%", "%%")
-        parser.add_argument(*flags, **how)
+        parser.add_argument(*filter(None, (option.short, option.flag)), **how)
 
 
 def chosen(options: Iterable[Option], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from . import awaiting, cells, remote
 from .config import GpuProf
-from .gpumem import MemoryMagics
-from .gputrace import TraceMagics
+from .gpumem import GpuMem
+from .gputrace import GpuTrace
 
 _loaded: dict[InteractiveShell, ExitStack] = {}
 
@@ -17,7 +17,7 @@ def load(shell: InteractiveShell) -> None:
     unload(shell)
     undo = _loaded[shell] = ExitStack()
 
-    def add(items: list[Any], item: object) -> None:
+    def add(items: Any, item: object) -> None:
         items.append(item)
         undo.callback(items.remove, item)
 
@@ -25,22 +25,20 @@ def load(shell: InteractiveShell) -> None:
         setattr(shell, name, value)
         undo.callback(delattr, shell, name)
 
-    configurables: list[Any] = shell.configurables
-    add(configurables, GpuProf(parent=shell))
-    tracing, memory = TraceMagics(shell), MemoryMagics(shell)
-    for magics in (tracing, memory):
-        shell.register_magics(magics)
-        undo.callback(configurables.remove, magics)
-        for kind, table in magics.magics.items():
-            for name in table:
-                undo.callback(shell.magics_manager.magics[kind].pop, name, None)
+    add(shell.configurables, GpuProf(parent=shell))
+    tracing = GpuTrace(shell)
+    magics = {"gputrace": tracing, "gpumem": GpuMem(shell)}
+    for name, magic in magics.items():
+        shell.register_magic_function(magic.function, "line_cell")
+        for table in shell.magics_manager.magics.values():
+            undo.callback(table.pop, name, None)
 
-    wrapper = cells.CellWrapper({"gputrace": tracing.around_cell, "gpumem": memory.around_cell})
+    wrapper = cells.CellWrapper({name: magic.around_cell for name, magic in magics.items()})
     attach("gpuprof", wrapper)
     add(shell.input_transformers_cleanup, remote.gputrace_first)
     add(shell.input_transformers_cleanup, wrapper.rewrite)
     add(shell.ast_transformers, cells.WrapInWith())
-    awaiter = awaiting.Awaiter(shell, {"gputrace": tracing, "gpumem": memory})
+    awaiter = awaiting.Awaiter(shell, magics)
     attach(awaiting.NAME, awaiter.call)
     add(shell.input_transformers_post, awaiter.rewrite)
     undo.callback(tracing.close)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
-from ..api.options import Option, add_flags
+from ..api.options import Option, add_flags, resolve
 from ..model.errors import GpuprofError
 from ..model.source.secrets import mask_credentials
 
@@ -50,14 +50,14 @@ class Arguments:
     """The flags of one magic."""
 
     def __init__(self, magic: str, options: Sequence[Option]) -> None:
+        self.magic = magic
         self._options = {option.name: option for option in options}
         self._valued = {flag for option in options if option.parse for flag in (option.short, option.flag)}
         self._parser = _Parser(f"%{magic}", argparse.SUPPRESS, add_help=False, allow_abbrev=False)
         add_flags(self._parser, options)
+        self.help = self._parser.format_help
 
-    def help(self) -> str:
-        return self._parser.format_help()
-
+    @usage_errors()
     def _parse(self, shell: InteractiveShell, line: str) -> tuple[dict[str, Any], str]:
         """The options that were given, checked but still as text, and the statement after them.
 
@@ -67,9 +67,7 @@ class Arguments:
         # Each expansion copies the whole namespace.
         expanded = [shell.var_expand(word) if "$" in word or "{" in word else word for word in words]
         given = vars(self._parser.parse_args(expanded)) if words else {}
-        with usage_errors():
-            for name, value in given.items():
-                self._options[name].value(value)
+        resolve([self._options[name] for name in given], given)
         return given, "" if statement.startswith("#") else statement
 
     def parse_cell(self, shell: InteractiveShell, line: str) -> dict[str, Any]:

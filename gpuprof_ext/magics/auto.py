@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
-from .cells import as_numbered
+from .cells import Cell, as_numbered
 from .timing import times_code
-from .traced import Cell, Traced
+from .traced import Traced
 
 _TRACES_ITSELF = re.compile(r"%gputrace|\b(gp|gpuprof_ext)\.record\(")
 _LEFT_ALONE = (

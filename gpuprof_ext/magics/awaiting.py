@@ -8,21 +8,14 @@ import ast
 import inspect
 import sys
 from collections.abc import Coroutine, Mapping
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from .arguments import Arguments
-from .cells import Source
+from .base import Magic
+from .cells import compiled
 
 NAME = "gpuprof_await"
-
-
-class Magic(Protocol):
-    arguments: Arguments
-
-    def around_code(self, given: dict[str, Any], file: str, source: str) -> AbstractContextManager[Any]: ...
 
 
 class Awaiter:
@@ -31,9 +24,8 @@ class Awaiter:
 
     def rewrite(self, lines: list[str]) -> list[str]:
         cell = "".join(lines)
-        if not any(f"_magic({name!r}" in cell for name in self._magics) or not (
-            "await" in cell or "async" in cell
-        ):
+        may_await = "await" in cell or "async" in cell
+        if not may_await or not any(f"_magic({name!r}" in cell for name in self._magics):
             return lines
         try:
             tree = ast.parse(cell)
@@ -71,11 +63,9 @@ class Awaiter:
     async def run_code(self, magic: Magic, line: str, cell: str | None, local_ns: Mapping[str, Any]) -> Any:
         __tracebackhide__ = True
         given, text = magic.arguments.parse(self._shell, line, cell)
-        source = Source(self._shell, text)
         with self._shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
-            codes = source.compiled()
-        value = None
-        with magic.around_code(given, source.file, text):
+            source, *codes = compiled(self._shell, text)
+        with magic.around_code(given, source):
             for code in codes:
                 value = eval(code, self._shell.user_global_ns, local_ns)
                 if code.co_flags & inspect.CO_COROUTINE:

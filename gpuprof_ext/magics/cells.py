@@ -12,15 +12,22 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from ..model.source.names import CELL_HEADER
+from ..model.source.names import CELL_HEADER, cell_label
 
 _Opener = Callable[[str], AbstractContextManager[Any]]
 
 _HEADER = re.compile(r"%%(\w+)(?:[ \t]+(.*?))?\s*")
+
+
+class Cell(NamedTuple):
+    """The user's code: the name under which it was compiled, and its text as typed."""
+
+    file: str
+    source: str
 
 
 class CellWrapper:
@@ -101,46 +108,24 @@ def _call(method: str, arguments: list[ast.expr], at: ast.AST) -> ast.Call:
     return ast.copy_location(ast.Call(function, arguments, []), at)
 
 
-class Source:
-    """A line magic's statement, or a cell that was not rewritten."""
-
-    def __init__(self, shell: InteractiveShell, text: str) -> None:
-        self._shell = shell
-        # IPython strips leading blank lines; they are put back so that line numbers stay the user's.
-        code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text)
-        result = shell.displayhook.exec_result
-        number = result.execution_count if result else shell.execution_count
-        self.file: str = shell.compile.cache(code, number, raw_code=text)
-        self._tree = shell.transform_ast(shell.compile.ast_parse(code, self.file))
-
-    def compiled(self) -> list[CodeType]:
-        """To be evaluated in turn. The last gives the value."""
-        # IPython's compiler remembers __future__ imports. It takes trees too, though its types do not say so.
-        compile_tree: Callable[..., CodeType] = self._shell.compile
-        body = self._tree.body
-        last = body.pop() if body and isinstance(body[-1], ast.Expr) else None
-        codes = [compile_tree(self._tree, self.file, "exec")]
-        if isinstance(last, ast.Expr):
-            codes.append(compile_tree(ast.Expression(last.value), self.file, "eval"))
-        return codes
-
-    # The collector knows this name: it reads no stack beyond it.
-    def run_code(self, local_ns: dict[str, Any] | None = None) -> Any:
-        """Returns the last value."""
-        __tracebackhide__ = True
-        value = None
-        for code in self.compiled():
-            value = eval(code, self._shell.user_global_ns, local_ns)
-        return value
+def compiled(shell: InteractiveShell, text: str) -> tuple[Cell, CodeType, CodeType]:
+    """A line magic's statement, or a cell that was not rewritten: its body, and then its last value."""
+    # IPython strips leading blank lines; they are put back so that line numbers stay the user's.
+    code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text)
+    result = shell.displayhook.exec_result
+    # IPython's compiler remembers __future__ imports. It takes trees too, though its types do not say so.
+    compiler: Any = shell.compile
+    file = compiler.cache(code, result.execution_count if result else shell.execution_count, raw_code=text)
+    tree = shell.transform_ast(compiler.ast_parse(code, file))
+    has_value = tree.body and isinstance(tree.body[-1], ast.Expr)
+    last = ast.Expression(tree.body.pop().value) if has_value else "None"
+    return Cell(file, text), compiler(tree, file, "exec"), compiler(last, file, "eval")
 
 
-def running_cell(shell: InteractiveShell) -> tuple[str, str]:
-    """The name under which the calling cell was compiled, and its text as typed."""
+def running_cell(shell: InteractiveShell) -> Cell:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
     result = shell.displayhook.exec_result
-    return next(filter(shell.compile.format_code_name, files), ""), as_numbered(
-        result.info.raw_cell if result else ""
-    )
+    return Cell(next(filter(cell_label, files), ""), as_numbered(result.info.raw_cell if result else ""))
 
 
 def as_numbered(cell: str) -> str:

@@ -1,25 +1,23 @@
 """%gputrace and %%gputrace."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 
 from ..api.options import COMPARING, MEMORY, MODES, RECORDING, REPORTING
 from ..capture.cupti import library
 from ..remote.attach.flags import in_our_spelling
 from . import remote
 from .arguments import Arguments, present, usage_errors
-from .cells import Source, running_cell
+from .base import Magic
+from .cells import Cell
 from .config import with_defaults
 
 if TYPE_CHECKING:
-    from .traced import Cell, Traced
+    from .traced import Traced
 
-_ARGUMENTS = Arguments("gputrace", (*RECORDING, *MEMORY, *REPORTING, *COMPARING, *MODES, *remote.REMOTE))
 _HELP = """Show what the GPU did, which line caused it, and what to fix.
 
     %%gputrace [OPTIONS]              trace the cell
@@ -36,10 +34,9 @@ Times are written as 250us, 500ms, 1.5s or 2m. `%config GpuProf` lists and sets 
 """
 
 
-@magics_class
-class TraceMagics(Magics):
-    shell: InteractiveShell
-    arguments = _ARGUMENTS
+class GpuTrace(Magic):
+    arguments = Arguments("gputrace", (*RECORDING, *MEMORY, *REPORTING, *COMPARING, *MODES, *remote.REMOTE))
+    about = _HELP
 
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
@@ -47,51 +44,32 @@ class TraceMagics(Magics):
         self._stop: Callable[[], None] | None = None
         library.offer_to_nvtx()
 
-    @no_var_expand
-    @needs_local_scope
-    @line_cell_magic
-    def gputrace(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
-        __tracebackhide__ = True
-        given, text = _ARGUMENTS.parse(self.shell, line, cell)
-        if not text:
-            return self._run_mode(given)
-        source = Source(self.shell, text)
-        with self.around_code(given, source.file, text):
-            return source.run_code(local_ns)
-
-    gputrace.__doc__ = _HELP + _ARGUMENTS.help()
-
-    def around_cell(self, line: str) -> AbstractContextManager[Any]:
-        return self.around_code(_ARGUMENTS.parse_cell(self.shell, line), *running_cell(self.shell))
-
     def close(self) -> None:
         """On unloading."""
         self._end_mode()
         library.withdraw_from_nvtx()
 
-    def around_code(self, given: dict[str, Any], file: str, source: str) -> "Traced":
-        from .traced import Cell
-
+    def around_code(self, given: dict[str, Any], cell: Cell) -> "Traced":
         if modes := _modes(given):
             raise UsageError(
                 f"--{modes[0]} takes no code: write `%gputrace --{modes[0]}` on a line of its own."
             )
-        return self._traced(given, Cell(file, source))
+        return self._traced(given, cell)
 
     def _options(self, given: dict[str, Any]) -> dict[str, Any]:
-        with usage_errors():
-            return with_defaults(self.shell, (*RECORDING, *MEMORY), given | in_our_spelling(given))
+        return with_defaults(self.shell, (*RECORDING, *MEMORY), given | in_our_spelling(given))
 
-    def _traced(self, given: dict[str, Any], cell: "Cell | None") -> "Traced":
+    @usage_errors()
+    def _traced(self, given: dict[str, Any], cell: Cell | None) -> "Traced":
         from .traced import Traced
 
         options = self._options(given)
         code = cell.source if cell else ""
         others = remote.others(self.shell, given, options, code)
-        with usage_errors():
-            return Traced(self.shell, options, given, cell, others, remote.reaches_far(given, code))
+        return Traced(self.shell, options, given, cell, others, remote.reaches_far(given, code))
 
-    def _run_mode(self, given: dict[str, Any]) -> None:
+    @usage_errors()
+    def without_code(self, given: dict[str, Any]) -> None:
         if remote.run_line(self.shell, given, self._options(given)):
             return
         match _modes(given):
@@ -126,12 +104,11 @@ class TraceMagics(Magics):
     def _open(self, given: dict[str, Any]) -> None:
         from ..api.trace import Trace, load, remember
 
-        with usage_errors():
-            opened = load(given["open"])
-            if isinstance(opened, Trace):
-                remember(opened)
-                if "export" in given:
-                    opened.save(given["export"])
+        opened = load(given["open"])
+        if isinstance(opened, Trace):
+            remember(opened)
+            if "export" in given:
+                opened.save(given["export"])
         present(self.shell, given, opened, opened.show)
 
 

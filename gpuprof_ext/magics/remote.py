@@ -13,7 +13,7 @@ from ..api.options import Option
 from ..remote.attach import flags
 from ..view.document.cells import printable
 from ..view.document.output import publish, say
-from .arguments import present, usage_errors
+from .arguments import present
 
 if TYPE_CHECKING:
     from .traced import Others
@@ -45,41 +45,34 @@ def others(
         raise UsageError(
             f"--{wrong[0].replace('_', '-')} takes no code: give it to %gputrace on its own line."
         )
-    with usage_errors():
-        if _attaches(given):
-            from ..api.jobs.reducing import connected_ray
-            from ..remote.attach.on_demand import OnDemand
+    if _attaches(given):
+        from ..api.jobs.reducing import connected_ray
+        from ..remote.attach.on_demand import OnDemand
 
-            if "ray" in given:
-                connected_ray()
-            return OnDemand(given, options)
-        if px := _PX.match(code):
-            from ..remote.clusters.engines import Engines, px_view
+        if "ray" in given:
+            connected_ray()
+        return OnDemand(given, options)
+    if px := _PX.match(code):
+        from ..remote.clusters.engines import Engines, px_view
 
-            return Engines(px_view(shell, px[1]), options)
-        from ..remote.spawn.children import Children
+        return Engines(px_view(shell, px[1]), options)
+    from ..remote.spawn.children import Children
 
-        return Children(options)
+    return Children(options)
 
 
 def run_line(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
     """Do what a line without code asks of other processes. False if it asks nothing of them."""
     if "listen" in given:
-        _listen()
+        from ..remote.attach.listener import listen
+
+        listen()
+        print(f"Listening. `gpuprof attach --pids {os.getpid()}` takes a window from this kernel.")
     elif _attaches(given) and not given.keys() & {"start", "auto"}:
-        with usage_errors():
-            (_diagnose if "flight_recorder" in given else _take_window)(shell, given, options)
+        (_diagnose if "flight_recorder" in given else _take_window)(shell, given, options)
     else:
         return False
     return True
-
-
-def _listen() -> None:
-    from ..remote.attach.listener import listen
-
-    with usage_errors():
-        listen()
-    print(f"Listening. `gpuprof attach --pids {os.getpid()}` takes a window from this kernel.")
 
 
 def _take_window(shell: InteractiveShell, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:

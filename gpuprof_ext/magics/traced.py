@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextvars import copy_context
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -17,13 +17,7 @@ from ..model.source.names import cell_label, short_path
 from ..remote.saving import joined
 from ..view.document.output import say, tell
 from ..view.reports.trace import advice, verdict
-
-
-class Cell(NamedTuple):
-    """The traced code: the name under which it was compiled, and its text as the user typed it."""
-
-    file: str
-    source: str
+from .cells import Cell
 
 
 class Others(Protocol):
@@ -52,9 +46,10 @@ class Traced:
         self._shows_source = options["source"] and options["lines"]
         self._export = export_target(options)
         self._baseline = _baseline(shell, given["compare"]) if "compare" in given else None
-        # Without a cell, an early report would land under some other one.
-        on_close = self._report_from_thread if cell and not far else None
-        self._context = copy_context()
+        # ipykernel tells from the context which cell an output is for. Without a cell, an early report
+        # would land under some other one.
+        context = copy_context()
+        on_close = (lambda events: context.run(self.report, events)) if cell and not far else None
         self._recorder = Recorder(options, cell_file=cell and cell.file, on_close=on_close)
         self._reported = False
 
@@ -111,10 +106,6 @@ class Traced:
             from ..api.comparison import compare
 
             compare(self._baseline, trace).show()
-
-    def _report_from_thread(self, events: Events) -> None:
-        """ipykernel tells from the context which cell an output is for."""
-        self._context.run(self.report, events)
 
     def _assign(self, trace: Trace) -> None:
         if "output" in self._given:
