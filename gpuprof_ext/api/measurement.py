@@ -2,13 +2,12 @@
 
 import sys
 from dataclasses import dataclass, field
-from types import TracebackType
 from typing import Any
 
 from ..memory.holders import roots
 from ..memory.holders.claims import Holder, find_holders
 from ..memory.holders.release import release
-from ..memory.sampling.sampler import Sampler, choose
+from ..memory.sampling.sampler import Sampler
 from ..memory.shortage import Request, Shortage, diagnose, failed_request
 from ..memory.usage import Usage, current_usage
 from ..model.errors import GpuprofError
@@ -105,14 +104,11 @@ class Measurement(Report):
     def __enter__(self) -> "Measurement":
         if self._sampler:
             raise GpuprofError("A measurement runs once: call measure_memory() for another.")
-        backend, interval_ns = self._asked_for
-        self._sampler = Sampler(choose(backend, interval_ns), interval_ns)
+        self._sampler = Sampler(*self._asked_for)
         self._sampler.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._sampler
         self._sampler.stop()
         if error and (request := failed_request(error)):

@@ -117,8 +117,12 @@ def diagnose(request: Request, usage: Usage | None, usage_is_later: bool) -> Sho
 def _cause(request: Request, total: int | None, free: int | None, cached: int, others: int | None) -> str:
     if free is None:
         return "unknown"
-    if request.size is None:
-        return _cause_without_size(request, total, free, cached, others)
+    if request.size is None:  # a library's status, or CUDA's own, does not say how much was asked for
+        if free >= _FULL_BELOW or total is None or others is None:
+            return "unknown"
+        if cached >= _FULL_BELOW and not request.by_torch:
+            return "torch's cache"
+        return "other processes" if 2 * others > total else "this process"
     if total is not None and request.size > total:
         return "size"
     if request.allowed is not None and (request.allocated or 0) + request.size > request.allowed:
@@ -132,17 +136,6 @@ def _cause(request: Request, total: int | None, free: int | None, cached: int, o
     if others is None:
         return "unknown"
     return "other processes" if request.size <= free + cached + others else "this process"
-
-
-def _cause_without_size(
-    request: Request, total: int | None, free: int, cached: int, others: int | None
-) -> str:
-    """A library's status, or CUDA's own, does not say how much was asked for."""
-    if free >= _FULL_BELOW or total is None or others is None:
-        return "unknown"
-    if cached >= _FULL_BELOW and not request.by_torch:
-        return "torch's cache"
-    return "other processes" if 2 * others > total else "this process"
 
 
 def _others(cause: str, usage: Usage | None) -> str:

@@ -1,11 +1,11 @@
 """Each GPU's memory at this moment, split by who has it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .backends import nvml
 from .backends.pools import Pool, other_pools, torch_devices, torch_gpu, torch_pool
-from .backends.shares import Family, Shares, process_name
-from .errors import Unavailable
+from .backends.shares import Family, process_name
+from .errors import Unavailable, noted_in
 
 # NVML's total exceeds the sum of its processes by a few MiB for each. That is the driver's.
 _OVERHEAD_PER_PROCESS = 32 * 2**20
@@ -32,66 +32,44 @@ class Usage:
 def current_usage(warnings: list[str]) -> list[Usage]:
     """The GPUs that this process can use, in CUDA's order."""
     found: dict[int, Usage] = {}
-    try:
-        with nvml.opened(warnings) as devices:
-            numbers = nvml.cuda_numbers(devices, warnings)
-            for device in devices:
-                if (number := numbers.get(device.uuid)) is not None:
-                    found[number] = _usage(number, device, warnings)
+    with noted_in(warnings), nvml.opened(warnings) as devices:
+        numbers = nvml.cuda_numbers(devices, warnings)
+        for device in devices:
+            if (number := numbers.get(device.uuid)) is not None:
+                found[number] = _with_nvml(_from_pools(number, device.name, None, warnings), device, warnings)
         if not found:
             warnings.append("NVML lists no GPU that is visible to this process: check CUDA_VISIBLE_DEVICES.")
-    except Unavailable as error:
-        warnings.append(str(error))
     for number in set(torch_devices()) - found.keys():
         name, _, total = torch_gpu(number)
-        tensors, cache, pools = _own_pools(number, warnings)
-        found[number] = Usage(number, name, total, tensors, cache, pools=pools)
+        found[number] = _from_pools(number, name, total, warnings)
     return [found[number] for number in sorted(found)]
 
 
-def _own_pools(number: int, warnings: list[str]) -> tuple[int | None, int | None, tuple[Pool, ...]]:
+def _from_pools(number: int, name: str, total: int | None, warnings: list[str]) -> Usage:
+    pools = tuple(other_pools(number))
     try:
-        torch = torch_pool(number)
+        pool = torch_pool(number)
     except Unavailable as error:
         warnings.append(f"{error} Its memory is part of the rest of this process.")
-        return None, None, tuple(other_pools(number))
-    return torch.allocated, torch.reserved - torch.allocated, (torch, *other_pools(number))
+        return Usage(number, name, total, None, None, pools=pools)
+    return Usage(number, name, total, pool.allocated, pool.reserved - pool.allocated, pools=(pool, *pools))
 
 
-def _usage(number: int, device: nvml.Device, warnings: list[str]) -> Usage:
-    tensors, cache, pools = _own_pools(number, warnings)
-    total = driver = used = free = rest = other = None
-    shares: Shares | None = None
-    try:
-        total, driver, used, free = device.memory()
-    except Unavailable as error:
-        warnings.append(str(error))
-    try:
+def _with_nvml(gpu: Usage, device: nvml.Device, warnings: list[str]) -> Usage:
+    gpu, memory = replace(gpu, uuid=device.uuid), None
+    with noted_in(warnings):
+        memory = device.memory()
+        gpu = replace(gpu, total_bytes=memory.total, driver_bytes=memory.driver, free_bytes=memory.free)
+    with noted_in(warnings):
         shares = Family().shares(device)
-    except Unavailable as error:
-        warnings.append(str(error))
-    processes: list[tuple[str, int | None]] = []
-    if shares:
-        rest = max(shares.own - (tensors or 0) - (cache or 0), 0)
-        processes = [(f"its child {process_name(pid)}", size) for pid, size in shares.children.items()]
-        processes += [(process_name(pid), size) for pid, size in shares.others.items()]
+        rest = max(shares.own - (gpu.tensor_bytes or 0) - (gpu.cache_bytes or 0), 0)
+        processes = [(process_name(pid), size) for pid, size in shares.others.items()]
+        processes[:0] = [(f"its child {process_name(pid)}", size) for pid, size in shares.children.items()]
         processes.sort(key=lambda process: -(process[1] or 0))
-    if shares and used is not None and driver is not None:
-        other = max(used - shares.own, 0)
-        unlisted = other - sum(size or 0 for _, size in processes)
-        if 0 < unlisted <= _OVERHEAD_PER_PROCESS * (len(processes) + 1):
-            other, driver = other - unlisted, driver + unlisted
-    return Usage(
-        number,
-        device.name,
-        total,
-        tensors,
-        cache,
-        rest,
-        other,
-        driver,
-        free,
-        device.uuid,
-        pools,
-        tuple(processes),
-    )
+        gpu = replace(gpu, rest_bytes=rest, processes=tuple(processes))
+        if memory:
+            other = max(memory.used - shares.own, 0)
+            unlisted = other - sum(size or 0 for _, size in processes)
+            overhead = unlisted if 0 < unlisted <= _OVERHEAD_PER_PROCESS * (len(processes) + 1) else 0
+            gpu = replace(gpu, other_bytes=other - overhead, driver_bytes=memory.driver + overhead)
+    return gpu

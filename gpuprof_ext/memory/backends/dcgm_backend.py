@@ -38,7 +38,6 @@ class DcgmBackend:
     def __init__(self, interval_ns: int | None) -> None:
         # The last sample waits for fresh rows, so they must come often whatever the interval.
         self._delay_ms = min(max((interval_ns or self.interval_ns) // 10**6, 1), _LONGEST_DELAY_MS)
-        self._gpus: dict[int, GpuLog] = {}
         self._rows: dict[int, int] = {}  # how many have come, by DCGM's id
         self._unfinished = self._last_line = ""
 

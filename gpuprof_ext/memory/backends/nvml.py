@@ -71,17 +71,14 @@ def opened(warnings: list[str]) -> Iterator[list[Device]]:
         for board in range(_call("nvmlDeviceGetCount")):
             try:
                 handle = _call("nvmlDeviceGetHandleByIndex", board)
-                devices += [_device(part, board) for part in _mig_instances(handle) or [handle]]
+                parts = _mig_instances(handle) or [handle]
+                devices += [Device(p, _uuid(p), _call("nvmlDeviceGetName", p), board) for p in parts]
             except Unavailable as error:
                 warnings.append(f"nvidia-smi's GPU {board} is left out. {error}")
         yield devices
     finally:
         with suppress(Unavailable):
             _call("nvmlShutdown")
-
-
-def _device(handle: Any, board: int) -> Device:
-    return Device(handle, _uuid(handle), _call("nvmlDeviceGetName", handle), board)
 
 
 def _uuid(handle: Any) -> str:
@@ -128,7 +125,7 @@ def _visible_once_started(devices: list[Device]) -> list[str]:
         elif entry.startswith(("GPU-", "MIG-")):
             matches = [device.uuid for device in devices if device.uuid.startswith(cuda.bare_uuid(entry))]
         else:
-            matches = []
+            break
         if len(matches) != 1:
             break
         visible += matches

@@ -19,7 +19,6 @@ class NvmlBackend:
 
     def __init__(self) -> None:
         self._family = Family()
-        self._devices: list[tuple[nvml.Device, GpuLog]] = []
         # Told at the end, and only for the GPUs that are shown.
         self._reasons: dict[tuple[str, str], None] = {}
 

@@ -39,34 +39,19 @@ def torch_pool(device: int) -> Pool:
         stats = sys.modules["torch"].cuda.memory_stats_as_nested_dict(device)
     except RuntimeError as error:
         raise Unavailable(f"torch's allocator keeps no statistics ({error}).") from None
-    requested, allocated, reserved, gaps, segments = (
-        stats[name]["all"]["current"]
-        for name in (
-            "requested_bytes",
-            "allocated_bytes",
-            "reserved_bytes",
-            "inactive_split_bytes",
-            "segment",
-        )
-    )
-    # torch counts neither expandable segments nor the gaps in them.
-    expandable = (reserved and not segments) or _expandable_by_environment()
-    return Pool("torch", requested or allocated, allocated, reserved, None if expandable else gaps)
-
-
-def _expandable_by_environment() -> bool:
+    names = "requested_bytes", "allocated_bytes", "reserved_bytes", "inactive_split_bytes", "segment"
+    requested, allocated, reserved, gaps, segments = (stats[name]["all"]["current"] for name in names)
     settings = "".join(os.environ.get(name, "") for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"))
-    return "expandable_segments:True" in settings.replace(" ", "")
+    # torch counts neither expandable segments nor the gaps in them.
+    expandable = (reserved and not segments) or "expandable_segments:True" in settings.replace(" ", "")
+    return Pool("torch", requested or allocated, allocated, reserved, None if expandable else gaps)
 
 
 def other_pools(device: int) -> Iterator[Pool]:
     # CuPy answers for its current device only, and changing that would make a context.
+    cupy = sys.modules.get("cupy")
     with suppress(RuntimeError):
-        if (
-            (cupy := sys.modules.get("cupy"))
-            and cuda.has_context(device)
-            and cupy.cuda.get_device_id() == device
-        ):
+        if cupy and cuda.has_context(device) and cupy.cuda.get_device_id() == device:
             pool = cupy.get_default_memory_pool()
             yield Pool("CuPy", pool.used_bytes(), pool.used_bytes(), pool.total_bytes())
     started = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})

@@ -3,6 +3,7 @@
 import inspect
 import sys
 import threading
+from functools import partial
 from typing import Any
 
 Entry = dict[str, Any]
@@ -30,7 +31,7 @@ class History:
                 self._switch("all")
                 for name in _SWITCHES:
                     self._originals[name] = getattr(core, name)
-                    setattr(core, name, self._giving_way(self._originals[name]))
+                    setattr(core, name, partial(self._give_way, self._originals[name]))
 
     def give_back(self, read: bool) -> list[list[Entry]] | None:
         """Each device's entries, if they are asked for and none was lost."""
@@ -52,9 +53,6 @@ class History:
         options = dict.fromkeys(any_thread, True)
         switch(enabled, context=None, stacks="python", max_entries=self._most_entries, **options)
 
-    def _giving_way(self, original: Any) -> Any:
-        def switch(*arguments: Any) -> Any:
-            self.give_back(read=False)
-            return original(*arguments)
-
-        return switch
+    def _give_way(self, original: Any, *arguments: Any) -> Any:
+        self.give_back(read=False)
+        return original(*arguments)

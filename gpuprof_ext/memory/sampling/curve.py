@@ -8,7 +8,7 @@ import numpy as np
 from ...model.events import Counter
 from ..backends.torch_history import Entry, History
 from .log import UNKNOWN, Column, GpuLog, thinned
-from .sampler import Sampler, choose
+from .sampler import Sampler
 
 _MOST_ENTRIES = 300_000
 _MOST_SPANS = 20_000
@@ -24,13 +24,12 @@ class Curve:
     """Samples, and with torch every single allocation where its history is free to use. It never raises."""
 
     def __init__(self, backend: str, interval_ns: int | None) -> None:
-        self._backend = backend
-        self._interval_ns = interval_ns
+        self._asked_for = backend, interval_ns
         self._sampler: Sampler | None = None
         self._history: History | None = None
 
     def start(self) -> None:
-        self._sampler = Sampler(choose(self._backend, self._interval_ns, lines=False), self._interval_ns)
+        self._sampler = Sampler(*self._asked_for, lines=False)
         self._sampler.start()
         if self._sampler.backend.name == "torch" and self._sampler.log.gpus and "torch" in sys.modules:
             self._history = History(_MOST_ENTRIES)
@@ -48,23 +47,21 @@ class Curve:
         finally:
             with suppress(Exception):
                 traces = self._history.give_back(read=True) if self._history else None
-        counters = []
-        for gpu in sampler.log.gpus:
+        counters, log = [], sampler.log
+        for gpu in log.gpus:
             if gpu.index is None:
-                sampler.log.warn(
-                    f"The memory of {gpu.name} has no curve: it is not one of CUDA's devices here."
-                )
+                log.warn(f"The memory of {gpu.name} has no curve: it is not one of CUDA's devices here.")
                 continue
             for name in [name for name in sampler.backend.series if name != "active"]:
                 times, values = _replayed(gpu, name, traces[gpu.index]) if traces else _sampled(gpu, name)
                 if len(times):
                     counters.append(Counter(name, 0, gpu.index, times - origin_ns, values.astype(float)))
         if self._history and not traces:
-            sampler.log.warn(
+            log.warn(
                 "The memory curve is sampled, since torch's history of allocations was in use or too long. "
                 "For every allocation, shorten the window with --duration."
             )
-        return tuple(counters), tuple(sampler.log.warnings)
+        return tuple(counters), tuple(log.warnings)
 
 
 def _sampled(gpu: GpuLog, name: str) -> tuple[Column, Column]:

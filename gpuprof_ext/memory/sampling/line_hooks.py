@@ -1,37 +1,23 @@
 """Two ways to hear of each line of the user's code: sys.monitoring, and before Python 3.12 sys.settrace."""
 
 import sys
+import traceback
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from ..places import is_users
+
+if TYPE_CHECKING:
+    from .line_watch import LineWatch
 
 # The ids that sys.monitoring sets aside for no kind of tool.
 _TOOL_IDS = (4, 3)
 
 
-class Listener(Protocol):
-    def follows(self, frame: FrameType) -> bool:
-        """Whether to hear of the lines of a frame that has just begun."""
-
-    def moved(self, code: CodeType, line: int) -> None: ...
-
-    def returned(self, frame: FrameType) -> None: ...
-
-
-class Hooks(Protocol):
-    def install(self, running: list[FrameType]) -> bool:
-        """False if another tool, such as a debugger, is in the way."""
-
-    def drop(self, code: CodeType) -> None: ...
-
-    def remove(self) -> None: ...
-
-
-class _Monitoring:
+class Monitoring:
     """A library's function is seen once, and then runs at full speed."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: "LineWatch") -> None:
         self._listener = listener
         self._api: Any = getattr(sys, "monitoring")  # noqa: B009
         self._tool: int | None = None
@@ -46,6 +32,7 @@ class _Monitoring:
         }
 
     def install(self, running: list[FrameType]) -> bool:
+        """False if another tool, such as a debugger, is in the way."""
         self._tool = next((tool for tool in _TOOL_IDS if self._api.get_tool(tool) is None), None)
         if self._tool is None:
             return False
@@ -83,10 +70,10 @@ class _Monitoring:
         self._listener.returned(sys._getframe(1))
 
 
-class _Tracing:
+class Tracing:
     """Every call is seen, on the installing thread only."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: "LineWatch") -> None:
         self._listener = listener
         self._active = False
 
@@ -100,21 +87,16 @@ class _Tracing:
         sys.settrace(self._on_call)
         return True
 
-    def drop(self, code: CodeType) -> None:
-        self._untrace(code)
-
     def remove(self) -> None:
         self._active = False
         if sys.gettrace() == self._on_call:
             sys.settrace(None)
-        self._untrace(None)
+        self.drop(None)
 
-    def _untrace(self, code: CodeType | None) -> None:
-        frame: FrameType | None = sys._getframe()
-        while frame:
+    def drop(self, code: CodeType | None) -> None:
+        for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame.f_trace == self._on_event and code in (frame.f_code, None):
                 frame.f_trace = None
-            frame = frame.f_back
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if not self._active:  # removed from another thread
@@ -127,7 +109,3 @@ class _Tracing:
         elif self._active and event == "return":
             self._listener.returned(frame)
         return frame.f_trace
-
-
-def hooks_for(listener: Listener) -> Hooks:
-    return _Monitoring(listener) if hasattr(sys, "monitoring") else _Tracing(listener)

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import NoReturn
 
 from ..places import Place, is_cell, is_header, is_users
-from .line_hooks import hooks_for
+from .line_hooks import Monitoring, Tracing
 
 _ALLOWANCE_S = 0.02
 _SHARE_OF_TIME = 0.01
@@ -57,7 +57,7 @@ class LineWatch:
         self._header: Place | None = None  # a cell magic's own line, on which nothing is allocated
         self.thread = threading.get_ident()
         self._looks: list[Callable[[], None]] = []
-        self._hooks = hooks_for(self)
+        self._hooks = Monitoring(self) if hasattr(sys, "monitoring") else Tracing(self)
         # By the id of their code, which is kept so that the id stays its own.
         self._followed: dict[int, CodeType] = {}
         self._left: dict[int, CodeType] = {}
@@ -86,6 +86,7 @@ class LineWatch:
             self._pass_on_interrupt()
 
     def follows(self, frame: FrameType) -> bool:
+        """Whether to hear of the lines of a frame that has just begun."""
         if threading.get_ident() != self.thread:
             return False
         self._calls += 1

@@ -31,7 +31,7 @@ class Backend(Protocol):
     def sample(self, log: Log, last: bool) -> None: ...
 
 
-def choose(name: str, interval_ns: int | None, lines: bool = True) -> Backend:
+def _choose(name: str, interval_ns: int | None, lines: bool) -> Backend:
     if name == "auto":
         torch = sys.modules.get("torch")
         name = "torch" if torch and torch.cuda.is_initialized() else "nvml"
@@ -43,8 +43,8 @@ def choose(name: str, interval_ns: int | None, lines: bool = True) -> Backend:
 class Sampler:
     """A backend's failure ends the sampling with a warning, and never reaches the measured code."""
 
-    def __init__(self, backend: Backend, interval_ns: int | None) -> None:
-        self.backend = backend
+    def __init__(self, name: str, interval_ns: int | None, lines: bool = True) -> None:
+        self.backend = backend = _choose(name, interval_ns, lines)
         self.log = Log()
         self.start_ns = self.end_ns = 0
         self._interval_s = min((interval_ns or backend.interval_ns) / 1e9, threading.TIMEOUT_MAX)
