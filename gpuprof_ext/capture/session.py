@@ -12,6 +12,8 @@ from importlib.util import find_spec
 
 from ..model.events import Events
 from . import clocks, forks, guard, identity
+from .compilers import inductor
+from .compilers.xla import with_jax
 from .cupti import library, nvtx
 from .cupti.attachment import Attachment
 from .cupti.native_collector import PATIENCE_NS, Collector, NativeCollector
@@ -264,7 +266,10 @@ class Session:
                 for each in (facts, source, identity.rank_facts(), self.steps.facts()):
                     self._collector.note(note := each.note())
                     raw.add_note(note)
-                self.events = decode(raw, state.captured)
+                events = inductor.with_origins(
+                    decode(raw, state.captured), source.labels, self._settings.source
+                )
+                self.events = with_jax(events, self._settings, source.labels)
             return self.events
 
     def _leave(self) -> None:

@@ -4,11 +4,13 @@ import re
 
 import numpy as np
 
-from .events import CALL_KINDS, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Indices, Mask
+from .events import CALL_KINDS, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Indices, Kind, Mask
 
 # A call with Node in its name only describes a part of a graph.
 _WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*(Async|Node|DtoD|Peer)).*Memcpy")
 _WITHIN_GPUS = [DIRECTIONS.index(direction) for direction in ("DtoD", "PtoP", "AtoA", "AtoD", "DtoA")]
+# The name of the samples in which a thread waited for an array. JAX waits without a call to CUDA.
+WAITING_FOR_JAX = "Waiting for a JAX array"
 
 
 def waiting_calls(events: Events) -> Mask:
@@ -29,6 +31,8 @@ def blocking_calls(events: Events) -> Mask:
     """Host calls that hold their thread: the waits, and pageable uploads while they are staged."""
     blocking = waiting_calls(events)
     blocking[_pageable_calls(events, "HtoD", "source")] = True
+    if WAITING_FOR_JAX in events.names:
+        blocking |= events.is_kind(Kind.SAMPLE) & (events.name == events.names.index(WAITING_FOR_JAX))
     return blocking
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .events import COLUMNS, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
-from .intervals import reduce_slices, union
+from .intervals import innermost, reduce_slices, union
 
 # An argument of a launch, so that a slice and its export know what only the whole trace could tell.
 _CALLER = "For thread"
@@ -37,6 +37,17 @@ def work_by_launch(events: Events) -> Indices:
     """The GPU events whose host call is in the trace, in the order of those calls."""
     work = np.flatnonzero(events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN))
     return work[np.argsort(events.start[events.launch[work]], kind="stable")]
+
+
+def scope_around(events: Events, ranges: Indices, calls: Indices) -> Indices:
+    """The innermost of those ranges around each call, or UNKNOWN."""
+    found = np.full(len(calls), UNKNOWN, np.intp)
+    calls_on = positions_by(np.where(calls == UNKNOWN, UNKNOWN, events.lane[calls]))
+    for lane, part in positions_by(events.lane[ranges]).items():
+        own, inside = ranges[part], calls_on[lane]
+        which = innermost(events.start[own], events.end[own], events.start[calls[inside]])
+        found[inside] = np.append(own, UNKNOWN)[which]
+    return found
 
 
 def autograd_lanes(events: Events) -> Mask:

@@ -15,6 +15,7 @@ _MOST_SHOWN = 5
 _RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     compiling.first_call,
     compiling.recompiling,
+    compiling.graph_break,
     host.launch_bound,
     stalls.idle_gap,
     waits.frequent_sync,

@@ -16,7 +16,9 @@ _NAMES: dict[Framework, re.Pattern[str]] = {
         r"\bat::|at_cuda_detail|\bc10d?::|^(aten|autograd)::|^triton_(poi|red|per|tem|for)_|pytorch"
         r"|^Optimizer\.step#|^enumerate\(DataLoader\)"
     ),
-    "jax": re.compile(r"^Xla[A-Z]|^Thunk:|^Pjit|^(loop|input|gemm)_\w*fusion|^wrapped_|^fusion(_\d+)?$"),
+    "jax": re.compile(
+        r"^Xla[A-Z]|^Thunk:|^(Pjit|jit\()|^(loop|input|gemm)_\w*fusion|^wrapped_|^fusion(_\d+)?$"
+    ),
     "cupy": re.compile(r"^cupyx?_"),
     "other": re.compile(r"tensorflow::|cudapy"),
 }

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from ...model.compiler_events import RECOMPILE
 from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Spans, union
 from ..tables.groups import covered, durations, launches_of, named, of_kind
@@ -14,7 +15,7 @@ COMPILED = re.compile(r"ModuleLoad|LinkComplete")
 # CUDA loads a library's kernels when the first of them is needed.
 FIRST_USE = re.compile(r"LibraryLoad")
 _LOADING = re.compile(r"LibraryLoad|Init$|CtxCreate|PrimaryCtxRetain|GraphInstantiate")
-_COMPILING = re.compile(r"dynamo_timed|compile_inner|backend_compile|^Xla(Compil|Autotun)")
+_COMPILING = re.compile(rf"dynamo_timed|compile_inner|backend_compile|^Xla(Compil|Autotun)|^{RECOMPILE}$")
 # These are slow whenever a queue is full or another thread holds the driver's lock.
 _ROUTINE = re.compile(
     r"Launch|Memcpy|Memset|Event(Record|Query)|Stream(Wait|Query|Write|Batch|AddCallback)|Captur"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ...model.events import Events, Indices, Kind
 from ..attribution import Activity, Charges, Scopes, Sum, by_scope
 from .groups import classify, of_kind, sum_by
+from .named_scopes import scope_counts, with_named_scopes
 from .products import operations
 
 
@@ -67,13 +68,15 @@ def ranges_of(events: Events) -> tuple[Scopes, list[str]]:
 
 
 def range_charges(events: Events) -> Charges:
-    return by_scope(events, *ranges_of(events), _RANGE_SUMS)
+    return with_named_scopes(events, by_scope(events, *ranges_of(events), _RANGE_SUMS))
 
 
 def range_rows(events: Events, charges: Charges | None = None) -> list[RangeRow]:
     """Most GPU time first."""
-    (ranges, names), totals = ranges_of(events), (charges or range_charges(events)).totals(events)
+    ranges, charges = ranges_of(events)[0], charges or range_charges(events)
+    names, totals = charges.keys, charges.totals(events)
     calls = _calls(events, ranges, ranges.outermost(events))
+    calls += [(count, 0) for count in scope_counts(events, charges, len(calls))]
     rows = [RangeRow(name, *own, **sums) for name, own, sums in zip(names, calls, totals, strict=True)]
     return sorted(rows, key=lambda row: (-row.gpu_ns, -row.host_ns, row.name))
 

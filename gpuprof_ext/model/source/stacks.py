@@ -27,6 +27,8 @@ REPLAY = _mark("captured in a CUDA graph")
 # Before each of the stacks that a compiler made one kernel of. They share the frames before the first.
 ORIGIN = _mark("compiled from")
 OPTIMIZER = _mark("Optimizer.step")
+# After the module that stands for a jitted function. The modules that follow are JAX's named scopes.
+NAMED_SCOPES = _mark("named scopes")
 
 
 def is_backward(stack: Stack) -> bool:
@@ -39,6 +41,12 @@ def without_pass(stack: Stack) -> Stack:
 
 def modules_of(stack: Stack) -> Stack:
     return tuple(frame for frame in stack if frame.role == "module")
+
+
+def named_scopes(stack: Stack) -> tuple[str, ...]:
+    """Of a plain stack, outermost first."""
+    inside = stack[stack.index(NAMED_SCOPES) :] if NAMED_SCOPES in stack else ()
+    return tuple(frame.function for frame in modules_of(inside))
 
 
 def origins(stack: Stack) -> list[Stack]:

@@ -2,11 +2,16 @@
 
 import numpy as np
 
+from ....model.combine import intern
+from ....model.compiler_events import GRAPH_BREAK, REASON, RECOMPILE
+from ....model.events import Events, Indices, Kind, Mask, own_line
+from ....model.intervals import Spans, Times
 from ....model.units import counted, format_duration
-from ...tables.groups import named
+from ...tables.groups import covered, durations, named, of_kind, sum_by
 from .. import remedies
 from ..evidence import SUBSTANTIAL, Evidence
 from ..finding import Finding
+from ..places import calls_of
 from ..repeats import PLANNED
 
 # With a quarter of the trace gone to start-up, every other share in the report misleads.
@@ -15,12 +20,15 @@ _DOMINANT = 0.25
 _LEAST_STARTUP_NS = 10_000_000
 # A warm-up need not skip the last of start-up, such as one more allocation.
 _MOST_OF_IT = 0.99
+# The calls on either side of a graph break that its finding zooms to.
+_NEAR = 5
 
 
 def first_call(evidence: Evidence) -> Finding | None:
     gaps = evidence.gaps
     lengths = evidence.startup.within(gaps.start, gaps.end)
     lengths[evidence.repeats.gaps] = 0
+    lengths[gaps.touching(covered(evidence.events, _recorded(evidence.events, RECOMPILE)))] = 0
     cost = int(lengths.sum())
     if cost < _LEAST_STARTUP_NS or not evidence.matters(cost, _DOMINANT):
         return None
@@ -39,6 +47,29 @@ def first_call(evidence: Evidence) -> Finding | None:
 
 
 def recompiling(evidence: Evidence) -> Finding | None:
+    told, seen = _told_by_dynamo(evidence), _seen_in_stalls(evidence)
+    # Both can be the same recompiles, of which dynamo knows more.
+    return told if told and (not seen or seen.cost_ns <= 2 * told.cost_ns) else seen
+
+
+def _told_by_dynamo(evidence: Evidence) -> Finding | None:
+    events = evidence.events
+    if not len(recompiles := _recorded(events, RECOMPILE)):
+        return None
+    lengths = durations(events, recompiles)
+    worst = _at_worst_line(events, recompiles, lengths)
+    return evidence.finding(
+        "recompiling",
+        f"torch.compile compiled code again {counted(len(recompiles), 'time')}, which took "
+        f"{format_duration(int(lengths.sum()))}.{_reason(events, recompiles[worst][-1])}",
+        remedies.COMPILE_ONCE.torch,
+        cost_ns=int(lengths.sum()),
+        culprits=recompiles[worst],
+        weights=lengths[worst],
+    )
+
+
+def _seen_in_stalls(evidence: Evidence) -> Finding | None:
     chosen, rounds, steps = evidence.repeats
     start, end, following = (
         column[chosen] for column in (evidence.gaps.start, evidence.gaps.end, evidence.gaps.next)
@@ -62,6 +93,52 @@ def recompiling(evidence: Evidence) -> Finding | None:
         weights=lengths,
         zoom=(start[typical], end[typical]),
     )
+
+
+def graph_break(evidence: Evidence) -> Finding | None:
+    events, gaps = evidence.events, evidence.gaps
+    if not len(breaks := _recorded(events, GRAPH_BREAK)):
+        return None
+    # A break is told at the launch next to it, and the GPU runs dry before the launch that follows.
+    times = events.start[breaks]
+    waiting = Spans(events.end[calls_of(events, gaps.previous)], events.end[calls_of(events, gaps.next)])
+    at = np.searchsorted(np.maximum.accumulate(waiting.end), times, side="right")
+    at[np.append(waiting.start, 0)[at] > times] = len(gaps.start)
+    idle = np.append(evidence.starved_ns, 0)
+    worst = _at_worst_line(events, breaks, idle[at] + 1)
+    places = len(np.unique(events.stack[breaks]))
+    others = f" It breaks in {counted(places - 1, 'other place')} too." if places > 1 else ""
+    chosen = breaks[worst]
+    call = int(np.searchsorted(events.start[evidence.calls], times[worst][-1]))
+    near = evidence.calls[max(call - _NEAR, 0) : call + _NEAR]
+    return evidence.finding(
+        "graph-break",
+        f"torch.compile's graph breaks here, and the trace passes the break {counted(len(chosen), 'time')}."
+        f"{_reason(events, chosen[0])}{others}",
+        "Move what dynamo cannot trace out of the compiled function, so that kernels can fuse across it. "
+        'TORCH_LOGS="graph_breaks" explains each break, and fullgraph=True makes them errors.',
+        cost_ns=int(idle[np.unique(at)].sum()),
+        culprits=chosen,
+        weights=idle[at][worst],
+        zoom=evidence.stretch(near, len(near)) if len(near) else None,
+    )
+
+
+def _recorded(events: Events, name: str) -> Indices:
+    others = of_kind(events, Kind.OTHER)
+    return others[named(events, others, name.__eq__)]
+
+
+def _at_worst_line(events: Events, which: Indices, weights: Times) -> Mask:
+    stacks, stack = np.unique(events.stack[which], return_inverse=True)
+    line = intern({}, (own_line(events.stacks[each]) for each in stacks.tolist()))[stack]
+    chosen: Mask = line == np.argmax(sum_by(line, weights))
+    return chosen
+
+
+def _reason(events: Events, event: int) -> str:
+    reason = str(events.arg_sets[events.args[event]].get(REASON, ""))
+    return f" Dynamo's reason: {reason.rstrip('.')}." if reason else ""
 
 
 def skip_the_start(evidence: Evidence, until: int) -> str:

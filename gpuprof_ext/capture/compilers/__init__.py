@@ -1,0 +1,1 @@
+"""Where compiled kernels came from, as the compilers in the traced process remember it."""
