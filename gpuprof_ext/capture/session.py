@@ -126,6 +126,9 @@ class Session:
         if library.is_built():
             library.load().gp_decline_injection()
         state.attached = True
+        torch = torch_hooks.imported_torch()
+        emits = settings.ops and self.native and torch and torch.version.cuda
+        operator_ns = torch_hooks.operator_cost(torch, settings.shapes) if emits else 0
         self._warnings += self._collector.start()
         self.steps.begin()
         facts = Facts(
@@ -135,6 +138,7 @@ class Session:
             max_buffer=settings.max_buffer,
             whole_stacks=settings.stacks,
             operators=settings.ops,
+            operator_ns=operator_ns,
             without_source=not settings.source,
             warms_up=settings.warms_up,
             conditional_graphs=state.conditional_graphs,
@@ -144,20 +148,13 @@ class Session:
         for each in (identity.process_facts(), facts):
             self._collector.note(each.note())
         self._hook_torch()
-        if settings.ops and self.native:
-            self._emit_operators()
+        if emits:
+            self._operator_thread = threading.current_thread()
+            self._silence_operators = torch_hooks.emit_operators(self._thread_hooks, torch, settings.shapes)
+        elif settings.ops and self.native:
+            self._warnings.append("Operators were not recorded: --ops needs a CUDA build of torch.")
         atexit.register(self.stop)
         self._watcher.start()
-
-    def _emit_operators(self) -> None:
-        torch = torch_hooks.imported_torch()
-        if torch and torch.version.cuda:
-            self._operator_thread = threading.current_thread()
-            self._silence_operators = torch_hooks.emit_operators(
-                self._thread_hooks, torch, self._settings.shapes
-            )
-        else:
-            self._warnings.append("Operators were not recorded: --ops needs a CUDA build of torch.")
 
     def _hook_torch(self) -> None:
         """The traced code may itself be what imports torch, so the watcher keeps trying."""

@@ -28,6 +28,17 @@ class Process:
 
 
 @dataclass(frozen=True)
+class TracerCost:
+    """What tracing added, in nanoseconds."""
+
+    call_ns: int = 0  # to the host thread, for each recorded call
+    launch_ns: int = 0  # on top of that, for each call that launches work
+    operator_ns: int = 0  # for each operator
+    graph_node_ns: int = 0  # to a graph's launch, for each of its kernels
+    kernel_gap_ns: int = 0  # on the GPU, between kernels that were waiting
+
+
+@dataclass(frozen=True)
 class Provenance:
     """Empty text means unknown."""
 
@@ -46,6 +57,7 @@ class Provenance:
     waited_in_vain: bool = False
     # Where a slice begins on the timeline. Earlier host events are there only as the cause of its GPU work.
     sliced_from_ns: int | None = None
+    tracer_cost: TracerCost | None = None  # unknown for other tools' files, and for exports of version 1
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
     file: str = ""
 

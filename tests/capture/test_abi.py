@@ -141,7 +141,7 @@ def test_python_and_c_agree_on_the_collectors_own_records():
         "RETURNS": "Return",
     }
     structs |= {"RANGES": "Range", "RANGE_ENDS": "RangeEnd", "SEQUENCES": "Sequence"}
-    structs |= {"CONTEXTS": "Context", "SAMPLES": "Sample", "GRAPH_NODES": "GraphNode"}
+    structs |= {"CONTEXTS": "Context", "SAMPLES": "Sample", "GRAPH_NODES": "GraphNode", "TIMINGS": "Timing"}
     claims = [f"{stream.name} == {stream.value}" for stream in raw.Stream]
     claims += [f"{role.name}_RANGE == {role.value}" for role in raw.RangeRole]
     claims += [

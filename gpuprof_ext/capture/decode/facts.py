@@ -34,6 +34,7 @@ class Facts:
     modules: list[dict[str, str]] = field(default_factory=list)  # as ModuleNames has them
     whole_stacks: bool = False
     operators: bool = False
+    operator_ns: int = 0  # what naming an operator costs torch, in a tight loop
     without_source: bool = False
     autograd_understood: bool = False
 

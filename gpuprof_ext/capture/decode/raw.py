@@ -39,6 +39,7 @@ class Stream(IntEnum):
     CONTEXTS = 15
     SAMPLES = 16
     GRAPH_NODES = 17
+    TIMINGS = 18
 
 
 class FrameRole(IntEnum):
@@ -90,6 +91,7 @@ DTYPES = {
     ),
     Stream.SAMPLES: _own("time", "thread stack"),
     Stream.GRAPH_NODES: _own("node original start", "thread stack"),
+    Stream.TIMINGS: _own("spent"),
     Stream.KERNELS: _cupti("kernel"),
     Stream.COPIES: _cupti("copy"),
     Stream.PEER_COPIES: _cupti("peer_copy"),

@@ -13,6 +13,7 @@ from ...model.projection import with_gpu_ranges
 from ...model.provenance import Losses, Provenance
 from ...model.source.stacks import Stack
 from ..cupti.libcupti import release_of
+from .cost import tracer_cost
 from .facts import Facts
 from .frames import Frames
 from .gpu import Tally, add_gpu_work
@@ -68,7 +69,7 @@ def decode(raw: Raw, captured: Captured | None = None) -> Events:
     events = builder.finish(
         stacks=tuple(map(_without_source, stacks) if facts.without_source else stacks),
         processes=(facts.process(),),
-        provenance=_provenance(facts, status),
+        provenance=replace(_provenance(facts, status), tracer_cost=tracer_cost(raw, facts, calls)),
         losses=Losses(*tally[:3], None if uncounted else status.dropped, missing),
         warnings=tuple(warnings_of(facts, status, calls, tally, missing)),
     )

@@ -35,6 +35,11 @@ static _Thread_local struct {
 
 static uint32_t result_of(const CallbackData *data) { return *(const uint32_t *)data->functionReturnValue; }
 
+/* The period is a prime, so that it falls on every call of a loop in turn. */
+static void time_a_few(uint32_t call, uint64_t began) {
+    if (call % 31 == 30) store_append(TIMINGS, &(TimingRecord){now() - began}, sizeof(TimingRecord));
+}
+
 /* Returns a ticket for `record_return`, or 0 if the call is not recorded. */
 static uint64_t record_call(const CallbackData *data, Call *call, uint64_t start) {
     uint32_t index = NONE;
@@ -50,6 +55,7 @@ static uint64_t record_call(const CallbackData *data, Call *call, uint64_t start
     }
     if (index != NONE) {
         in_flight.calls++;
+        if (!(call->traits & POLLS)) time_a_few(index, start);
         if (call->traits & LAUNCHES_WORK) in_flight.launches++;
     }
     uint64_t ticket = index == NONE ? 0 : (uint64_t)window.generation << 32 | index;
@@ -68,6 +74,7 @@ static void record_return(const CallbackData *data, uint16_t traits, uint64_t ti
         if (traits & (EVENT_FIRST | EVENT_SECOND) && !record.result)
             record.event = table_serial(&events, &handles[!!(traits & EVENT_SECOND)], sizeof *handles) + 1;
         store_append(RETURNS, &record, sizeof record);
+        if (!(traits & POLLS)) time_a_few(record.call, record.end);
         in_flight.calls--;
         if (traits & LAUNCHES_WORK) in_flight.launches--;
     }

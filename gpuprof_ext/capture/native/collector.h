@@ -26,7 +26,7 @@ typedef enum {
     /* under gpu_lock */
     KERNEL_NAMES, KERNELS, COPIES, PEER_COPIES, MEMSETS,
     /* under host_lock again */
-    SEQUENCES, CONTEXTS, SAMPLES, GRAPH_NODES,
+    SEQUENCES, CONTEXTS, SAMPLES, GRAPH_NODES, TIMINGS,
     STREAM_COUNT
 } Stream;
 
@@ -51,6 +51,8 @@ typedef struct {
 } ContextRecord;
 typedef struct { uint64_t time; uint32_t thread, stack; } SampleRecord;
 typedef struct { uint64_t node, original, start; uint32_t thread, stack; } GraphNodeRecord;
+/* How long one callback of a call took. */
+typedef struct { uint64_t spent; } TimingRecord;
 typedef struct { uint64_t opened, closed, reason, dropped, gave_up, fault; } StatusRecord;
 
 /* ---- What a recording is asked to do. library.py holds the same layout. ---- */

@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import timeit
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -69,6 +70,19 @@ def after_optimizer_steps(undo: ExitStack, count: Callable[[], None]) -> None:
             count()
 
     undo.callback(sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook).remove)
+
+
+def operator_cost(torch: Any, shapes: bool) -> int:
+    """What `emit_operators` adds to an operator here, in nanoseconds. Nothing may be recording."""
+    tensor = torch.zeros(1, 1, 1, device="cpu")
+
+    def nanoseconds() -> float:
+        return min(timeit.repeat(partial(tensor.add_, tensor), number=50, repeat=5)) / 50 * 1e9
+
+    plain = nanoseconds()
+    with ExitStack() as undo:
+        emit_operators(undo, torch, shapes)
+        return max(round(nanoseconds() - plain), 0)
 
 
 def emit_operators(undo: ExitStack, torch: Any, shapes: bool) -> Callable[[], object]:
