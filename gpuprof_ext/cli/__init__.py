@@ -67,9 +67,8 @@ def _is_closed_pipe(error: OSError) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Windows gives files and pipes a code page, which lacks characters of reports and is wrong for JSON.
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     try:
         status = arguments.run(arguments) or 0

@@ -144,7 +144,7 @@ def test_users_text_stays_text():
     svg = ElementTree.fromstring(base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", page)[1]))
     assert MARKUP[0] in [element.text for element in svg.iter()]
     assert "\x1b" not in text_report(events) + repr(gp.Trace(events).kernels())
-    assert rb"lone \\udc80" in b"".join(message.data for message in wire.trace_messages(Prepared(events)))
+    assert rb"lone \udc80" in b"".join(message.data for message in wire.trace_messages(Prepared(events)))
     assert "<img" not in gp.Trace(events).kernels()._repr_html_()
     assert "img src" in (figure := str(gp.Trace(events).figure().to_dict()))
     assert "<img" not in figure

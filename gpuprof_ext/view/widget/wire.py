@@ -3,6 +3,7 @@
 A packet is the length of a JSON header, that header, and then the arrays that it lists.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
@@ -17,7 +18,6 @@ from ...analysis.tables.groups import classify
 from ...model.calls import blocking_calls
 from ...model.combine import intern
 from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices
-from ..document.cells import printable
 from ..document.page import Advice, Page
 from ..document.table import Table
 from ..reports.prepared import Prepared
@@ -27,6 +27,7 @@ from ..timeline.sampling import overview
 
 _CHUNK = 400_000
 _BLOCKING = 0x80  # set in an event's kind
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 _Arrays = Mapping[str, NDArray[Any]]
 
@@ -193,8 +194,13 @@ def _texts(layout: Layout) -> dict[str, Any]:
         "labels": {name: layout.labels[name] for name in names if layout.labels[name] != events.names[name]},
         "stacks": stacks,
         "frames": [frame._asdict() for frame in frames],
-        "args": {args: dict(events.arg_sets[args]) for args in _used(events.args).tolist()},
+        "args": {args: _as_texts(events.arg_sets[args]) for args in _used(events.args).tolist()},
     }
+
+
+def _as_texts(args: Mapping[str, Any]) -> dict[str, str]:
+    """JavaScript would round a large integer, and refuse a NaN."""
+    return {name: value if isinstance(value, str) else _compact(value) for name, value in args.items()}
 
 
 def _details(details: NDArray[np.void]) -> dict[str, NDArray[Any]]:
@@ -221,21 +227,6 @@ def _narrowest(values: NDArray[Any]) -> np.dtype[Any]:
 def _packet(message_type: str, body: Any, arrays: _Arrays | None = None) -> Message:
     narrow = {name: values.astype(_narrowest(values)) for name, values in (arrays or {}).items()}
     listed = [(name, values.dtype.name, len(values)) for name, values in narrow.items()]
-    header = _json({"body": body, "arrays": listed})
+    header = json.dumps({"body": body, "arrays": listed}, default=msgspec.to_builtins).encode()
     parts = [len(header).to_bytes(4, "little"), header, *(values.tobytes() for values in narrow.values())]
     return Message(message_type, b"".join(parts))
-
-
-def _json(value: Any) -> bytes:
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # a lone surrogate, as in a path that is not UTF-8
-        return msgspec.json.encode(_encodable(msgspec.to_builtins(value)))
-
-
-def _encodable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_encodable(key): _encodable(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_encodable(entry) for entry in value]
-    return printable(value) if isinstance(value, str) else value
