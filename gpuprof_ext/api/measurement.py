@@ -12,7 +12,7 @@ from ..memory.shortage import Request, Shortage, diagnose, failed_request
 from ..memory.usage import Usage, current_usage
 from ..model.errors import GpuprofError
 from ..model.events import Frame
-from ..model.source.names import running_shell
+from ..model.source.notebooks import running_shell
 from ..view.document.output import Report
 from ..view.document.page import Page, Text
 from ..view.document.rows import Rows

@@ -118,6 +118,11 @@ class Trace:
     def _ipython_display_(self) -> None:
         self.show()
 
+    def _display_(self) -> Any:
+        from ..view.widget.in_marimo import output_for
+
+        return output_for(self._events)[0]
+
 
 def _nanoseconds(time: int | str) -> int:
     """Held within an int64, so that a slice can be left open with a huge number or infinity."""

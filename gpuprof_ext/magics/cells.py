@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from ..model.source.names import CELL_HEADER, cell_label
+from ..model.source.names import CELL_HEADER
+from ..model.source.notebooks import cell_label
 
 _Opener = Callable[[str], AbstractContextManager[Any]]
 

@@ -11,7 +11,7 @@ from ..api.options import MEMORY, RECORDING, Option
 from ..model.errors import OptionError
 
 
-class _OptionTrait(traitlets.TraitType[Any, Any]):
+class _OptionTrait(traitlets.TraitType):  # type: ignore[type-arg]  # Colab's traitlets has no generics
     def __init__(self, option: Option) -> None:
         about = f"False acts as {option.flag}: {option.help}" if option.default is True else option.help
         super().__init__(option.default, allow_none=True, help=about)

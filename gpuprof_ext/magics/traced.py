@@ -13,7 +13,8 @@ from ..api.trace import Trace, open_trace, remember
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events, Listing
 from ..model.source.masking import without_secrets
-from ..model.source.names import cell_label, short_path
+from ..model.source.names import short_path
+from ..model.source.notebooks import cell_label
 from ..remote.saving import joined
 from ..view.document.output import say, tell
 from ..view.reports.trace import advice, verdict

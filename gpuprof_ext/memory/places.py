@@ -7,7 +7,8 @@ from types import CodeType, FrameType
 from ..model.events import Frame
 from ..model.source import user_code
 from ..model.source.masking import source_line
-from ..model.source.names import CELL_HEADER, cell_label, short_path
+from ..model.source.names import CELL_HEADER, short_path
+from ..model.source.notebooks import cell_label
 
 # A file, a line and a function. A plain tuple, since one is made for each line that runs.
 Place = tuple[str, int, str]

@@ -395,16 +395,14 @@ def test_the_magic_opens_a_recording(notebook, tmp_path):
 def test_twenty_timelines_share_the_code(notebook):
     notebook.show("Trace(training()).show()")
     notebook.clear()
-    notebook.evaluate("None", after="sent = []; send = get_ipython().kernel.session.send")
-    count_bytes = "lambda *a, **k: (sent.extend(map(len, k.get('buffers') or ())), send(*a, **k))[1]"
-    notebook.evaluate("None", after=f"get_ipython().kernel.session.send = {count_bytes}")
+    notebook.evaluate("None", after="sent = []; session = get_ipython().kernel.session; pack = session.pack")
+    count_bytes = "lambda part: (sent.append(len(pack(part)) * ('comm_id' in part)), pack(part))[1]"
+    notebook.evaluate("None", after=f"session.pack = {count_bytes}")
     cell = notebook.run("for _ in range(20): Trace(training()).show()")
     # Playwright's own selectors would cost more than the drawing, since they walk the page in every poll.
     drawn = "document.querySelectorAll('.gp-frame .xtick:first-child').length === 20"
     notebook.page.wait_for_function(drawn, polling=200)
-    assert (
-        20 * 500 < notebook.evaluate("sum(sent)", after="del get_ipython().kernel.session.send") < 20 * 10_000
-    )
+    assert 20 * 500 < notebook.evaluate("sum(sent)", after="session.pack = pack") < 20 * 15_000
     first = Timeline(cell.locator(".jp-OutputArea-child").nth(1))
     assert first.pixel("Stream 7", 3 * MS)[3] == SOLID
     first.hover("Stream 7", 3 * MS)

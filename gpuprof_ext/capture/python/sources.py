@@ -1,7 +1,8 @@
 """Names and source text for the files in a recording's stacks. Only the traced process has them."""
 
 from ...model.source.masking import source_line
-from ...model.source.names import cell_label, short_path
+from ...model.source.names import short_path
+from ...model.source.notebooks import cell_label
 from ..decode.facts import Facts
 from ..decode.raw import NONE, FrameRole, Raw, Stream
 

@@ -2,25 +2,11 @@
 
 import os
 import re
-import sys
-from typing import Any
 
 # How the line of one of our cell magics begins, once it has been rewritten.
 CELL_HEADER = "get_ipython().gpuprof("
 
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib/python3\.\d+)/")
-
-
-def running_shell() -> Any:
-    """IPython's, or None."""
-    shells = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
-    return shells.instance() if shells and shells.initialized() else None
-
-
-def cell_label(filename: str) -> str | None:
-    shell = running_shell()
-    label = shell and shell.compile.format_code_name(filename)
-    return " ".join(label) if label else None
 
 
 def short_path(path: str) -> str:

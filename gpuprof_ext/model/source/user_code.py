@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..events import Frame
-from .names import cell_label, working_folder
+from .names import working_folder
+from .notebooks import cell_label
 
 # Installed packages, and the code that compilers write to disk.
 _LIBRARY_PARTS = (

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, TextIO
 
-from ...model.source.names import running_shell
+from ...model.source.notebooks import running_marimo, running_shell
 from .cells import printable
 from .html import as_html
 from .page import Page
@@ -30,6 +30,17 @@ class Report:
     def _ipython_display_(self) -> None:
         self.show()
 
+    def _display_(self) -> Any:
+        return _for_marimo(self._page())
+
+
+def _for_marimo(page: Page) -> Any:
+    import marimo
+    from plotly.graph_objects import Figure
+
+    plots = [marimo.ui.plotly(Figure(page.plot()[0]), _PLOTLY_CONFIG)] if page.plot else []
+    return marimo.vstack([marimo.Html(as_html(page)), *plots])
+
 
 def html_shell() -> Any:
     """The running IPython shell if it can show HTML, else None."""
@@ -43,7 +54,9 @@ def both_forms(page: Page, css_class: str = "") -> dict[str, str]:
 
 def publish(page: Page) -> None:
     """Both forms and then any plot in a notebook, and the text alone in a terminal."""
-    if shell := html_shell():
+    if marimo := running_marimo():
+        marimo.output.append(_for_marimo(page))
+    elif shell := html_shell():
         shell.display_pub.publish(both_forms(page), {})
         if page.plot:
             # The front end brings its own plotly.js, so the output stays small.

@@ -4,6 +4,7 @@ import uuid
 from typing import TYPE_CHECKING
 
 from ...model.events import Events
+from ...model.source.notebooks import running_marimo
 from ...model.units import counted
 from ..document.output import both_forms, html_shell, publish
 from .prepared import Prepared
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 
 def show(events: Events) -> "Viewer | None":
     """Text in a terminal. In a notebook, a static report, and the live viewer that covers it."""
+    if marimo := running_marimo():
+        from ..widget.in_marimo import output_for
+
+        output, viewer = output_for(events)
+        marimo.output.append(output)
+        return viewer
     report = Prepared(events)
     if hasattr(html_shell(), "kernel") and (len(events) or events.counters):
         return _show_live(report)
@@ -28,14 +35,16 @@ def _show_live(report: Prepared) -> "Viewer":
     from ..widget.live import Viewer
 
     css_class = f"gpuprof-{uuid.uuid4().hex}"
-
+    viewer = Viewer(report.events, css_class)
     if not report.is_large:
         display(both_forms(report.with_timeline(), css_class), raw=True)
-        return Viewer(report, css_class)
+        viewer._display_and_push(report)
+        return viewer
     # Plain text: a notebook's first HTML output loads MathJax, which would hold up the first paint.
     waiting = {"text/plain": f"Preparing the report on {counted(len(report.events), 'event')}…"}
     output = display(waiting, raw=True, display_id=True)
     try:
-        return Viewer(report, css_class)
+        viewer._display_and_push(report)
+        return viewer
     finally:
         output.update(both_forms(report.with_timeline(), css_class), raw=True)

@@ -4,7 +4,8 @@ Events and the viewer's code travel in messages, not in traits: traits are sent 
 load, and are saved in the notebook. Everything is pushed at once, since a busy kernel answers nothing.
 """
 
-import gzip
+import sys
+import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -22,11 +23,11 @@ from ..reports.prepared import Prepared
 from ..timeline.layout import extent
 from . import wire
 
-_MOST_PACKED = 1_500_000  # bytes; packing more would take longer than sending it to a local browser
+_BEGIN = wire.Message("begin", b"")
 _WITHOUT_KERNEL = "(The interactive timeline needs a running kernel.)"
 
 
-class _TimeRange(traitlets.TraitType[Any, Any]):
+class _TimeRange(traitlets.TraitType):  # type: ignore[type-arg]  # Colab's traitlets has no generics
     info_text = "a start and an end, in nanoseconds or as text such as '20ms'"
 
     def validate(self, owner: Any, value: Any) -> tuple[int, int]:
@@ -52,19 +53,21 @@ class Viewer(anywidget.AnyWidget):
     _report_class = traitlets.Unicode().tag(sync=True)
     _bundle_pushed: ClassVar[bool] = False
 
-    def __init__(self, report: Prepared, report_class: str) -> None:
-        """Displays itself, and hides the static report, which has the CSS class `report_class`."""
-        events = report.events
+    def __init__(self, events: Events, report_class: str) -> None:
+        """Once drawn, it hides the static report, which has the CSS class `report_class`."""
         self._events: Callable[[], Events | None] = lambda: events
         self._shown_in: object = None
-        bundle = wire.bundle_message()
-        bundle_id = zlib.crc32(bundle.data)
+        self._pushing = threading.Lock()
+        bundle_id = zlib.crc32(wire.bundle_message().data)
         super().__init__(visible_range=extent(events), _report_class=report_class, _bundle_id=bundle_id)
         self.on_msg(self._answer)
-        if not Viewer._bundle_pushed:
+
+    def _display_and_push(self, report: Prepared) -> None:
+        # Colab's frames share no code, and one that had to ask would wait for the running cell.
+        if not Viewer._bundle_pushed or "google.colab" in sys.modules:
             Viewer._bundle_pushed = True
-            self._push([bundle])
-        self.send({"type": "begin"})  # before it is displayed, or the browser would ask
+            self._push([wire.bundle_message()])
+        self._push([_BEGIN])  # before it is displayed, or the browser would ask
         display(self)
         self._push(wire.trace_messages(report))
 
@@ -85,10 +88,10 @@ class Viewer(anywidget.AnyWidget):
             display(data | {"text/plain": _WITHOUT_KERNEL}, metadata=metadata, raw=True)
 
     def _push(self, messages: Iterable[wire.Message]) -> None:
-        for message in messages:
-            packed = len(message.data) < _MOST_PACKED
-            data = gzip.compress(message.data, compresslevel=3) if packed else message.data
-            self.send({"type": message.type, "packed": packed}, [data])
+        with self._pushing:  # a request can come while another thread is still pushing the trace
+            for message in messages:
+                for part in wire.parts(message):
+                    self.send(part)
 
     def _answer(self, _: Any, request: dict[str, Any], buffers: list[bytes]) -> None:
         events = self._events()
@@ -98,7 +101,7 @@ class Viewer(anywidget.AnyWidget):
             self._push([wire.Message("failure", b"The kernel no longer has this trace.")])
         elif request["type"] == "trace":
             self._events = lambda: events
-            self.send({"type": "begin"})
+            self._push([_BEGIN])
             self._push(wire.trace_messages(Prepared(events)))
         elif request["type"] == "export":
             self._push(_export(events))

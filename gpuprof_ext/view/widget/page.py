@@ -1,7 +1,5 @@
 """The report as one interactive HTML file, which needs neither a kernel nor a network."""
 
-import base64
-import gzip
 import os
 from collections.abc import Iterator
 
@@ -53,5 +51,4 @@ def _messages(report: Prepared) -> Iterator[wire.Message]:
 
 
 def _embedded(message: wire.Message) -> str:
-    packed = base64.b64encode(gzip.compress(message.data, compresslevel=3, mtime=0)).decode()
-    return f'<script type="application/gzip" data-message="{message.type}">{packed}</script>\n'
+    return f'<script type="application/gzip" data-message="{message.type}">{wire.as_text(message)}</script>\n'

@@ -3,6 +3,7 @@
 A packet is the length of a JSON header, that header, and then the arrays that it lists.
 """
 
+import base64
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from isal import igzip
 from numpy.typing import NDArray
 
 from ...analysis.attribution import Charges, Sum
@@ -26,6 +28,8 @@ from ..timeline.layout import Layout, extent, lay_out, panels
 from ..timeline.sampling import overview
 
 _CHUNK = 400_000
+# Characters: below the 1 MiB of the strictest WebSocket libraries, and whole groups of base64.
+_PART = 1_000_000
 _BLOCKING = 0x80  # set in an event's kind
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
@@ -51,6 +55,18 @@ def script(name: str) -> str:
 
 def bundle_message() -> Message:
     return Message("bundle", script("viewer.js").encode())
+
+
+def as_text(message: Message) -> str:
+    return base64.b64encode(igzip.compress(message.data, compresslevel=2, mtime=0)).decode()
+
+
+def parts(message: Message) -> Iterator[dict[str, Any]]:
+    """Behind a kernel gateway, a binary buffer or a message above 10 MiB ends the notebook's connection."""
+    text = as_text(message)
+    starts = range(0, len(text), _PART)
+    for number, at in enumerate(starts):
+        yield {"type": message.type, "text": text[at : at + _PART], "number": number, "of": len(starts)}
 
 
 def trace_messages(report: Prepared) -> Iterator[Message]:

@@ -14,7 +14,14 @@ export async function importBundle(code: Uint8Array<ArrayBuffer>): Promise<Bundl
   }
 }
 
-export async function gunzip(packed: Uint8Array<ArrayBuffer>): Promise<Uint8Array<ArrayBuffer>> {
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+/** Messages travel as gzip in base64, perhaps in several parts. */
+export async function decode(parts: string[]): Promise<Uint8Array<ArrayBuffer>> {
+  const packed = parts.map((part) => {
+    const text = atob(part);
+    const bytes = new Uint8Array(text.length);
+    for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+    return bytes;
+  });
+  const stream = new Blob(packed).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }

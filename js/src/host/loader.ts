@@ -4,7 +4,7 @@
  */
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
-import { gunzip, importBundle, type Bundle } from "./bundle";
+import { decode, importBundle, type Bundle } from "./bundle";
 import type { Message } from "../data/protocol";
 import type { Store } from "../data/store";
 import type { Traits } from "./traits";
@@ -12,6 +12,13 @@ import type { Traits } from "./traits";
 // Moving a cell closes its view and opens another.
 const GRACE_MS = 1500;
 const PATIENCE_MS = 300;
+
+interface Part {
+  type: string;
+  text: string;
+  number: number;
+  of: number;
+}
 
 /** The viewer's code, which any widget on the page may provide. */
 interface Shared {
@@ -98,12 +105,13 @@ const widget: AnyWidget<Traits> = () => {
     initialize({ model }) {
       connection = new Connection(model);
       let inOrder = Promise.resolve();
-      model.on("msg:custom", ({ type, packed }: { type: string; packed?: boolean }, buffers?: DataView[]) => {
-        const view = buffers?.[0] ?? new DataView(new ArrayBuffer(0));
-        const data = new Uint8Array(view.buffer as ArrayBuffer, view.byteOffset, view.byteLength);
-        inOrder = inOrder.then(async () =>
-          connection.receive({ type, data: packed ? await gunzip(data) : data }),
-        );
+      let parts: string[] = [];
+      model.on("msg:custom", ({ type, text, number, of }: Part) => {
+        // A page that opens late has missed the start of a message, which then never completes.
+        if (number !== parts.length) parts = [];
+        if (number !== parts.length || parts.push(text) < of) return;
+        const data = decode(parts.splice(0));
+        inOrder = inOrder.then(async () => connection.receive({ type, data: await data }));
       });
     },
     render({ model, el }) {

@@ -1,14 +1,11 @@
 /** Starts the viewer in a saved page, where the messages lie in <script> elements. */
 
-import { gunzip, importBundle } from "./bundle";
+import { decode, importBundle } from "./bundle";
 import type { Message } from "../data/protocol";
 
 async function read(element: HTMLElement): Promise<Message> {
-  const text = atob(element.textContent);
-  const packed = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
   element.remove();
-  return { type: element.dataset.message!, data: await gunzip(packed) };
+  return { type: element.dataset.message!, data: await decode([element.textContent]) };
 }
 
 const [bundle, ...elements] = document.querySelectorAll<HTMLElement>("script[data-message]");

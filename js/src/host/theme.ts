@@ -14,8 +14,13 @@ export const FONT = "system-ui, -apple-system, 'Segoe UI', sans-serif";
 const LIGHT = { dark: false, text: "#1c2128", muted: "#5f6975", grid: "#e8ebef", accent: "#1f74c4" };
 const DARK = { dark: true, text: "#e4e8ee", muted: "#9aa4b1", grid: "#2c3138", accent: "#62aef0" };
 
+/** marimo puts a widget in a shadow tree. */
+function around(element: Element): Element | undefined {
+  return element.parentElement ?? (element.getRootNode() as Partial<ShadowRoot>).host;
+}
+
 export function themeBehind(element: Element): Theme {
-  for (let behind = element.parentElement; behind; behind = behind.parentElement) {
+  for (let behind = around(element); behind; behind = around(behind)) {
     const background = getComputedStyle(behind).backgroundColor;
     const [red, green, blue, alpha = 1] = background.match(/[\d.]+/g)?.map(Number) ?? [];
     if (background.startsWith("rgb") && alpha === 1) {

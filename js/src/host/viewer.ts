@@ -37,7 +37,9 @@ export function mount(
   const parts = { root, signal, store, state, plot, theme: () => theme, requestExport };
   const [head, notice, foot, hider] = [make("header"), make("div", "notice"), make("div"), make("style")];
   const style = make("style", "", reportStyle, timelineStyle, tablesStyle);
-  root.append(style, hider, head, toolbar(parts), plot.element);
+  // Not in the viewer, since no style reaches out of a shadow tree.
+  document.head.append(hider);
+  root.append(style, head, toolbar(parts), plot.element);
   root.append(statusLine(parts), notice, detailsPanel(state), foot);
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
   root.style.fontFamily = FONT;
@@ -80,6 +82,7 @@ export function mount(
   signal.addEventListener("abort", () => {
     observer.disconnect();
     root.remove();
+    hider.remove();
   });
   showReport();
   refresh();

@@ -67,8 +67,7 @@ export class Search {
 
   private update(): void {
     const { highlight, picked } = this.state;
-    if (highlight?.source !== "search" && (highlight || document.activeElement !== this.input))
-      this.input.value = "";
+    if (highlight?.source !== "search" && (highlight || !this.input.matches(":focus"))) this.input.value = "";
     for (const step of this.steps) step.hidden = !highlight?.events.length;
     const events = highlight?.events;
     if (!events) this.count.textContent = "";

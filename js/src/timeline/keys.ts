@@ -33,7 +33,7 @@ export function attachKeys(
     n: () => search.step(1),
     p: () => search.step(-1),
     "/": () => search.input.focus(),
-    escape: () => clearChoice(state) || (document.activeElement as HTMLElement).blur(),
+    escape: () => clearChoice(state) || (root.querySelector<HTMLElement>(":focus") ?? root).blur(),
   };
 
   /** Saving the notebook and running the cell stay the host's. */
@@ -58,10 +58,7 @@ export function attachKeys(
 
   // A control that is redrawn by its own click takes the focus away with it.
   root.tabIndex = -1;
-  root.addEventListener(
-    "click",
-    () => root.contains(document.activeElement) || root.focus({ preventScroll: true }),
-  );
+  root.addEventListener("click", () => root.matches(":focus-within") || root.focus({ preventScroll: true }));
 }
 
 /** Pick the picked event's neighbour or, if none is picked, pan. */

@@ -71,7 +71,7 @@ export function attachMouse(plot: Plot, state: State, selecting: () => boolean):
   };
 
   const wheel = (event: WheelEvent) => {
-    if (!onPlot(event) || !element.contains(document.activeElement)) return;
+    if (!onPlot(event) || !element.matches(":focus-within")) return;
     event.preventDefault();
     const scale = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
     const [across, down] = [event.deltaX * scale, event.deltaY * scale];

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from ....model.events import Frame
 from ....model.source.masking import source_line
-from ....model.source.names import cell_label, short_path
+from ....model.source.names import short_path
+from ....model.source.notebooks import cell_label
 from ....model.source.stacks import Stack, modules_of
 from ....model.source.user_code import is_users
 from .traced import Line, Module
