@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model.events import Events, Indices, Mask
+from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Times
-from ..attribution import by_step
-from .groups import amounts, busy_by, reached_before, split_by, sum_by
+from ...model.projection import positions_by, work_by_launch
+from .groups import amounts, busy_by, of_kind, reached_before, split_by, sum_by
 from .idle import LAUNCH_LATENCY_NS
 from .inferred import INFERRED_FROM, PHASE, with_inferred_steps
 
@@ -69,8 +69,26 @@ class Steps(NamedTuple):
     step: Indices  # of each of `work`, into `marks`
 
 
+def _by_step(events: Events) -> tuple[Indices, Indices, Indices]:
+    """The steps of each process in order of time, the work launched in any, and the step of each of that.
+
+    Work belongs to the step during which any thread of its process launched it.
+    """
+    marks = of_kind(events, Kind.STEP)
+    marks = marks[np.lexsort((events.start[marks], events.process_of(marks)))]
+    start, end = events.start[marks], events.end[marks]
+    work = work_by_launch(events) if len(marks) else marks
+    step, work_of = np.full(len(work), UNKNOWN, np.intp), positions_by(events.process_of(work))
+    for process, own in positions_by(events.process_of(marks)).items():
+        launched = events.start[events.launch[work[work_of[process]]]]
+        latest = own[np.searchsorted(start[own], launched, side="right") - 1]
+        within = (start[latest] <= launched) & (launched < end[latest])
+        step[work_of[process]] = np.where(within, latest, UNKNOWN)
+    return marks, work[step != UNKNOWN], step[step != UNKNOWN]
+
+
 def steps_of(events: Events) -> Steps:
-    marks, work, step = by_step(events)
+    marks, work, step = _by_step(events)
     start, end, processes = events.start[marks], events.end[marks], events.process_of(marks)
     in_first = (np.diff(processes, prepend=-1) != 0)[step]
     for first, own in split_by(step[in_first], work[in_first]):

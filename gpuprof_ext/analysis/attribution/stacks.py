@@ -1,0 +1,48 @@
+"""Charges that follow from each event's stack: to lines and to modules."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import numpy as np
+
+from ...model.events import UNKNOWN, Events, Frame, Indices, user_frames
+from ...model.source.stacks import Stack, is_backward, origins
+from .charges import Charges, Shares, Sum, classes_of
+
+NO_LINE = Frame("(no line)", 0, "")
+
+
+def by_stack(
+    events: Events, charged: Indices, rows_of: Callable[[Stack], Sequence[Hashable]], sums: Mapping[str, Sum]
+) -> Charges:
+    """Events go to the last row that their stack gives and, inclusively, to all that it gives.
+
+    A fused kernel is shared equally among the distinct last rows of its origins.
+    """
+    classes, examples, activities = classes_of(events, charged, events.stack[charged])
+    stacks = [events.stacks[stack] for stack in events.stack[charged[examples]].tolist()]
+    keys: dict[Hashable, int] = {}
+    entries = []
+    for number, stack in enumerate(stacks):
+        # A recursive call passes one row many times, and is charged to it once.
+        parts: dict[int, set[int]] = {}
+        for origin in reversed(origins(stack)):
+            rows = [keys.setdefault(key, len(keys)) for key in rows_of(origin)]
+            parts.setdefault(rows[-1] if rows else UNKNOWN, set()).update(rows)
+        for part, (last, around) in enumerate(parts.items()):
+            entries += [(number, number + 1, row, part, len(parts), row == last) for row in around]
+    *columns, is_own = np.array(entries, np.intp).reshape(-1, 6).T
+    inclusive, backward = Shares(*columns), np.array(list(map(is_backward, stacks)), bool)
+    shares = {"own": inclusive.where(is_own > 0), "inclusive": inclusive}
+    for name, both in list(shares.items()):
+        shares[f"{name} forward"] = both.where(~backward[both.first])
+        shares[f"{name} backward"] = both.where(backward[both.first])
+    used = {column.shares: shares[column.shares] for column in sums.values()}
+    return Charges(list(keys), charged, classes, activities, used, sums)
+
+
+class Lines(dict[tuple[str, int], Frame]):
+    """The user's distinct lines. A comprehension has a frame of its own, on its function's line."""
+
+    def of(self, stack: Stack) -> list[Frame]:
+        """Outermost first, for a stack without origins."""
+        return [self.setdefault((frame.file, frame.line), frame) for frame in user_frames(stack) or [NO_LINE]]
