@@ -22,7 +22,7 @@ from tests.support.resolved import resolved
 VERSION_1 = Path(__file__).with_name("version_1.json")
 VERSION_2 = Path(__file__).with_name("version_2.json")
 USER = Frame("Cell In[2]", 3, "<module>", "user", "loss = model(batch)")
-MODULE = Frame("", 0, "nn.Module: Linear_0", "module")
+MODULE = Frame("Linear", 0, "Linear", "module")
 
 
 def example():
@@ -156,7 +156,10 @@ def test_frames_and_units_of_a_later_release_open(read):
     trace["gpuprof"]["frames"][1][3] = "a new role"
     trace["gpuprof"]["counters"][1]["unit"] = "a new unit"
     events = read(json.dumps(trace).encode())
-    assert [frame[:5] for frame in events.stacks[1]] == [USER[:5], MODULE._replace(role="library")[:5]]
+    assert [frame[:5] for frame in events.stacks[1]] == [
+        USER[:5],
+        ("", 0, "nn.Module: Linear_0", "library", ""),
+    ]
     assert events.counters[1].unit.format(0.1) == "0.1"
 
 

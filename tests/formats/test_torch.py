@@ -32,7 +32,7 @@ def test_work_gets_the_stack_around_its_launch(read):
     step = Frame("train.py", 3, "step")
     linear = Frame("torch/nn/modules/linear.py", 124, "forward", "library")
     assert [events.stacks[index] for index in events.stack[events.kind == Kind.KERNEL]] == [
-        (step, Frame("", 0, "nn.Module: Linear_0", "module"), linear),
+        (step, Frame("Linear", 0, "Linear", "module"), linear),
         (step, Frame("train.py", 9, "learn")),
         (),
     ]

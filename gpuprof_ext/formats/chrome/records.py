@@ -1,6 +1,5 @@
 """The events of a Chrome trace as they are decoded. Values stay raw JSON until they are needed."""
 
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -42,17 +41,19 @@ KEPT_ARGS = (
 )
 # These go into other columns.
 _READ_ARGS = (
-    *("correlation", "device", "stream", "grid", "block", "registers per thread", "shared memory"),
-    *("graph id", "bytes", "fromDevice", "toDevice", "Input dims", "name"),
-    *("Sequence number", "Fwd thread id"),
+    *("device", "stream", "grid", "block", "registers per thread", "shared memory"),
+    *("graph id", "bytes", "fromDevice", "toDevice", "Input dims", "name", "Fwd thread id"),
     *("copy kind", "src kind", "dst kind", "memory kind"),
+    *("kernel_details", "memcpy_details", "memset_details", "cuda_graph_id", "step_num"),
+)
+# These differ from event to event, so they are decoded at once.
+_NUMBERS = (
+    *("correlation", "correlation_id", "Sequence number"),
     *("Device Type", "Device Id", "Total Allocated", "Total Reserved"),
-    *("correlation_id", "kernel_details", "memcpy_details", "memset_details", "cuda_graph_id", "step_num"),
 )
-_KEYS = {key.replace(" ", "_"): key for key in (*_READ_ARGS, *KEPT_ARGS)}
-Args: Any = msgspec.defstruct(
-    "Args", [(field, Raw, NULL) for field in _KEYS], rename=_KEYS, omit_defaults=True, gc=False
-)
+_KEYS = {key.replace(" ", "_"): key for key in (*_NUMBERS, *_READ_ARGS, *KEPT_ARGS)}
+_FIELDS = [(field, Any, None) if key in _NUMBERS else (field, Raw, NULL) for field, key in _KEYS.items()]
+Args: Any = msgspec.defstruct("Args", _FIELDS, rename=_KEYS, omit_defaults=True, gc=False)
 NO_ARGS = Args()
 
 
@@ -66,7 +67,7 @@ class Record(msgspec.Struct, gc=False):
     tid: Raw = NULL
     ts: Raw = NULL
     dur: Raw = NULL
-    id: Raw = NULL
+    id: Any = None
     args: Args | None = None
 
 
@@ -78,8 +79,8 @@ class Sample(msgspec.Struct, gc=False):
 
 
 class _OwnArgs(msgspec.Struct, gc=False):
-    correlation: Raw = NULL
-    link: Raw = NULL
+    correlation: Any = UNKNOWN
+    link: Any = 0
     bytes: Raw = NULL
     value: Raw = NULL
 
@@ -88,7 +89,7 @@ class ExportRecord(msgspec.Struct, gc=False):
     """An event of our own export, which keeps everything else in tables."""
 
     ph: str = ""
-    gp: Raw = NULL
+    gp: Any = UNKNOWN
     ts: Raw = NULL
     dur: Raw = NULL
     args: _OwnArgs = msgspec.field(default_factory=_OwnArgs)
@@ -96,42 +97,39 @@ class ExportRecord(msgspec.Struct, gc=False):
 
 _encode = msgspec.json.Encoder().encode
 _decode_floats = msgspec.json.Decoder(list[float | None], strict=False).decode
-_decode_integers = msgspec.json.Decoder(list[int | None], strict=False).decode
 _EXACT_US = 2.0**43  # below this, a double holds microseconds to the nanosecond
 _LATEST_US = 2.0**62 / 1000
 
 
-def _numbers(values: list[Raw], convert: Callable[[bytes], NDArray[Any]]) -> NDArray[Any]:
-    """All at once, unless one is no such number: that then counts as null."""
-    try:
-        return convert(_encode(values))
-    except (msgspec.DecodeError, UnicodeDecodeError, OverflowError):
-        singles = [[NULL]] if len(values) == 1 else [[value] for value in values]
-        return np.concatenate([_numbers(single, convert) for single in singles])
-
-
 def floats(values: list[Raw]) -> NDArray[np.float64]:
-    """NaN for whatever is not a number."""
-    return _numbers(values, lambda text: np.array(_decode_floats(text), np.float64))
+    """All at once, unless one is no number: that then counts as NaN."""
+    try:
+        return np.fromiter(_decode_floats(_encode(values)), np.float64, len(values))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return np.concatenate([floats([each]) for each in values]) if len(values) > 1 else np.array([np.nan])
 
 
-def whole_numbers(values: list[Raw]) -> NDArray[np.int64]:
-    return _numbers(
-        values, lambda text: np.array([UNKNOWN if n is None else n for n in _decode_integers(text)], np.int64)
-    )
+def whole_numbers(values: list[Any]) -> NDArray[np.int64]:
+    """From decoded values. UNKNOWN for whatever is no such number."""
+    try:
+        return np.fromiter(msgspec.convert(values, list[int], strict=False), np.int64, len(values))
+    except (msgspec.ValidationError, OverflowError):
+        return np.array([integer(value, UNKNOWN) for value in values], np.int64)
 
 
 def nanoseconds(values: list[Raw]) -> Times:
     """Exact times from microseconds, or NO_TIME."""
     micro = floats(values)
-    known = np.abs(micro) < _LATEST_US
-    micro[~known] = 0
+    if np.abs(micro).max(initial=0) < _EXACT_US / 4:  # then even the product is exact
+        return np.rint(micro * 1000).astype(np.int64)
+    unknown = ~(np.abs(micro) < _LATEST_US)
+    micro[unknown] = 0
     whole = np.floor(micro)
     times = whole.astype(np.int64) * 1000 + np.rint((micro - whole) * 1000).astype(np.int64)
     if (is_coarse := np.abs(micro) >= _EXACT_US).any() and b"." in _encode(values):
         coarse = np.flatnonzero(is_coarse).tolist()
         times[coarse] = [round(Decimal(_digits(values[index])) * 1000) for index in coarse]
-    times[~known] = NO_TIME
+    times[unknown] = NO_TIME
     return times
 
 
@@ -142,6 +140,8 @@ def _digits(number: Raw) -> str:
 
 def integer(value: Any, unknown: Any = None, bits: int = 63) -> Any:
     """A decoded value as a whole number of at most so many bits, however it was written."""
+    if value is None:
+        return unknown
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # msgspec refuses those from 2**53 up, such as a time since the epoch
     try:

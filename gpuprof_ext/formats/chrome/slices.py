@@ -89,11 +89,11 @@ class _Collector:
 
     def add(self, batch: list[Record], text: bytes) -> None:
         slices = [event for event in batch if event.ph == "X"]
-        others = [event for event in batch if event.ph != "X"]
-        others = [event for event in others if event.ph not in _FLOWS or event.cat == _BACKWARD_FLOW]
+        others = [e for e in batch if e.ph != "X" and (e.ph not in _FLOWS or e.cat == _BACKWARD_FLOW)]
         self.saw_event = self.saw_event or any(event.ph for event in batch)
         # torch's Python exporter writes instants as slices without a duration.
-        if memory := [event for event in slices if event.name == _MEMORY and _tells_memory(event)]:
+        memory = [e for e in slices if e.name == _MEMORY and _tells_memory(e)] if b"[memory]" in text else []
+        if memory:
             slices = [event for event in slices if event.name != _MEMORY or not _tells_memory(event)]
         for event in others:
             if event.ph in ("i", "I") and event.name == _MEMORY:
@@ -117,25 +117,22 @@ class _Collector:
             self._add_memory(memory)
 
     def _add_slices(self, events: list[Record]) -> None:
-        correlations = []
-        forms: list[int] = []
-        sequences: dict[int, msgspec.Raw] = {}
-        known_forms = self._forms
-        for event in events:
-            args = event.args or NO_ARGS
-            correlations.append(args.correlation if args.correlation_id is NULL else args.correlation_id)
-            args.correlation = args.correlation_id = NULL
-            if args.Sequence_number is not NULL:
-                sequences[len(forms)], args.Sequence_number = args.Sequence_number, NULL
-            forms.append(known_forms[_encode((event.cat, event.name, event.pid, event.tid, args))])
-        sequence = np.full(len(events), UNKNOWN)
-        sequence[list(sequences)] = whole_numbers(list(sequences.values()))
+        correlations, sequences, texts = [UNKNOWN] * len(events), [UNKNOWN] * len(events), []
+        for at, event in enumerate(events):
+            if (args := event.args) is not None:
+                if args.correlation is not None:
+                    correlations[at], args.correlation = args.correlation, None
+                if args.correlation_id is not None:
+                    correlations[at], args.correlation_id = args.correlation_id, None
+                if args.Sequence_number is not None:
+                    sequences[at], args.Sequence_number = args.Sequence_number, None
+            texts.append(_encode((event.cat, event.name, event.pid, event.tid, args)))
         columns: tuple[NDArray[Any], ...] = (
             nanoseconds([event.ts for event in events]),
             nanoseconds([event.dur for event in events]),
             whole_numbers(correlations),
-            sequence,
-            np.array(forms, np.int32),
+            whole_numbers(sequences),
+            np.fromiter(map(self._forms.__getitem__, texts), np.int32, len(texts)),
         )
         for parts, column in zip(self._columns, columns, strict=True):
             parts.append(column)
@@ -244,7 +241,7 @@ class _Collector:
 
 
 def _tells_memory(event: Record) -> bool:
-    return event.args is not None and event.args.Device_Type is not NULL
+    return event.args is not None and event.args.Device_Type is not None
 
 
 def _text(value: Any) -> str:

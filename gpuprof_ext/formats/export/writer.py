@@ -22,7 +22,7 @@ from ..chrome.scanner import OWN_KEY
 from ..chrome.slices import BACKWARD_FLOW
 from ..files.unpack import GZIP_WINDOW
 from . import hta
-from .header import FORM_COLUMNS, distinct_rows, publishable, to_tables
+from .header import FORM_COLUMNS, Tables, distinct_rows, publishable, to_tables
 from .tracks import Layout, lay_out
 
 _Text = Iterator[bytes]
@@ -76,7 +76,7 @@ def _text(events: Events) -> _Text:
         events = replace(events, correlation=events.correlation + added * (events.correlation != UNKNOWN))
     yield b"{\n"
     yield from (b'"%s": %s,\n' % (key.encode(), value) for key, value in _header(events, shift).items())
-    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode(msgspec.to_builtins(tables, enc_hook=_plain)))
+    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode_tables(tables))
     # Each later event brings the comma before it, and there are none without these.
     yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
     yield from _slices(events, layout, form, has_arrow, shift)
@@ -100,6 +100,14 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_
 def _encode(value: Any) -> bytes:
     """Python keeps a path's undecodable bytes as lone surrogates, which no JSON reader accepts."""
     return _to_json(value).encode(errors="replace")
+
+
+def _encode_tables(tables: Tables) -> bytes:
+    """The long ones hold only plain values, and can take the faster encoder."""
+    fields = msgspec.structs.asdict(tables)
+    for name in fields.keys() - {"arg_sets", "details", "stacks", "links", "forms"}:
+        fields[name] = msgspec.Raw(_encode(msgspec.to_builtins(fields[name], enc_hook=_plain)))
+    return msgspec.json.encode(fields)
 
 
 def _literal(value: Any) -> bytes:
@@ -131,12 +139,12 @@ def _known(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _fill(templates: list[bytes], *columns: NDArray[Any]) -> bytes:
-    """Each template, filled in with its row of the columns."""
-    values: list[Any] = [None] * (len(templates) * len(columns))
+def _fill(templates: list[bytes], *columns: NDArray[Any], taken: Mask | slice = slice(None)) -> bytes:
+    """Each template, filled in with its row of the columns, or with the cells of that which are taken."""
+    values = np.empty((len(templates), len(columns)), object)
     for place, column in enumerate(columns):
-        values[place :: len(columns)] = column.tolist()
-    return b"".join(templates) % tuple(values)
+        values[:, place] = column
+    return b"".join(templates) % tuple(values[taken].ravel().tolist())
 
 
 def _microseconds(times: Times) -> tuple[Times, NDArray[Any]]:
@@ -157,13 +165,12 @@ def _slices(events: Events, layout: Layout, form: Indices, has_arrow: Mask, shif
     # Of two slices with the same times Perfetto nests the later one inside, and gives it the arrow.
     order = np.lexsort((has_arrow, events.start))
     for batch in (order[part] for part in _batches(len(events))):
-        start = events.start[batch]
-        yield _fill(
-            templates[which[batch]].tolist(),
-            *_microseconds(start + shift),
-            *_microseconds(events.end[batch] - start),
-            *(column[batch] for column in ids.values()),
-        )
+        start, own = events.start[batch], [column[batch] for column in ids.values()]
+        columns = *_microseconds(start + shift), *_microseconds(events.end[batch] - start), *own
+        # A template has blanks only for the ids that its events have.
+        taken = np.ones((len(batch), len(columns)), bool)
+        taken[:, -len(own) :] = np.transpose(own) != UNKNOWN
+        yield _fill(templates[which[batch]].tolist(), *columns, taken=taken)
 
 
 def _detail_args(row: tuple[Any, ...]) -> dict[str, Any]:
@@ -176,29 +183,24 @@ def _templates(
     events: Events, examples: Indices, layout: Layout, form: Indices, ids: dict[str, NDArray[Any]]
 ) -> _Text:
     def members(args: Mapping[str, Any]) -> bytes:
-        return _literal({key: value for key, value in args.items() if key not in ids})[1:-1]
+        text = msgspec.json.encode({key: value for key, value in args.items() if key not in ids})
+        return text[1:-1].replace(b"%", b"%%")
 
     names, arg_sets = list(map(_literal, events.names)), list(map(members, events.arg_sets))
     details = [members(_detail_args(row)) for row in events.details.tolist()]
-    streams = [
-        members({"device": lane.device, "stream": UNKNOWN if isinstance(lane.id, str) else lane.id})
-        for lane in events.lanes
-    ]
+    places = ((lane.device, UNKNOWN if isinstance(lane.id, str) else lane.id) for lane in events.lanes)
+    streams = [_encode({"device": device, "stream": stream})[1:-1] for device, stream in places]
     lines = [
-        members({"Python line": f"{frame.file}({frame.line}): {frame.function}"} if frame else {})
+        b'"Python line":' + _literal(f"{frame.file}({frame.line}): {frame.function}") if frame else b""
         for frame in map(own_line, events.stacks)
     ]
     columns = (*(getattr(events, column) for column in FORM_COLUMNS), layout.track, form, *ids.values())
+    id_blanks = [b'"%s":%%d' % key.encode() for key in ids]
     rows = np.stack([column[examples] for column in columns], axis=1).tolist()
     for kind, name, lane, detail, args, stack, track, gp, *own_ids in rows:
         stream = streams[lane] if kind in _ON_STREAMS else b""
-        text = b",".join(filter(None, (stream, details[detail], arg_sets[args], lines[stack])))
-        comma = b"," if text else b""
-        for key, value in zip(ids, own_ids, strict=True):
-            if value == UNKNOWN:
-                text += b"%.0a"  # takes its value and prints none of it
-            else:
-                text, comma = text + b'%s"%s":%%d' % (comma, key.encode()), b","
+        blanks = (blank for blank, id in zip(id_blanks, own_ids, strict=True) if id != UNKNOWN)
+        text = b",".join(filter(None, (stream, details[detail], arg_sets[args], lines[stack], *blanks)))
         yield _SLICE % (CATEGORIES[kind].encode(), names[name], *layout.ids[track], _TIME, _TIME, gp, text)
 
 
@@ -223,13 +225,8 @@ def _flows(events: Events, tails: Indices, heads: Indices, cat: str, layout: Lay
         for index in examples
     ]
     for batch in _batches(len(heads)):
-        yield _fill(
-            templates[which[batch]].tolist(),
-            ids[batch],
-            *_microseconds(events.start[tails[batch]] + shift),
-            ids[batch],
-            *_microseconds(events.start[heads[batch]] + shift),
-        )
+        tail, head = (_microseconds(events.start[end[batch]] + shift) for end in (tails, heads))
+        yield _fill(templates[which[batch]].tolist(), ids[batch], *tail, ids[batch], *head)
 
 
 def _flow_ids(correlation: NDArray[np.int64]) -> NDArray[np.int64]:
