@@ -156,15 +156,17 @@ def load(source: Any, *, engine: str = "local") -> Any:
     """Open a trace, from a path, a URL or a finished ``torch.profiler.profile``, as a `Trace`.
 
     A folder, or a name with ``*`` in it, gives a `Job`. With ``engine="ray"`` its files are read on Ray.
+    The log folder of JAX or TensorFlow gives a `Trace` if it has one host.
     """
     from ..formats.files.folders import is_folder, is_pattern
     from ..formats.files.storage import locate
+    from ..formats.finding import log_files
 
     if engine not in _ENGINES:
         raise OptionError(f"engine: {engine!r} is not one of {', '.join(_ENGINES)}.")
     if isinstance(source, str | os.PathLike):
         path = locate(source)
-        if ("*" in path and is_pattern(path)) or is_folder(path):
+        if ("*" in path and is_pattern(path)) or (is_folder(path) and len(log_files(path)[0]) != 1):
             from .job import Job
 
             return Job(path, engine)

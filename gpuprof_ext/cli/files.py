@@ -61,9 +61,11 @@ def _time(text: str | None) -> int | None:
 def _view(arguments: argparse.Namespace) -> None:
     from ..formats import check_writable, read
     from ..formats.files import storage
+    from ..formats.registry import FORMATS
     from ..view.widget.page import save_page
 
-    name = file_name(arguments.file).removesuffix(".gz").removesuffix(".json")
+    name = file_name(arguments.file.rstrip("/")).removesuffix(".gz")
+    name = next((name.removesuffix(each.suffix) for each in FORMATS if name.endswith(each.suffix)), name)
     output = arguments.output or f"{name or 'trace'}.html"
     if not output.lower().endswith(".html"):
         raise OptionError(f"--output: {output!r} does not end in .html: give a name such as page.html.")

@@ -13,6 +13,7 @@ from .export import writer
 from .files import storage
 from .files.originals import check_keeps, protecting
 from .files.storage import Location
+from .finding import log_files
 from .registry import read_file
 
 __all__ = ["check_writable", "export_bytes", "read", "save"]
@@ -21,14 +22,16 @@ __all__ = ["check_writable", "export_bytes", "read", "save"]
 def read(source: Any) -> Events:
     """Read a path or URL, or a finished ``torch.profiler.profile``.
 
-    A name with {rank}, {pid} or {host} in it gives all the files that match, on one clock.
+    A name with {rank}, {pid} or {host} in it gives all the files that match, on one clock. So does the
+    log folder of JAX or TensorFlow.
     """
     if not isinstance(source, str | os.PathLike):
         from .torch_profile import read_profile
 
         return read_profile(source)
-    parts = [protecting(read_file(path), [path]) for path in storage.matching(source)]
-    events = parts[0] if len(parts) == 1 else merge(parts)
+    paths, warnings = log_files(storage.locate(source))
+    parts = [protecting(read_file(path), [path]) for path in paths or storage.matching(source)]
+    events = (parts[0] if len(parts) == 1 else merge(parts)).warn(*warnings)
     return replace(events, provenance=replace(events.provenance, file=os.fspath(source)))
 
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..model.events import GPU_KINDS, UNKNOWN, Events
+from ..model.events import GPU_KINDS, UNKNOWN, Events, Kind, blank_details
 from ..model.projection import with_gpu_ranges
 from ..model.source.masking import without_secrets
 from ..model.units import counted, format_duration
+from .chrome.records import integer
 from .stacks import with_stacks
 
 
@@ -30,3 +31,21 @@ def with_causes(events: Events, warnings: list[str]) -> Events:
         warnings.append("The file holds no timed events.")
     losses = replace(events.losses, without_launch=int(on_gpu.sum()) - len(work))
     return replace(with_stacks(events), losses=losses)
+
+
+def with_waited_streams(events: Events) -> Events:
+    """Tell a synchronising call its stream, which only the sync record that it caused knows."""
+    streams = np.array([integer(lane.id, UNKNOWN) for lane in events.lanes], np.int64)
+    syncs = np.flatnonzero((events.kind == Kind.SYNC) & (events.launch != UNKNOWN))
+    syncs = syncs[streams[events.lane[syncs]] != UNKNOWN]
+    if not len(syncs):
+        return events
+    rows = blank_details(len(streams))
+    rows["stream"] = streams
+    detail = events.detail.copy()
+    detail[events.launch[syncs]] = len(events.details) + events.lane[syncs]
+    return replace(events, detail=detail, details=np.concatenate((events.details, rows)))
+
+
+def untimed_warning(count: int) -> list[str]:
+    return [f"Left out {counted(count, 'event')} without a valid start or duration."] if count else []

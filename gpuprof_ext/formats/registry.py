@@ -11,6 +11,8 @@ from .chrome.hip import with_grids_in_blocks
 from .files import limits
 from .files.unpack import Source, opened
 from .finishing import finish
+from .nsight import reader as nsight
+from .xplane import reader as xplane
 
 
 class Format(NamedTuple):
@@ -20,8 +22,11 @@ class Format(NamedTuple):
     finish: Callable[[Events], Events] = finish
 
 
-# The first that recognises a file reads it. Chrome traces bring their GPU ranges, and exports their stacks.
+# The first that recognises a file reads it. The last two finish their events themselves.
 FORMATS = [
+    Format(".sqlite", nsight.is_export, nsight.read_export),
+    Format(".nsys-rep", nsight.is_report, nsight.read_report),
+    Format(".xplane.pb", xplane.recognises, xplane.read, with_grids_in_blocks),
     Format(".json", json_trace.recognises, json_trace.read, with_grids_in_blocks),
 ]
 _OTHER_FILES = {
@@ -30,9 +35,9 @@ _OTHER_FILES = {
     rb"PK\x03\x04|BZh|\xfd7zXZ|\(\xb5/\xfd|.{257}ustar *\0": (
         "it is an archive. Unpack it: only gzip is read."
     ),
-    rb"NVIDIA Tegra Profiler|SQLite format": "it is an Nsight report or a database, not a Chrome trace.",
+    rb"NVR\0": "it is a report of Nsight Compute, which has no timeline. Record with `nsys profile`.",
     rb"\x80[\x02-\x05]": "it is a pickle, not a trace. For flight-recorder dumps, use `gpuprof hang`.",
-    rb"": "it is not JSON. Give the .json or .json.gz file that a profiler wrote.",
+    rb"": "it is not JSON, nor another trace. Give a .json, .sqlite, .nsys-rep or .xplane.pb file.",
 }
 
 
@@ -43,6 +48,8 @@ def read_file(path: str) -> Events:
             return chosen.finish(chosen.read(source).warn(*dict.fromkeys(source.warnings)))
     except limits.Unusable as cause:
         raise TraceFileError(f"Cannot read {path}: {cause}") from None
+    except OSError as error:  # as when a temporary copy fills the disk
+        raise TraceFileError(f"Cannot read {path}: {error.strerror or error}.") from None
     except RecursionError:
         raise TraceFileError(f"Cannot read {path}: {limits.too_deep()}") from None
     except MemoryError:

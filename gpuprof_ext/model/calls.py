@@ -11,6 +11,18 @@ _WAITS = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize|^(?!.*(Async|N
 _WITHIN_GPUS = [DIRECTIONS.index(direction) for direction in ("DtoD", "PtoP", "AtoA", "AtoD", "DtoA")]
 # The name of the samples in which a thread waited for an array. JAX waits without a call to CUDA.
 WAITING_FOR_JAX = "Waiting for a JAX array"
+_DECORATION = re.compile(r"^__|_v\d+|_pt[sd][zs]")
+# torch's other ranges come from record_function.
+_OPERATOR = re.compile(r"^[\w.]+::|Backward\d*$|^(CompiledFunction|detach_?$)|^triton_")
+
+
+def plain_call_name(symbol: str) -> str:
+    return _DECORATION.sub("", symbol)
+
+
+def names_operator(text: str) -> bool:
+    """Of a range that torch reported through NVTX."""
+    return bool(_OPERATOR.search(text))
 
 
 def waiting_calls(events: Events) -> Mask:

@@ -21,7 +21,7 @@ _CANDIDATE = re.compile(r"\b[A-Za-z_]\w*\b(?!::)")
 _PLUMBING = re.compile(
     r"gpu_(kernel|index_kernel).*|[AB]?(Unary|Binary)Functor|ReduceOp|func_wrapper_t|OpaqueType"
     r"|.*TensorList\w*Metadata|(Binary|Unary|Pointwise|Ternary)Op\w*Functor"
-    r"|Half|BFloat16|Float8\w*|complex|float|double|bool|char|short|int|long|(un)?signed|true|false"
+    r"|Half|BFloat16|Float8\w*|complex|float|double|bool|char|short|int|long|(un)?signed|true|false|void"
 )
 _DECORATION = re.compile(
     r"^(CUDAFunctor(On(Self|Other))?_|launch_|direct_)|_and_transform$"
@@ -60,7 +60,7 @@ def is_communication(name: str) -> bool:
 
 def _split(name: str) -> tuple[str, str]:
     """A C++ function's qualified name, and the text from its template arguments on."""
-    name = name.replace("(anonymous namespace)::", "")
+    name = name.replace("(anonymous namespace)::", "").replace("<unnamed>::", "")
     is_signature = bool(re.search(r"\w[<(]", name))
     angles = parentheses = begin = 0
     end = None

@@ -8,7 +8,9 @@ from ...analysis.ranks.reduction import Reduced
 from ...formats.files.folders import File
 from ...model.units import naming
 
-_RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,6})(?!\d)|^(\d{1,4})\.json", re.IGNORECASE)
+_RANK_IN_NAME = re.compile(
+    r"(?:rank|worker)[-_]?(\d{1,6})(?!\d)|^(\d{1,4})\.(?:json|sqlite|nsys)", re.IGNORECASE
+)
 # SGLang writes ID-TP-1-DP-0-PP-2.trace.json.gz, and vLLM dp0_pp2_tp1_dcp0_ep1_rank5.TIME.pt.trace.json.gz.
 _AXIS = r"(?i)(?<![a-z]){}-?(\d{{1,4}})[-_.]"
 _MERGED_BY_SGLANG = re.compile(r"merged-.*\.trace\.json")

@@ -1,7 +1,6 @@
 """From a job's files to its ranks: which file is which rank, and which ranks are missing."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -9,7 +8,7 @@ from ...analysis.ranks.balance import Ranks, compare_ranks
 from ...analysis.ranks.reduction import Reduced
 from ...formats.files import storage
 from ...formats.files.folders import File, files_in, is_folder, is_pattern
-from ...formats.registry import FORMATS
+from ...formats.finding import ENDINGS, trace_files
 from ...model.errors import TraceFileError
 from ...model.units import naming
 from .numbering import sort_into_ranks
@@ -23,7 +22,8 @@ def read_ranks(
     source: storage.Location, reduce: Callable[[Sequence[File]], list[Outcome]]
 ) -> tuple[Ranks, dict[int, list[Reduced]]]:
     """A file that cannot be read is named in the warnings, unless none can."""
-    outcomes = reduce(_trace_files(source))
+    files, choices = _trace_files(source)
+    outcomes = reduce(files)
     damaged = [outcome for outcome in outcomes if isinstance(outcome, str)]
     parts = [part for outcome in outcomes if not isinstance(outcome, str) for part in outcome]
     if not parts:
@@ -32,21 +32,20 @@ def read_ranks(
     world = max(max(by_rank) + 1, *(part.process.world_size or 0 for part in parts))
     missing = sorted(set(range(min(world, _LARGEST_WORLD))) - by_rank.keys())
     warnings = [f"There is no usable trace of {naming(missing)}, and the rest is shown."] if missing else []
-    warnings += [*_capped(damaged), *_capped(doubts), *_capped(_own_warnings(by_rank))]
+    warnings += [*choices, *_capped(damaged), *_capped(doubts), *_capped(_own_warnings(by_rank))]
     return compare_ranks(by_rank, missing, warnings), by_rank
 
 
-def _trace_files(source: storage.Location) -> list[File]:
+def _trace_files(source: storage.Location) -> tuple[list[File], list[str]]:
     path = storage.locate(source)
     if is_pattern(path):
-        return files_in(path)
+        return files_in(path), []
     if not is_folder(path):
-        return [File(path if storage.is_url(path) else os.path.abspath(path), 0)]
-    endings = [each.suffix + packing for each in FORMATS for packing in ("", ".gz")]
-    if files := files_in(path, re.compile(f"({'|'.join(map(re.escape, endings))})$", re.IGNORECASE)):
-        return files
+        return [File(path if storage.is_url(path) else os.path.abspath(path), 0)], []
+    if (found := trace_files(path))[0]:
+        return found
     raise TraceFileError(
-        f"{path} holds no trace: no name in it ends in {' or '.join(endings)}. "
+        f"{path} holds no trace: no name in it ends in {', '.join(ENDINGS[::2])}, with or without .gz. "
         "For flight-recorder dumps, use `gpuprof hang`."
     )
 

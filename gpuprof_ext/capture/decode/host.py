@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...model.builder import Builder
+from ...model.calls import names_operator, plain_call_name
 from ...model.events import UNKNOWN, Indices, Kind, Mask
 from ...model.intervals import Times
 from .facts import Facts
 from .raw import NONE, RangeRole, Raw, Records, Stream
-
-_DECORATION = re.compile(r"^__|_v\d+|_pt[sd][zs]")
-# torch's other ranges come from record_function.
-_OPERATOR = re.compile(r"^[\w.]+::|Backward\d*$|^(CompiledFunction|detach_?$)|^triton_")
 
 
 class Window(NamedTuple):
@@ -61,7 +58,7 @@ def read_calls(raw: Raw, strings: list[str], window: Window) -> Calls:
     event[index] = returns["event"]
     stream[index] = np.where(returns["stream"] == NONE, UNKNOWN, returns["stream"].astype(np.int64))
     used, name = np.unique(records["name"], return_inverse=True)
-    names = [_DECORATION.sub("", strings[at]) if at < len(strings) else "unknown" for at in used.tolist()]
+    names = [plain_call_name(strings[at]) if at < len(strings) else "unknown" for at in used.tolist()]
     inside = (start >= window.opened) & (start < window.closed)
     correlation, node = records["correlation"].astype(np.int64), records["stack"].astype(np.intp)
     columns: list[Any] = [name, start, end, correlation, records["thread"], node, stream, succeeded, event]
@@ -114,7 +111,7 @@ def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> Indices:
     records, start, end, _ = ranges
     names, name = np.unique(records["name"], return_inverse=True)
     texts = [strings[at] if at < len(strings) else "unknown" for at in names.tolist()]
-    is_operator = np.array([bool(_OPERATOR.search(text)) for text in texts], bool)[name]
+    is_operator = np.array([names_operator(text) for text in texts], bool)[name]
     is_operator &= records["role"] == RangeRole.TORCH
     shaped = is_operator & (records["extra"] < len(strings))
     shapes, shape = np.unique(records["extra"][shaped], return_inverse=True)

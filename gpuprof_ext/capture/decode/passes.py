@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ...model.combine import intern
 from ...model.events import UNKNOWN, Frame, Indices
 from ...model.intervals import Times
+from ...model.links import latest_before
 from ...model.source.stacks import (
     BACKWARD,
     EARLY_BACKWARD,
@@ -22,7 +23,6 @@ from ...model.source.stacks import (
 )
 from .frames import APPLY, ENGINE, Frames
 from .host import Ranges
-from .links import latest_before
 from .raw import UNCOUNTED, RangeRole, Records
 
 _NUMBER_BITS = 44

@@ -9,6 +9,7 @@ import numpy as np
 from ...model.builder import Builder
 from ...model.combine import intern
 from ...model.events import CALL_KINDS, Events
+from ...model.links import with_operator_links
 from ...model.projection import with_gpu_ranges
 from ...model.provenance import Losses, Provenance
 from ...model.source.stacks import Stack
@@ -19,7 +20,7 @@ from .frames import Frames
 from .gpu import Tally, add_gpu_work
 from .graphs import Captured, note_captures, with_captures
 from .host import Calls, Window, add_calls, add_ranges, add_steps, read_calls, read_ranges
-from .links import with_event_links, with_forward_links, with_operator_links
+from .links import with_event_links, with_forward_links
 from .passes import Passes, Sites
 from .raw import UNCOUNTED, CloseReason, RangeRole, Raw, Stream, read_file
 from .slices import add_python_slices, add_samples

@@ -33,7 +33,7 @@ COUNTER_MODE = "cuda_profiler_range"
 # Their pid is a device, but they are not its work.
 _ON_DEVICE = (COUNTER_MODE, "cuda_event", "mtia_insight", "mtia_counters", "xpu_scope_profiler")
 _ALL_STREAMS = (-1, 2**32 - 1)
-_STEP = re.compile(r"ProfilerStep#\d+")
+STEP = re.compile(r"ProfilerStep#\d+")
 _COPY = re.compile(r"Memcpy (\w+)(?: \((.*) -> (.*)\))?")
 _MEMSET = re.compile(r"Memset \((.*)\)")
 # Intel names each end of a copy by a letter: plain memory, host allocation, device or shared.
@@ -47,7 +47,7 @@ def classify(form: Form, slices: Slices) -> Classification | None:
     if form.pid in ("Spans", "Traces") or form.name == "Record Window End" or form.category == BACKWARD_FLOW:
         return None
     kind = _KINDS.get(form.category.lower(), Kind.OTHER)
-    if kind in (Kind.RANGE, Kind.OPERATOR) and _STEP.fullmatch(form.name):
+    if kind in (Kind.RANGE, Kind.OPERATOR) and STEP.fullmatch(form.name):
         kind = Kind.STEP
     if kind in (*GPU_KINDS, Kind.GPU_RANGE, Kind.SYNC) or form.category in _ON_DEVICE:
         details = _details(kind, form)

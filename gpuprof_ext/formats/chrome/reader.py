@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Counter, Events, Kind, Lane, Mask, blank_details
 from ...model.projection import positions_by
 from ...model.provenance import Losses, Provenance
-from ...model.units import PLAIN, counted
-from ..finishing import with_causes
+from ...model.units import PLAIN
+from ..finishing import untimed_warning, with_causes, with_waited_streams
 from . import kineto, xla
 from .classification import Classification
 from .links import with_links
@@ -29,14 +29,14 @@ _KEPT_ARGS = frozenset(KEPT_ARGS)
 
 
 def read_foreign(scanner: Scanner) -> Events:
-    events = _assemble(collect(scanner), scanner.header, scanner.warnings)
+    events = assemble(collect(scanner), scanner.header, scanner.warnings)
     if not scanner.incomplete:
         return events
     provenance = replace(events.provenance, ends_early=True, cut_short=True)
     return replace(events, losses=replace(events.losses, dropped=None), provenance=provenance)
 
 
-def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Events:
+def assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Events:
     from_xla = xla.wrote(slices)
     classified = [(xla.classify if from_xla else kineto.classify)(form, slices) for form in slices.forms]
     hosts = _host_pids(slices, classified)
@@ -73,11 +73,10 @@ def _assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Ev
         events.kind[(events.kind == Kind.RANGE) & (events.correlation != UNKNOWN)] = Kind.DRIVER
     if len(hosts) > 1:
         _forget_shared_correlations(events, warnings)
-    if without_time := int(untimed.sum()):
-        warnings.append(f"Left out {counted(without_time, 'event')} without a valid start or duration.")
+    warnings += untimed_warning(without_time := int(untimed.sum()))
     events = with_causes(replace(events, losses=Losses(without_time=without_time)), warnings)
     warnings += _warnings(slices)
-    return with_links(_with_waited_streams(events), slices, kept)
+    return with_links(with_waited_streams(events), slices, kept)
 
 
 def _host_pids(slices: Slices, classified: list[Classification | None]) -> list[int | str]:
@@ -168,20 +167,6 @@ def _forget_shared_correlations(events: Events, warnings: list[str]) -> None:
             "The file holds several processes whose correlation ids collide, so some GPU work is not joined "
             "to its launch. Open the folder of the original files instead."
         )
-
-
-def _with_waited_streams(events: Events) -> Events:
-    """Tell a synchronising call its stream, which only the sync record that it caused knows."""
-    streams = np.array([integer(lane.id, UNKNOWN) for lane in events.lanes], np.int64)
-    syncs = np.flatnonzero((events.kind == Kind.SYNC) & (events.launch != UNKNOWN))
-    syncs = syncs[streams[events.lane[syncs]] != UNKNOWN]
-    if not len(syncs):
-        return events
-    rows = blank_details(len(streams))
-    rows["stream"] = streams
-    detail = events.detail.copy()
-    detail[events.launch[syncs]] = len(events.details) + events.lane[syncs]
-    return replace(events, detail=detail, details=np.concatenate((events.details, rows)))
 
 
 def _warnings(slices: Slices) -> list[str]:

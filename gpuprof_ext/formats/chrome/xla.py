@@ -11,13 +11,13 @@ from .classification import Classification, index_of, known_details
 from .records import integer
 from .slices import Form, Slices
 
-_GPU = re.compile(r"/device:GPU:(\d{1,4})")
+GPU = re.compile(r"/device:GPU:(\d{1,4})")
 _STREAM = re.compile(r"Stream #(\d{1,18})")
 _COPY = re.compile(r"Memcpy([HDP])2([HDP])")
 
 
 def wrote(slices: Slices) -> bool:
-    return any("/host:CPU" in name or _GPU.search(name) for name in slices.process_names.values())
+    return any("/host:CPU" in name or GPU.search(name) for name in slices.process_names.values())
 
 
 def has_stray_kernels(slices: Slices) -> bool:
@@ -28,7 +28,7 @@ def has_stray_kernels(slices: Slices) -> bool:
 
 def classify(form: Form, slices: Slices) -> Classification:
     thread = slices.thread_names.get((form.pid, form.tid), "")
-    gpu = _GPU.search(slices.process_names.get(form.pid, ""))
+    gpu = GPU.search(slices.process_names.get(form.pid, ""))
     if not gpu:
         return _on_host(form, Lane(0, None, form.tid, thread))
     if stream := _STREAM.match(thread):

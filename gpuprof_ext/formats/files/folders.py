@@ -40,13 +40,20 @@ def is_folder(path: str) -> bool:
         return os.path.isdir(path)
     # Spares the server a question, and a web server has no folders to speak of.
     link = storage.innermost(path)
-    if link.lower().endswith((".json", ".gz")) or link.startswith(("http://", "https://")):
+    if link.lower().endswith((".json", ".gz", ".sqlite", ".pb")) or link.startswith(("http://", "https://")):
         return False
     try:
         filesystem, inner = storage.filesystem_of(path)
         return not inner or bool(filesystem.isdir(inner))
     except Exception:  # reading it as a file will name the cause
         return False
+
+
+def subfolder(folder: str, name: str) -> str | None:
+    folder = _inside(folder)
+    link = storage.innermost(folder)
+    path = folder.replace(link, link + "/" * (not link.endswith("/")) + name, 1)
+    return path if is_folder(path) else None
 
 
 def files_in(location: storage.Location, wanted: re.Pattern[str] | None = None) -> list[File]:

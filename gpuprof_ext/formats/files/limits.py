@@ -12,6 +12,7 @@ UNPACKED_BYTES = 32 * 2**30
 VALUE_BYTES = 64 * 2**20
 # Our own exports keep their tables before the list, and must always open again.
 OWN_HEADER_BYTES = 2 * 2**30
+MESSAGE_BYTES = 2 * 2**30  # of protobuf
 # Real traces shrink up to about 30 times; only endless repetition gets near this. Small files are exempt.
 PACKING_RATIO = 200
 PACKING_EXEMPT_BYTES = 16 * 2**20

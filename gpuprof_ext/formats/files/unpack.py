@@ -37,15 +37,15 @@ class Source(NamedTuple):
         return (text.encode() for text in codecs.iterdecode(self.blocks, encoding, "replace"))
 
     @contextmanager
-    def local_path(self) -> Iterator[str]:
-        """For libraries that seek. A packed or remote file is copied to a temporary one."""
-        if os.path.isfile(self.path):
+    def local_path(self, suffix: str = "") -> Iterator[str]:
+        """For libraries that seek. A packed or remote file is copied, as is one without the suffix."""
+        if self.path.endswith(suffix) and os.path.isfile(self.path):
             with open(self.path, "rb") as file:
                 if file.read(len(self.head)) == self.head:
                     yield self.path
                     return
         with tempfile.TemporaryDirectory(prefix="gpuprof-") as folder:
-            with open(path := os.path.join(folder, "unpacked"), "wb") as copy:
+            with open(path := os.path.join(folder, f"unpacked{suffix}"), "wb") as copy:
                 copy.writelines(self.blocks)
             yield path
 

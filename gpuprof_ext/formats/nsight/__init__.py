@@ -1,0 +1,1 @@
+"""Nsight Systems: its SQLite exports, and its reports by way of those."""

@@ -1,0 +1,1 @@
+"""XPlane, in which the profiler of JAX and TensorFlow stores what it records."""
