@@ -14,6 +14,7 @@ from ..model.events import Events
 from . import clocks, forks, guard, identity
 from .compilers import inductor
 from .compilers.xla import with_jax
+from .compilers.xla.requests import Requests
 from .cupti import library, nvtx
 from .cupti.attachment import Attachment
 from .cupti.native_collector import PATIENCE_NS, Collector, NativeCollector
@@ -73,6 +74,7 @@ class Session:
         self._operator_thread: threading.Thread | None = None
         self._silence_operators: Callable[[], object] = lambda: None
         self._modules = ModuleNames()
+        self._jax = Requests()
         self._warnings: list[str] = []
         self._stopping = threading.Event()
         self._collecting = threading.RLock()
@@ -148,6 +150,7 @@ class Session:
         for each in (identity.process_facts(), facts):
             self._collector.note(each.note())
         self._hook_torch()
+        self._hook_jax()
         if emits:
             self._operator_thread = threading.current_thread()
             self._silence_operators = torch_hooks.emit_operators(self._thread_hooks, torch, settings.shapes)
@@ -168,6 +171,11 @@ class Session:
             # Only on request: the hook makes torch.compile compile an optimizer's step again.
             if self._settings.counts_steps:
                 torch_hooks.after_optimizer_steps(self._hooks, self.steps.optimizer_stepped)
+
+    def _hook_jax(self) -> None:
+        if self.native and frames.are_wanted(self._settings):
+            with self._collecting:
+                self._jax.hook()
 
     @contextmanager
     def _sampling(self) -> Iterator[Callable[[int], object]]:
@@ -194,6 +202,7 @@ class Session:
                 if self._stopping.is_set():
                     return
                 self._hook_torch()
+                self._hook_jax()
                 # A rank is known only between init_process_group and destroy_process_group.
                 if rank.rank is None and (rank := identity.rank_facts()).rank is not None:
                     self._collector.note(rank.note())
@@ -266,7 +275,7 @@ class Session:
                 events = inductor.with_origins(
                     decode(raw, state.captured), source.labels, self._settings.source
                 )
-                self.events = with_jax(events, self._settings, source.labels)
+                self.events = with_jax(events, self._jax.finish(), self._settings, source.labels)
             return self.events
 
     def _leave(self) -> None:
@@ -274,6 +283,7 @@ class Session:
             atexit.unregister(self.stop)
             with self._collecting:
                 self._hooks.close()
+                self._jax.finish()
             # The report of a window that closed early may still be on its way.
             if self._watcher.is_alive() and self._watcher is not threading.current_thread():
                 self._watcher.join()

@@ -121,7 +121,7 @@ def _candidates(
     is_model = np.isin(events.stack[calls], [stack for stack, chain in chains.items() if len(chain) == 1])
     if len(group := _busiest(events, launches, calls[is_model], events.name, events.stack)):
         yield f"the calls of {chains[events.stack[group[0]]][0].function}", group
-    runs = ranges[named(events, ranges, lambda name: name.startswith("XlaModule"))]
+    runs = ranges[named(events, ranges, lambda name: name.startswith(("XlaModule", "jit(")))]
     if len(group := _busiest(events, launches, runs, events.name)):
         yield "the runs of an XLA module", group
     graphs = events.detail_of("graph", work)

@@ -29,6 +29,9 @@ ORIGIN = _mark("compiled from")
 OPTIMIZER = _mark("Optimizer.step")
 # After the module that stands for a jitted function. The modules that follow are JAX's named scopes.
 NAMED_SCOPES = _mark("named scopes")
+# These end the stack of a kernel that stays on its jitted call.
+UNMATCHED_KERNEL = _mark("XLA does not tell its operation")
+DROPPED_PROGRAM = _mark("its compiled function was not found")
 
 
 def is_backward(stack: Stack) -> bool:

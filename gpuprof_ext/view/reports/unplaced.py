@@ -9,17 +9,25 @@ from ...model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, own_line
 from ...model.passes import forward_of
 from ...model.source.stacks import (
     BACKWARD,
+    DROPPED_PROGRAM,
     EARLY_BACKWARD,
     ORIGIN,
     REPLAY,
     UNMATCHED_BACKWARD,
+    UNMATCHED_KERNEL,
     Stack,
     modules_of,
 )
 from ...model.units import format_duration, format_share
 
 _CALLS_BACKWARD = re.compile(r"\b(backward|grad)\(")
-_XLA = re.compile(r"^Xla[A-Z]|^Thunk:|command_buffer")
+_XLA = re.compile(r"^Xla[A-Z]|^Thunk:|^jit\(|command_buffer")
+_ON_JITTED_CALL = {
+    UNMATCHED_KERNEL: "XLA does not tell which operation those kernels ran, as for a library's kernels "
+    "that run side by side",
+    DROPPED_PROGRAM: "its compiled function was gone when the trace ended. To get scopes and lines, "
+    "keep what jax.jit returned in a variable",
+}
 # Some gradients are always accumulated on backward() itself.
 _NOTICEABLE = 0.01
 
@@ -29,7 +37,11 @@ def unplaced_notes(events: Events) -> list[str]:
     total = int(durations(events, work).sum())
     if not total or not any(map(own_line, events.stacks)):
         return []
-    return [_backward_note(events, work, total), _graph_note(events, work, total)]
+    return [
+        _backward_note(events, work, total),
+        _graph_note(events, work, total),
+        *_jax_notes(events, work, total),
+    ]
 
 
 def _times(events: Events, work: Indices) -> list[tuple[Stack, int]]:
@@ -69,6 +81,15 @@ def _is_on_backward(stack: Stack) -> bool:
     line = own_line(stack)
     is_placed = REPLAY in stack or ORIGIN in stack or modules_of(stack)
     return not is_placed and not (line and line.source and not _CALLS_BACKWARD.search(line.source))
+
+
+def _jax_notes(events: Events, work: Indices, total: int) -> list[str]:
+    times = _times(events, work)
+    return [
+        f"{_amount(stays, total)} stays on the line of a jitted call, since {reason}."
+        for mark, reason in _ON_JITTED_CALL.items()
+        if (stays := sum(ns for stack, ns in times if stack[-1:] == (mark,))) >= _NOTICEABLE * total
+    ]
 
 
 def _graph_note(events: Events, work: Indices, total: int) -> str:

@@ -1,14 +1,14 @@
 """Puts JAX's work on its scopes and lines. Only the traced process has the programs that tell them."""
 
-import sys
 from collections.abc import Mapping
 
 from ....model.events import Events
 from ...settings import Settings
-from .executables import live_programs
+from .executables import gpu_backends, live_programs
 from .kernels import with_origins
 from .places import Places
 from .ranges import without_raw_ranges
+from .requests import Request
 from .transfers import with_transfer_lines
 
 _NOT_UNDERSTOOD = (
@@ -17,13 +17,15 @@ _NOT_UNDERSTOOD = (
 )
 
 
-def with_jax(events: Events, settings: Settings, labels: Mapping[str, str]) -> Events:
+def with_jax(
+    events: Events, requests: list[Request], settings: Settings, labels: Mapping[str, str]
+) -> Events:
     """`labels` has the names that the stacks already use for files."""
-    if "jax" not in sys.modules or not len(events):
-        return events
     try:
+        if not len(events) or not gpu_backends():
+            return events
         places = Places(labels, settings)
-        events = with_transfer_lines(events, places)
+        events = with_transfer_lines(events, requests, places)
         return without_raw_ranges(with_origins(events, live_programs(), places))
     # JAX promises nothing about what is read here, and a trace is worth more than its scopes.
     except Exception as error:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -38,17 +39,24 @@ class Program:
 _known: dict[Hashable, Program] = {}
 
 
-def live_programs() -> list[Program]:
+def gpu_backends() -> list[Any]:
     # The public ways to the backends would start them.
-    backends = sys.modules["jax._src.xla_bridge"]._backends
+    jax = sys.modules.get("jax")
+    started = sys.modules["jax._src.xla_bridge"]._backends if hasattr(jax, "jit") else {}
+    return [backend for platform, backend in list(started.items()) if platform != "cpu"]
+
+
+def live_programs() -> list[Program]:
     live = {
         # An address is reused, and a fingerprint leaves out scopes and lines.
         (id(each), each.fingerprint, hash(each.traceback)): each
-        for platform, backend in list(backends.items())
-        if platform != "cpu"
+        for backend in gpu_backends()
         for each in backend.live_executables()
     }
     for key in _known.keys() - live.keys():
         del _known[key]
-    _known.update({key: Program(each) for key, each in live.items() if key not in _known})
+    for key in [key for key in live if key not in _known]:
+        # XLA raises this for an executable that has no HLO.
+        with suppress(RuntimeError):
+            _known[key] = Program(live[key])
     return list(_known.values())

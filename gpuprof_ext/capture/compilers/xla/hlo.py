@@ -79,7 +79,7 @@ class Module:
             self.computations[name] = [Instruction(*each) for each in _INSTRUCTION.findall(body)]
             if is_entry:
                 self.entry: str = name
-        self._stacks = _stacks(text)
+        self.stacks = _stacks(text)
         self.op_names: set[str] = set(re.findall(r'op_name="([^"]*/[^"]*)"', text))
         # All that can run, without the parts of fusions.
         self.scheduled = {each.name: each for each in self.within(self.entry)}
@@ -98,9 +98,16 @@ class Module:
         groups: dict[Hashable, list[str]] = defaultdict(list)
         for each in self.scheduled.values():
             if each.launches == "generated":
-                alike = tuple((part.shape, part.opcode) for part in self._parts(each))
-                groups[each.metadata.get("deduplicated_name") or (each.shape, alike)].append(each.name)
+                groups[self.signature(each)].append(each.name)
         return list(groups.values())
+
+    def signature(self, instruction: Instruction) -> Hashable:
+        """The same for instructions that do the same to operands of the same shapes."""
+        if instruction.launches == "generated":
+            alike = tuple((part.shape, part.opcode) for part in self._parts(instruction))
+            return instruction.metadata.get("deduplicated_name") or (instruction.shape, alike)
+        shapes = tuple(self.scheduled[name].shape for name in instruction.operands if name in self.scheduled)
+        return instruction.shape, shapes, _NAME.sub("", _METADATA.sub("", instruction.rest))
 
     def _parts(self, instruction: Instruction) -> list[Instruction]:
         if instruction.opcode != "fusion":
@@ -117,7 +124,7 @@ class Module:
 
     def locations(self, metadata: dict[str, str]) -> tuple[Location, ...]:
         """Outermost first. Older versions give only the innermost, without its function."""
-        if stack := self._stacks.get(metadata.get("stack_frame_id", "")):
+        if stack := self.stacks.get(metadata.get("stack_frame_id", "")):
             return stack
         file = metadata.get("source_file")
         return ((file, int(metadata.get("source_line", 0)), ""),) if file else ()

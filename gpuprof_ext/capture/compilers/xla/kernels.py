@@ -9,16 +9,14 @@ import numpy as np
 from ....model.combine import intern
 from ....model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
 from ....model.projection import positions_by, scope_around
-from ....model.source.stacks import REPLAY, Stack
+from ....model.source.stacks import DROPPED_PROGRAM, REPLAY, UNMATCHED_KERNEL, Stack
 from .executables import Program
 from .matching import GENERATED, Kernel, match
-from .places import Places, call_name, charged
+from .places import Places, charged
 from .ranges import INSTRUCTION, PROGRAM, told, with_call_ranges, with_scope_slices
 
-_GONE = (
-    "The kernels of {} have no scopes, and stay on the line of the call: JAX had dropped the compiled "
-    "function by the end of the trace. Keep what jax.jit returned in a variable."
-)
+# Beyond these shares, a program only has some kernels' names in common with the one that ran.
+_MOST_FOREIGN, _MOST_MISSING = 0.25, 0.5
 
 
 class _Calls(NamedTuple):
@@ -72,25 +70,40 @@ def _jitted_calls(events: Events, programs: list[str], instructions: list[str]) 
     return _Calls(work, np.r_[0, cuts, len(work)], name[program[order]], name[instruction[order]], overtakes)
 
 
-def _origins(
-    programs: list[Program], places: Places, kernels: list[Kernel], in_order: bool
-) -> tuple[str, list[tuple[bool, list[Stack]]]]:
-    """The name of the program that fits one call best, and each kernel's pass and origins.
+def _stacks(
+    programs: list[Program],
+    places: Places,
+    name: str,
+    kernels: list[Kernel],
+    calls: list[Stack],
+    in_order: bool,
+) -> tuple[str, list[Stack]]:
+    """The name of the program that fits one call best, and each kernel's stack. `name` may be unknown.
 
     Programs that fit equally well, such as one function for two shapes, share the kernels.
     """
-    matches = [(program, match(program.module, kernels, in_order)) for program in programs]
-    fewest = min(found.flaws for _, found in matches)
-    best = [(program, found.candidates) for program, found in matches if found.flaws == fewest]
-    origins = cache(places.origins)
-    each_kernel = zip(*([origins(program, each) for each in found] for program, found in best), strict=True)
-    names = {program.name for program, _ in best}
-    if len(names) > 1:
-        return "", [(False, [])] * len(kernels)
-    return names.pop(), [
-        (all(backward for backward, _ in views), [stack for _, stacks in views for stack in stacks])
-        for views in each_kernel
+    named = [program for program in programs if program.name == name]
+    candidates = named if name else _launching(programs, {kernel.name for kernel in kernels})
+    matches = [(program, match(program.module, kernels, in_order)) for program in candidates]
+    matches = [
+        (program, found)
+        for program, found in matches
+        if found.foreign <= _MOST_FOREIGN and (name or found.missing <= _MOST_MISSING)
     ]
+    fewest = min((found.flaws for _, found in matches), default=0)
+    best = [(program, found.candidates) for program, found in matches if found.flaws == fewest]
+    is_kernel = [not kernel.name.startswith(("Memcpy ", "Memset ")) for kernel in kernels]
+    marks = [UNMATCHED_KERNEL] * any(places.tells_more(program) for program, _ in best)
+    if len(names := {program.name for program, _ in best}) != 1:
+        marks = marks if best else [DROPPED_PROGRAM]
+        return "", [(*call, *marks * marked) for call, marked in zip(calls, is_kernel, strict=True)]
+    origins, stacks = cache(places.origins), []
+    for at, call in enumerate(calls):
+        views = [origins(program, found[at]) for program, found in best]
+        sources = [stack for _, view in views for stack in view]
+        stack = charged(call, all(backward for backward, _ in views), sources)
+        stacks.append(stack if sources or not is_kernel[at] else (*stack, *marks))
+    return names.pop(), stacks
 
 
 def _launching(programs: list[Program], kernels: set[str]) -> list[Program]:
@@ -104,11 +117,8 @@ def with_origins(events: Events, programs: list[Program], places: Places) -> Eve
     names, instructions = told(events, PROGRAM), told(events, INSTRUCTION)
     if not events.is_kind(*GPU_KINDS).any() or not (programs or any(names)):
         return events
-    calls, table = (
-        _jitted_calls(events, names, instructions),
-        {each: at for at, each in enumerate(events.stacks)},
-    )
-    stacks, gone = list(events.stacks), dict[str, None]()
+    calls = _jitted_calls(events, names, instructions)
+    stacks, table = list(events.stacks), {each: at for at, each in enumerate(events.stacks)}
     in_graph, calling = events.detail_of("graph", calls.work) > 0, _calling_stacks(events, calls.work)
     columns = np.stack([events.name[calls.work], calls.instruction, in_graph, calling], axis=1)
 
@@ -119,14 +129,8 @@ def with_origins(events: Events, programs: list[Program], places: Places) -> Eve
         kernels = [
             Kernel(events.names[kernel], instructions[instruction]) for kernel, instruction, *_ in rows
         ]
-        candidates = [program for program in programs if program.name == name]
-        candidates = candidates if name else _launching(programs, {kernel.name for kernel in kernels})
-        if not candidates:
-            gone.update({call_name(name): None} if name else {})
-            return "", []
-        name, found = _origins(candidates, places, kernels, in_order)
-        launching = ((*stacks[stack], *[REPLAY] * replayed) for *_, replayed, stack in rows)
-        new = [charged(call, *each) for call, each in zip(launching, found, strict=True)]
+        launching = [(*stacks[stack], *[REPLAY] * replayed) for *_, replayed, stack in rows]
+        name, new = _stacks(programs, places, name, kernels, launching, in_order)
         for stack in new:
             if table.setdefault(stack, len(stacks)) == len(stacks):
                 stacks.append(stack)
@@ -138,7 +142,7 @@ def with_origins(events: Events, programs: list[Program], places: Places) -> Eve
     for first, stop in np.stack([calls.bounds[:-1], calls.bounds[1:]], axis=1)[is_xlas].tolist():
         name, in_order = names[calls.program[first]], not calls.overtakes[first:stop].any()
         program, solved = solve(name, in_order, columns[first:stop].tobytes())
-        stack[calls.work[first : first + len(solved)]] = solved
+        stack[calls.work[first:stop]] = solved
         if program and not name and (launch := events.launch[calls.work[first]]) != UNKNOWN:
             unseen.append((launch, events.launch[calls.work[stop - 1]], program))
     call = np.repeat(np.arange(len(calls.bounds) - 1), np.diff(calls.bounds))
@@ -146,5 +150,4 @@ def with_origins(events: Events, programs: list[Program], places: Places) -> Eve
     if unseen:
         first_launches, last_launches, ran = zip(*unseen, strict=True)
         events = with_call_ranges(events, np.array(first_launches), np.array(last_launches), list(ran))
-    events = with_scope_slices(events, calls.work, call)
-    return events.warn(_GONE.format(", ".join(list(gone)[:3]))) if gone else events
+    return with_scope_slices(events, calls.work, call)

@@ -30,6 +30,8 @@ class Kernel(NamedTuple):
 class Match(NamedTuple):
     candidates: list[Names]  # for each kernel
     flaws: int  # to choose among programs: 0 if the kernels are just what this one launches
+    foreign: float  # the share of the generated kernels that it does not have
+    missing: float  # the share of its instructions that launched nothing
 
 
 def match(module: Module, kernels: Sequence[Kernel], in_order: bool) -> Match:
@@ -56,7 +58,9 @@ def match(module: Module, kernels: Sequence[Kernel], in_order: bool) -> Match:
                 beside = found[at + step] if in_order and 0 <= at + step < len(found) else _NONE
                 found[at] = found[at] & beside
     ran = _NONE.union(*set(options.values()))
-    return Match(found, flaws + sum(bool(each.launches) and each.name not in ran for each in _always(module)))
+    foreign = [not names for kernel, names in options.items() if GENERATED.match(kernel.name)]
+    missing = [each.name not in ran for each in _always(module) if each.launches]
+    return Match(found, flaws + sum(missing), *(sum(each) / max(len(each), 1) for each in (foreign, missing)))
 
 
 def _always(module: Module) -> list[Instruction]:

@@ -2,26 +2,26 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from ....model.events import Frame, own_line
 from ....model.source.secrets import mask_credentials
-from ....model.source.stacks import BACKWARD, NAMED_SCOPES, ORIGIN, Stack
-from ....model.source.user_code import is_users
+from ....model.source.stacks import BACKWARD, NAMED_SCOPES, ORIGIN, Stack, common_start, named_scopes
+from ....model.source.user_code import is_users, without_generated
 from ...python.frames import are_wanted
 from ...python.sources import label_of, text_of
 from ...settings import Settings
 from .executables import Program
 from .hlo import Location, kernel_name
 
-# A kernel that can be any of more instructions than this stays on the jitted call.
-_MOST_CANDIDATES = 16
+# A kernel that can be any of more instructions than this gets only what they have in common.
+_MOST_SHARERS = 16
 _INNER = r"((?:[^()]|\([^()]*\))*)"
 _JITTED = re.compile(rf"\b(?:p?jit|pmap)\({_INNER}\)")
 _TRANSFORMED = re.compile(rf"\b(?:jvp|transpose|vmap)\({_INNER}\)")
 # What JAX adds for control flow, custom derivatives and einsum.
 _JAXS_OWN = re.compile(
-    r"(?<![^/])(while(/body(_pred)?|/cond)?|cond(/branch_\d+_fun)?|(closed|core)_call|rematted_computation"
+    r"(?<![^/])(while(/body(_pred)?|/cond)?|cond(/branch_\d+_fun)?|(closed|core)_call|eval_jaxpr|rematted_computation"
     r"|shard_map|custom_(jvp|vjp)_call\w*|[^/]*->[^/]*)(?![^/])"
 )
 
@@ -61,26 +61,37 @@ class Places:
         self._scoped: dict[Program, bool] = {}
         self._instances: dict[str, dict[str, int]] = {}
 
-    def text_of(self, frame: Frame) -> str:
-        """Even if the trace is to have no source."""
-        files = (file for file, label in self._labels.items() if label == frame.file)
-        return frame.source or text_of(next(files, ""), frame.line)
+    def stack_of(self, lines: tuple[Location, ...]) -> Stack:
+        return without_generated(tuple(map(self._frame, lines)))
 
     def origins(self, program: Program, candidates: Iterable[str]) -> tuple[bool, list[Stack]]:
         """Whether a kernel for one of those instructions is backward work, and where it came from."""
         module = program.module
-        sources = [module.sources(module.scheduled[name]) for name in sorted(candidates)]
-        if not 0 < len(sources) <= _MOST_CANDIDATES or not all(sources):
+        instructions = [module.scheduled[name] for name in sorted(candidates)]
+        sources = [module.sources(each) for each in instructions]
+        if not sources or not all(sources):
             return False, []
-        stacks = [
-            (*self._scopes(program, each["op_name"]), *self._lines(program, module.locations(each)))
+        places = [
+            (self._scopes(program, each["op_name"]), self._lines(program, module.locations(each)))
             for parts in sources
             for each in parts
         ]
+        passes = {_is_backward(parts[-1]["op_name"]) for parts in sources}
+        # Equal instructions take equal time, so sharing their kernels keeps each one's sum right.
+        if len(sources) > _MOST_SHARERS or len(set(map(module.signature, instructions))) > 1:
+            scopes, lines = (reduce(common_start, each) for each in zip(*places, strict=True))
+            return all(passes), [scopes + lines] if named_scopes(scopes) or lines else []
+        stacks = [scopes + lines for scopes, lines in places]
         # A part without a line says nothing new if another in its scope has one.
         placed = {stack[: stack.index(user)] for stack in stacks for user in stack if user.role == "user"}
         stacks = [stack for stack in stacks if own_line(stack) or stack not in placed]
-        return all(_is_backward(parts[-1]["op_name"]) for parts in sources), stacks
+        return all(passes), stacks
+
+    def tells_more(self, program: Program) -> bool:
+        """Than the line of its call, which is all there is to say of a lone operation."""
+        return self._has_scopes(program) or any(
+            self._lines(program, each) for each in program.module.stacks.values()
+        )
 
     def _scopes(self, program: Program, op_name: str) -> Stack:
         """As modules within the jitted function."""

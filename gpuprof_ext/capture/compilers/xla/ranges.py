@@ -33,7 +33,7 @@ def without_raw_ranges(events: Events) -> Events:
     return replace(events, name=intern(names, renamed)[events.name], names=tuple(names))
 
 
-def _added(events: Events, labels: list[str], **columns: Any) -> Events:
+def added(events: Events, labels: list[str], **columns: Any) -> Events:
     """`name` is an index into `labels`."""
     names = {name: at for at, name in enumerate(events.names)}
     new = Events.of(**columns | {"name": intern(names, labels)[columns["name"]]})
@@ -45,7 +45,7 @@ def with_call_ranges(events: Events, first: Indices, last: Indices, programs: li
     """For jitted calls whose own ranges were not seen: one from the first launch of each to its last."""
     others = events.is_kind(Kind.RANGE, Kind.STEP)
     projected = with_gpu_ranges(
-        _added(
+        added(
             events.take(~others),
             [call_name(program) for program in programs],
             start=events.start[first],
@@ -56,7 +56,7 @@ def with_call_ranges(events: Events, first: Indices, last: Indices, programs: li
         )
     )
     new = projected.take(np.arange((~others).sum(), len(projected)))
-    return _added(events, list(new.names), **{each: getattr(new, each) for each in COLUMNS})
+    return added(events, list(new.names), **{each: getattr(new, each) for each in COLUMNS})
 
 
 def with_scope_slices(events: Events, work: Indices, call: Indices) -> Events:
@@ -72,7 +72,7 @@ def with_scope_slices(events: Events, work: Indices, call: Indices) -> Events:
         first = np.flatnonzero(np.append(True, apart | (np.diff(scope) != 0)))
         stop = np.append(first[1:], len(work))
         first, stop = first[scope[first] > 0], stop[scope[first] > 0]
-        events = _added(
+        events = added(
             events,
             [(path or list(table)[-1])[-1] for path in table],
             start=events.start[work[first]],

@@ -1,77 +1,74 @@
-"""Lines for JAX's uploads and reads. XLA copies on threads of its own, and waits without calling CUDA."""
+"""Lines for JAX's uploads, reads and waits."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ....model.calls import WAITING_FOR_JAX
-from ....model.combine import intern
-from ....model.events import CALL_KINDS, DIRECTIONS, UNKNOWN, Events, Indices, Kind, Mask, own_line
+from ....model.events import CALL_KINDS, COLUMNS, DIRECTIONS, UNKNOWN, Events, Indices, Kind, Mask, own_line
+from ....model.intervals import Times
 from ....model.projection import positions_by
-from ....model.source.stacks import Stack, common_start
+from .hlo import Location
 from .places import Places
+from .ranges import added
+from .requests import Request
 
-_READS = ("_value", "device_get", "_device_get", "copy_to_host_async")
-_WAITS = ("_value", "block_until_ready", "try_to_block", "effects_barrier")
-_UPLOADS = ("device_put", "batched_device_put", "_batched_device_put_impl", "asarray", "array", "shard_args")
-
-
-def _is_in(stack: Stack, functions: tuple[str, ...]) -> bool:
-    return any(
-        frame.function in functions and "jax/" in frame.file for frame in stack if frame.role == "library"
-    )
+_StackOf = Callable[[tuple[Location, ...]], int]
+# A request that was over this long before the first event had its copy outside the trace.
+_LEAD_NS = 20_000_000
 
 
-def _is_waiting(stack: Stack, places: Places) -> bool:
-    # The array's method is written in C++, and so has no frame.
-    on_line = bool(stack) and stack[-1].role == "user" and ".block_until_ready(" in places.text_of(stack[-1])
-    return on_line or _is_in(stack[-1:], _WAITS)
+def with_transfer_lines(events: Events, requests: list[Request], places: Places) -> Events:
+    stacks = list(events.stacks)
+
+    @cache
+    def stack_of(lines: tuple[Location, ...]) -> int:
+        stack = places.stack_of(lines)
+        stacks.extend([stack] * (stack not in stacks))
+        return stacks.index(stack)
+
+    requests = [each for each in requests if each.end > events.origin_ns - _LEAD_NS]
+    copies = np.flatnonzero(events.is_kind(Kind.MEMCPY) & (events.launch != UNKNOWN))
+    copies = copies[np.argsort(events.start[events.launch[copies]], kind="stable")]
+    calls, found = events.launch[copies], _requesters(events, copies, requests, stack_of)
+    # A jitted call uploads its numpy arguments from C++, with no request.
+    unasked = (found == 0) & (events.detail_of("direction", copies) == DIRECTIONS.index("HtoD"))
+    found[unasked] = _first_users(events, calls[unasked])
+    stack, unplaced = events.stack.copy(), (found > 0) & ~_has_line(events)[copies]
+    stack[copies[unplaced]] = stack[calls[unplaced]] = found[unplaced]
+    events = _with_waits(replace(events, stack=stack), [each for each in requests if each.waits], stack_of)
+    return replace(events, stacks=tuple(stacks))
 
 
-def with_transfer_lines(events: Events, places: Places) -> Events:
-    samples = np.flatnonzero(events.is_kind(Kind.SAMPLE))
-    used, which = np.unique(events.stack[samples], return_inverse=True)
-    sampled = [events.stacks[stack] for stack in used.tolist()]
-    stack, stacks = events.stack.copy(), list(events.stacks)
-    has_line = np.array([bool(own_line(each)) for each in stacks])[events.stack]
-    own_calls = np.flatnonzero(events.is_kind(*CALL_KINDS) & has_line)
-    own_calls = own_calls[np.argsort(events.start[own_calls], kind="stable")]
-    for direction, functions in (("HtoD", _UPLOADS), ("DtoH", _READS)):
-        is_copy = events.detail_of("direction") == DIRECTIONS.index(direction)
-        copies = np.flatnonzero(is_copy & (events.stack == 0) & (events.launch != UNKNOWN))
-        if not len(copies) or not len(own_calls):
-            continue
-        calls = events.launch[copies]
-        evidence = samples[np.array([_is_in(each, functions) for each in sampled], bool)[which]]
-        found = _sampled_at(events, evidence, calls)
-        if direction == "HtoD":
-            found = np.where(found > 0, found, _first_users(events, own_calls, calls))
-        stack[copies] = stack[calls] = _from_neighbours(events, own_calls, calls, found, stacks)
-    waits: Mask = np.array([_is_waiting(each, places) for each in sampled], bool)[which]
-    name, names = events.name.copy(), {name: at for at, name in enumerate(events.names)}
-    name[samples[waits]] = intern(names, [WAITING_FOR_JAX] * int(waits.any()))
-    return replace(events, stack=stack, stacks=tuple(stacks), name=name, names=tuple(names))
+def _has_line(events: Events) -> Mask:
+    return np.array([bool(own_line(each)) for each in events.stacks])[events.stack]
 
 
-def _sampled_at(events: Events, samples: Indices, calls: Indices) -> Indices:
-    """The stack of the sample that each call lies in or ends. None while threads were on different ones."""
-    found, clash = np.zeros(len(calls), np.intp), np.zeros(len(calls), bool)
-    for part in positions_by(events.lane[samples]).values():
-        own = samples[part[np.argsort(events.start[samples[part]])]]
-        # Samples leave out the time of a copy's call, so one of them touches either of its ends.
-        latest = np.searchsorted(events.start[own], events.end[calls], "right") - 1
-        touches = (latest >= 0) & (events.end[own[latest]] >= events.start[calls])
-        stack = events.stack[own[latest]]
-        clash |= touches & (found > 0) & (found != stack)
-        found[touches] = stack[touches]
-    return found * ~clash
+def _requesters(events: Events, copies: Indices, requests: list[Request], stack_of: _StackOf) -> Indices:
+    """For each copy, the stack of the latest request for its direction and size that had none yet."""
+    found, coming = np.zeros(len(copies), np.intp), sorted(requests, key=lambda each: -each.start)
+    unserved: dict[tuple[str, int], list[Request]] = defaultdict(list)
+    times = events.start[events.launch[copies]] + events.origin_ns
+    columns = (times, events.detail_of("direction", copies), events.detail_of("bytes", copies))
+    for at, (time, direction, size) in enumerate(np.stack(columns, axis=1).tolist() if requests else ()):
+        while coming and coming[-1].start <= time:
+            for copy in (request := coming.pop()).copies:
+                unserved[copy].append(request)
+        if waiting := unserved[DIRECTIONS[direction], size]:
+            found[at] = stack_of(waiting.pop().lines)
+    return found
 
 
-def _first_users(events: Events, own_calls: Indices, uploads: Indices) -> Indices:
+def _first_users(events: Events, uploads: Indices) -> Indices:
     """The stack of the first call that waited for the event which was recorded after each upload."""
-    waits = own_calls[events.linked[own_calls] != UNKNOWN][::-1]
+    waits = np.flatnonzero(events.is_kind(*CALL_KINDS) & _has_line(events) & (events.linked != UNKNOWN))
+    waits = waits[np.argsort(events.start[waits], kind="stable")]
+    awaited, first = np.unique(events.linked[waits], return_index=True)
     user = np.zeros(len(events), np.intp)
-    user[events.linked[waits]] = events.stack[waits]
+    user[awaited] = events.stack[waits[first]]
     records = np.flatnonzero(np.array(["EventRecord" in name for name in events.names])[events.name])
     records = records[np.argsort(events.start[records], kind="stable")]
     found, records_on = np.zeros(len(uploads), np.intp), positions_by(events.lane[records])
@@ -81,24 +78,38 @@ def _first_users(events: Events, own_calls: Indices, uploads: Indices) -> Indice
     return found
 
 
-def _from_neighbours(
-    events: Events, own_calls: Indices, calls: Indices, found: Indices, stacks: list[Stack]
-) -> Indices:
-    """Fills in the copies that were over too soon for a sample. `stacks` grows.
+def _with_waits(events: Events, waits: list[Request], stack_of: _StackOf) -> Events:
+    """As samples with exact ends, on the threads that called CUDA."""
+    lanes = {lane.id: at for at, lane in enumerate(events.lanes) if lane.device is None}
+    rows = [(each.start, each.end, lanes.get(each.thread, UNKNOWN), stack_of(each.lines)) for each in waits]
+    start, end, lane, stack = np.array(sorted(rows), np.int64).reshape(-1, 4).T
+    start, end = (np.clip(times - events.origin_ns, 0, events.end.max()) for times in (start, end))
+    kept = np.flatnonzero((lane != UNKNOWN) & (start < end))
+    for thread, part in positions_by(lane[kept]).items():
+        own = kept[part]
+        # One wait may be made of others.
+        own = own[start[own] >= np.append(0, np.maximum.accumulate(end[own])[:-1])]
+        events = added(
+            _without_samples_during(events, thread, start[own], end[own]),
+            [WAITING_FOR_JAX],
+            start=start[own],
+            end=end[own],
+            kind=np.full(len(own), Kind.SAMPLE),
+            name=np.zeros(len(own), np.intp),
+            lane=lane[own],
+            stack=stack[own],
+        )
+    return events
 
-    They get the stack of the others between the same two calls if those agree, or else what the two share.
-    """
-    if len(np.unique(events.lane[own_calls])) > 1:
-        return found
-    following = np.searchsorted(events.start[own_calls], events.start[calls])
-    around = np.r_[0, events.stack[own_calls], 0].astype(np.int64)
-    found = found.copy()
-    for pair, part in positions_by(around[following] * len(events.stacks) + around[following + 1]).items():
-        seen = [stacks[stack] for stack in np.unique(found[part]).tolist() if stack]
-        ends = [stacks[stack] for stack in divmod(pair, len(events.stacks))]
-        lines = {own_line(each) for each in seen}
-        shared = seen[0] if len(lines) == 1 else tuple(f for f in common_start(*ends) if f.role == "user")
-        if shared not in stacks:
-            stacks.append(shared)
-        found[part[found[part] == 0]] = stacks.index(shared)
-    return found
+
+def _without_samples_during(events: Events, lane: int, start: Times, end: Times) -> Events:
+    """Cuts each of the thread's samples into its pieces between the waits."""
+    is_sample = events.is_kind(Kind.SAMPLE) & (events.lane == lane)
+    samples, free_from, free_until = np.flatnonzero(is_sample), np.append(0, end), np.append(start, 2**62)
+    first = np.searchsorted(free_until, events.start[samples], "right")
+    counts = np.maximum(np.searchsorted(free_from, events.end[samples]) - first, 0)
+    gap = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    pieces = {each: getattr(events, each)[np.repeat(samples, counts)] for each in COLUMNS}
+    pieces["start"] = np.maximum(pieces["start"], free_from[gap])
+    pieces["end"] = np.minimum(pieces["end"], free_until[gap])
+    return added(events.take(~is_sample), list(events.names), **pieces)
