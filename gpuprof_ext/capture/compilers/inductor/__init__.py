@@ -4,7 +4,6 @@ Everything is read afterwards from what torch keeps anyway, so nothing here can 
 """
 
 import sys
-from collections.abc import Mapping
 
 from ....model.events import Events
 from .charging import Charger
@@ -21,15 +20,15 @@ _FORGOTTEN = (
 )
 
 
-def with_origins(events: Events, labels: Mapping[str, str], with_text: bool) -> Events:
+def with_origins(events: Events, labels: dict[str, str], with_text: bool) -> Events:
     """`labels` has the names that the stacks use for files."""
     if "torch._dynamo.utils" not in sys.modules or len(events.stacks) < 2:
         return events
     try:
         places = Places(labels, with_text, events.stacks)
         charger = Charger(places)
-        charged, programs = charger.charge(events)
-        charged = with_incidents(charged, events, programs, places)
+        charged, launches = charger.charge(events)
+        charged = with_incidents(charged, events, launches, places)
     except Exception as error:  # all that is read is private to torch
         return events.warn(_NOT_UNDERSTOOD.format(sys.modules["torch"].__version__, type(error).__name__))
     return charged.warn(_FORGOTTEN) if charger.missed else charged

@@ -45,7 +45,7 @@ class Charger:
         return found
 
     def charge(self, events: Events) -> tuple[Events, Launches]:
-        entries = [self._entry(stack) for stack in events.stacks]
+        entries = self._entries(events.stacks)
         replays = self._unseen_replays(events)
         if not any(entries) and not (replays and self._by_file):
             return events, {}
@@ -77,6 +77,24 @@ class Charger:
         work = np.flatnonzero(unseen & events.is_kind(*GPU_KINDS) & (events.detail_of("graph") > 0))
         work = work[np.lexsort((events.start[work], events.correlation[work]))]
         return np.split(work, np.flatnonzero(np.diff(events.correlation[work])) + 1) if len(work) else []
+
+    def _entries(self, stacks: tuple[Stack, ...]) -> list[tuple[int, Compiled] | None]:
+        """Every stack of a compiled backward pass holds the first call of the forward code.
+
+        Work around the backward code, such as a copy of its input, has nothing to do with that call. Forward
+        code runs in a backward pass only as a recomputation, and then its other calls show too.
+        """
+        entries = [self._entry(stack) for stack in stacks]
+        forward: dict[str, dict[int, int]] = {}
+        for number, (stack, entry) in enumerate(zip(stacks, entries, strict=True)):
+            if entry and is_backward(stack) and not entry[1].wrapper.is_backward:
+                line, calls = stack[entry[0]].line, entry[1].wrapper.calls
+                if line in calls and len(calls) > 1:
+                    forward.setdefault(entry[1].file, {})[number] = line
+        unrelated = {
+            number for lines in forward.values() if len(set(lines.values())) == 1 for number in lines
+        }
+        return [None if number in unrelated else entry for number, entry in enumerate(entries)]
 
     def _entry(self, stack: Stack) -> tuple[int, Compiled] | None:
         """The innermost frame of inductor's code, and that code."""

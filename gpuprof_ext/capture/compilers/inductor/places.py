@@ -2,19 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from ....model.events import Frame
-from ....model.source.masking import source_line
-from ....model.source.names import short_path
-from ....model.source.notebooks import cell_label
 from ....model.source.stacks import Stack, modules_of
 from ....model.source.user_code import is_users
+from ...python.sources import label_of, text_of
 from .traced import Line, Module
 
 # The function that goes on after a graph break, with the name of the original and the line of the break.
 RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_(\d+))+")
-_LONGEST_LINE = 300
 
 
 def original(function: str) -> str:
@@ -23,17 +20,15 @@ def original(function: str) -> str:
 
 
 class Places:
-    def __init__(self, labels: Mapping[str, str], with_text: bool, stacks: Iterable[Stack]) -> None:
+    def __init__(self, labels: dict[str, str], with_text: bool, stacks: Iterable[Stack]) -> None:
         self.with_text = with_text
-        self._labels, self._stacks = dict(labels), stacks
+        self._labels, self._stacks = labels, stacks
         self._frames: dict[Line, Stack] = {}
         self._modules: dict[tuple[Stack, str, str], Frame] = {}
         self._instances: Counter[str] = Counter()
 
     def label(self, file: str) -> str:
-        if file not in self._labels:
-            self._labels[file] = cell_label(file) or short_path(file)
-        return self._labels[file]
+        return label_of(file, self._labels)
 
     def frames(self, lines: Iterable[Line]) -> Stack:
         """Those that are the user's."""
@@ -43,7 +38,7 @@ class Places:
         if line not in self._frames:
             self._frames[line] = ()
             if is_users(line.file, line.function, alone=line.file == "<string>"):
-                text = source_line(line.file, line.line).rstrip()[:_LONGEST_LINE] if self.with_text else ""
+                text = text_of(line.file, line.line) if self.with_text else ""
                 self._frames[line] = (
                     Frame(self.label(line.file), line.line, original(line.function), "user", text),
                 )

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)(?:\n    (.*))?')
 _PATH_PART = re.compile(r"""\[['"]([^'"]*)['"]\]|, ['"]([^'"]*)['"]\)|\[(\d+)\]|\.(\w+)""")
+# Comments, blanks, assignments, and names that are neither attributes nor called.
+_INCIDENTAL = re.compile(r"#.*|^[\w\s,]+=(?!=)|(?<![\w.])[^\W\d]\w*\b(?!\()|\s")
 _UNNAMED = ("_modules", "_orig_mod")
 VIEWS = frozenset((
     *("view", "_unsafe_view", "view_as", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"),
@@ -60,6 +62,7 @@ class Traced:
         self.is_view: list[bool] = []
         self.named: dict[str, list[int]] = defaultdict(list)  # names repeat in subgraphs
         self._written: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._worded: dict[str, list[int]] = defaultdict(list)
         inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
         # For each input, the operations that read it or a view of it.
         self.readers: list[set[int]] = [set() for _ in inputs]
@@ -67,11 +70,12 @@ class Traced:
 
     def written_as(self, function: str, text: str) -> list[int]:
         """By their text, since a cached graph can have the files and line numbers of another process."""
-        return self._written.get((function, text.strip()), [])
+        return self._written.get((function, text.strip())) or self._worded.get(_INCIDENTAL.sub("", text), [])
 
-    def of_stack_trace(self, stack_trace: str) -> list[int]:
-        frames = _FRAME.findall(stack_trace)
-        return self.written_as(*frames[-1][2:]) if frames else []
+    def of_stack_trace(self, stack_trace: str) -> tuple[list[int], bool]:
+        """The operations of its line, and whether that line was edited since it was compiled."""
+        *_, function, text = [("", ""), *_FRAME.findall(stack_trace)][-1]
+        return self.written_as(function, text), (function, text.strip()) not in self._written
 
     def _add(self, module: Any, inputs_in: dict[Any, set[int]]) -> None:
         for node in module.graph.nodes:
@@ -91,6 +95,7 @@ class Traced:
             self.named[node.name].append(number)
             if frames:
                 self._written[frames[-1][2], frames[-1][3].strip()].append(number)
+                self._worded[_INCIDENTAL.sub("", frames[-1][3])].append(number)
             read = {at for each in node.all_input_nodes for at in inputs_in.get(each, ())}
             for at in read:
                 self.readers[at].add(number)

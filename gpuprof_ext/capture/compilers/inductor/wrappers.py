@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from .gradients import Gradient, gradients
@@ -46,8 +47,11 @@ class Wrapper:
             elif called := _CALL.match(line):
                 name = called[1] or called[2]
                 found = _operations(names, name.startswith(("triton_", "cpp_")), traced, nodes)
-                if not found and names and (at := bisect_right(mapped, number)):
-                    found = [traced.of_stack_trace(linemap[at - 1][1])]
+                if names and (at := bisect_right(mapped, number)):
+                    written, was_edited = traced.of_stack_trace(linemap[at - 1][1])
+                    # Equal graphs share a cached file, in which nodes are named after the first one's variables.
+                    if not found or (was_edited and written and set(written).isdisjoint(chain(*found))):
+                        found = [written]
                 origins = (certain(traced.origins[each] for each in among) for among in found)
                 self.calls[number] = Call(name, tuple(dict.fromkeys(filter(any, origins))))
                 if not _NO_WORK.search(name):
