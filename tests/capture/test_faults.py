@@ -157,7 +157,7 @@ def test_buffer_cap_stops_the_recording_and_not_the_code(gpu):
     held = 0
     for _ in range(20_000):
         gpu.launch(ns=10)
-        held = max(held, sum(library.load().gp_take(stream, None, 0) for stream in range(18)))
+        held = max(held, sum(library.load().gp_take(stream, None, 0) for stream in range(19)))
     recorder.stop()
     summary = gp.Trace(recorder.events).summary()
     assert 700_000 < held <= 1_000_000
@@ -178,7 +178,7 @@ def test_one_launch_that_overflows_the_cap_is_counted(tmp_path, version):
         for kernels in (20_000, 5, 20_000):
             with gp.record(max_buffer="1MB") as recording:
                 gpu.replay("node", kernels)
-                assert sum(library.load().gp_take(stream, None, 0) for stream in range(18)) <= 1_000_000
+                assert sum(library.load().gp_take(stream, None, 0) for stream in range(19)) <= 1_000_000
             summary, dropped = recording.trace.summary(), recording.trace._events.losses.dropped
             assert summary.kernels + dropped == kernels
             overflow = f"{{dropped:,}} records did not fit in the buffer. Raise --max-buffer."

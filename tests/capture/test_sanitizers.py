@@ -35,7 +35,9 @@ def test_many_threads(tmp_path, sanitizers):
 def test_frames_and_nvtx_under_python(tmp_path):
     build("address,undefined", "-shared", "-fPIC", *NATIVE, "-o", tmp_path / "checked.so")
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    environment = standin.environment() | {"ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
+    # Unlike any allocator, the sanitizer leaves what looks like a count of references in freed memory.
+    options = "detect_leaks=0:max_free_fill_size=16"
+    environment = standin.environment() | {"ASAN_OPTIONS": options, "PYTHONMALLOC": "malloc"}
     environment["LD_PRELOAD"] = f"{runtime} {environment['LD_PRELOAD']}"
     source = """
         import os, nvtx, gpuprof_ext as gp

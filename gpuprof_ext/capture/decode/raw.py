@@ -119,7 +119,9 @@ class Raw:
         return self.streams.get(stream, b"").decode(errors="replace").split("\0")[:-1]
 
     def add_note(self, note: bytes) -> None:
-        self.streams[Stream.NOTES] = self.streams.get(Stream.NOTES, b"") + note + b"\0"
+        """In place of an unfinished one, as a killed process leaves."""
+        notes = self.streams.get(Stream.NOTES, b"")
+        self.streams[Stream.NOTES] = notes[: notes.rfind(0) + 1] + note + b"\0"
 
 
 def read_file(path: str | os.PathLike[str]) -> Raw:

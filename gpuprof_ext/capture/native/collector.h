@@ -166,6 +166,7 @@ void window_begin(const Config *config);
 void window_enter(Phase next);
 void window_arm(void);
 void window_close(CloseReason reason);
+bool window_is_full(void);
 bool window_has_room(void);
 bool window_admits(uint64_t time, bool launches_work);
 uint32_t this_thread(void);

@@ -44,10 +44,14 @@ void window_close(CloseReason reason) {
     window_enter(CLOSED);
 }
 
-bool window_has_room(void) {
+bool window_is_full(void) {
     /* The last eighth is left for records of work that is already launched. */
     uint64_t cap = window.config.max_bytes;
-    if (bytes_stored + bytes_lent > cap - cap / 8 || out_of_memory) window_close(BY_CAP);
+    return bytes_stored + bytes_lent > cap - cap / 8 || out_of_memory;
+}
+
+bool window_has_room(void) {
+    if (window_is_full()) window_close(BY_CAP);
     return window.phase != IDLE && window.phase < CLOSED;
 }
 

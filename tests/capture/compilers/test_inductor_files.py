@@ -40,7 +40,7 @@ def calls():
     torch.compile(model, backend=lambda graph, _: graphs.append(Traced(graph)) or graph)(torch.ones(2, 256))
     return (
         Wrapper(written["forward"], graphs[0], None, ()).sequences["call"],
-        Wrapper(written["backward"], graphs[0], written["backward_graph"], ()).sequences["call"],
+        Wrapper(written["backward"], graphs[0], written["backward_graph"], [(1, None)]).sequences["call"],
     )
 
 

@@ -12,7 +12,9 @@
 #define LONGEST_INTERVAL (100 * MILLISECOND)
 #define MOST_THREADS 8
 #define FRAME_BYTES 104
-#define MOST_REFERENCES UINT32_MAX
+/* Below the lowest heap, which is that of a Python that is linked to a fixed address. */
+#define MOST_REFERENCES (1 << 22)
+#define IMMORTAL UINT32_MAX
 
 typedef struct { uint32_t id; const char *state; } Thread;
 typedef struct { uint64_t time; uint32_t thread, depth; Position positions[MAX_DEPTH]; } Copy;
@@ -87,12 +89,22 @@ EXPORT int gp_sample(int memory, uint64_t timeout_ns) {
     return wants_names;
 }
 
+typedef struct { uint64_t references; const void *type; uint64_t size; } Header;
+
 /* Freed memory keeps its type, but in place of a count of references it has 0 or an address. */
+static bool is_alive(int memory, const void *object, Header *header) {
+    return fetch(memory, object, header, sizeof *header) &&
+           (header->references - 1 < MOST_REFERENCES || header->references == IMMORTAL);
+}
+
 static bool is_sound(int memory, Position position) {
-    struct { uint64_t references; const void *type; uint64_t size; } header;
-    return fetch(memory, position.code, &header, sizeof header) && header.type == python.code_type &&
-           header.references - 1 < MOST_REFERENCES && position.offset >= -2 &&
-           (python.bytecode == ABSENT || position.offset < 2 * (int64_t)header.size);
+    Header header;
+    if (!is_alive(memory, position.code, &header) || header.type != python.code_type || position.offset < -2 ||
+        (python.bytecode != ABSENT && position.offset >= 2 * (int64_t)header.size))
+        return false;
+    /* Its table of lines dies with it, which is a second witness. */
+    const void *lines;
+    return fetch(memory, position.code + python.line_table, &lines, sizeof lines) && is_alive(memory, lines, &header);
 }
 
 /* With the GIL, so that no code is freed meanwhile. */
@@ -109,7 +121,7 @@ EXPORT void gp_keep_samples(int memory) {
         }
         copy->depth = depth;
         pthread_mutex_lock(&host_lock);
-        if (python.thread_state && copy->time >= window.status.opened && (window_has_room() || window.status.reason != BY_CAP)) {
+        if (python.thread_state && copy->time >= window.status.opened && !window_is_full()) {
             SampleRecord record = {copy->time, copy->thread, stack_of(copy->positions, depth)};
             store_append(SAMPLES, &record, sizeof record);
         }
