@@ -160,6 +160,15 @@ MEMORY = (
     ),
 )
 
+# For attaching alone, and spelled as dyno spells it.
+ROUNDUP = Option(
+    "profile_start_iteration_roundup",
+    "With --iterations: start after a multiple of this many steps, so that ranks trace the same ones.",
+    "1",
+    _count,
+    "N",
+)
+
 QUIET = Option("quiet", "Show no report. Warnings are still shown.", False, short="-q")
 # For the magics alone.
 REPORTING = (

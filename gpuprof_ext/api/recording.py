@@ -16,7 +16,7 @@ from ..capture.settings import Refusal, Settings
 from ..model.combine import counter_between
 from ..model.errors import GpuprofError
 from ..model.events import Events
-from .options import MEMORY, RECORDING, resolve
+from .options import MEMORY, RECORDING, ROUNDUP, resolve
 from .trace import Trace, remember
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -24,7 +24,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def settings_for(options: Mapping[str, Any], raw_file: str | None = None) -> Settings:
     """From the options as the user gave them. Raises OptionError."""
-    value = resolve((*RECORDING, *MEMORY), options)
+    value = resolve((*RECORDING, *MEMORY, ROUNDUP), options)
     value |= {"warmup": value["warmup"].ns, "warmup_steps": value["warmup"].steps, "raw_file": raw_file}
     value["ops"] |= value["shapes"]
     return Settings(**{field.name: value[field.name.removesuffix("_ns")] for field in fields(Settings)})
@@ -65,7 +65,7 @@ class Recorder:
         if options.get("memory"):
             from ..memory.sampling.curve import Curve
 
-            value = resolve((*RECORDING, *MEMORY), options)
+            value = resolve((*RECORDING, *MEMORY, ROUNDUP), options)
             self._curve = Curve(value["backend"], value["interval"])
 
     def start(self) -> None:
@@ -175,8 +175,9 @@ def record(**options: Any) -> Recording:
 
 def step() -> None:
     """Mark the end of an iteration. It costs next to nothing when nothing is being recorded."""
+    state.steps_taken += 1
     if session := state.session:
-        session.steps.mark()
+        session.steps.mark(state.steps_taken)
 
 
 class annotate:

@@ -17,6 +17,7 @@ class Settings:
     warmup_ns: int
     warmup_steps: int
     iterations: int | None
+    profile_start_iteration_roundup: int
     activities: tuple[str, ...]
     max_buffer: int
     ops: bool

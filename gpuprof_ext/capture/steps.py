@@ -19,6 +19,8 @@ class _Series:
 
     def __init__(self, begins: int | None) -> None:
         self.seen = 0
+        # Steps before the recording. They count only where the window waits for a multiple.
+        self.earlier = 0
         self.thread = 0
         # The start of the first step in the window, then the end of each.
         self.bounds = [] if begins is None else [begins]
@@ -36,7 +38,10 @@ class Steps:
         """Once the collector has started. Before that, another thread's step would find no window to open."""
         self._counting = True
 
-    def mark(self) -> None:
+    def mark(self, taken: int) -> None:
+        """`taken` is the number of steps since the process began, with this one."""
+        if self._settings.profile_start_iteration_roundup > 1:
+            self._marked.earlier = taken - self._marked.seen - 1
         self._count(self._marked, patience=0)
 
     def optimizer_stepped(self) -> None:
@@ -51,6 +56,8 @@ class Steps:
         series.thread = threading.get_native_id()
         if not series.bounds:
             if series.seen < settings.warmup_steps or time.monotonic_ns() < self._warm_at:
+                return
+            if (series.earlier + series.seen) % settings.profile_start_iteration_roundup:
                 return
             self._arm()
         if len(series.bounds) * _BYTES_A_STEP < settings.max_buffer:
@@ -69,7 +76,7 @@ class Steps:
             step_thread=series.thread,
             # A warm-up that only counts time ends in the middle of a step.
             first_step_begins_window=settings.opens_at_step or not settings.warmup_ns,
-            first_step=series.seen - len(series.bounds) + 1 if settings.opens_at_step else 0,
+            first_step=series.earlier + series.seen - len(series.bounds) + 1 if settings.opens_at_step else 0,
             no_step_came=settings.counts_steps and not series.seen,
             not_before=bounds[0] if settings.opens_at_step and bounds else 0,
             not_after=bounds[-1] if whole == settings.iterations else None,
@@ -85,5 +92,10 @@ class Steps:
         elif settings.iterations and whole < settings.iterations:
             facts.warnings = [
                 f"The window holds {counted(whole, 'whole step')}, not the {settings.iterations} asked for."
+            ]
+        elif settings.profile_start_iteration_roundup > 1 and series is self._optimized:
+            facts.warnings = [
+                "An optimizer's steps are counted only from the attach, so ranks may have traced "
+                "different ones. Call gp.step() at the end of each iteration."
             ]
         return facts

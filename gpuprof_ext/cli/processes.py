@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from ..api.options import MEMORY, QUIET, RECORDING, add_flags, chosen, resolve
+from ..api.options import MEMORY, QUIET, RECORDING, ROUNDUP, add_flags, chosen, resolve
 from ..model.errors import GpuprofError, OptionError
 from ..remote.attach import flags
 from ..view.document.output import tell
@@ -93,25 +93,32 @@ def _trace(command: list[str], options: dict[str, Any], quiet: bool) -> int:
 )
 def _attach(arguments: argparse.Namespace) -> int:
     from ..api.jobs.reducing import connected_ray
-    from ..remote.attach.on_demand import OnDemand
+    from ..remote.attach.on_demand import NoProcess, OnDemand
     from ..remote.saving import default_name, deliver, destination
 
     given = vars(arguments)
     options = chosen(_OPTIONS, given) | flags.in_our_spelling(given)
-    resolve(_OPTIONS, options)
+    resolve((*_OPTIONS, ROUNDUP), options)
     if arguments.json and "flight_recorder" not in given:
         raise OptionError("--json goes with --flight-recorder. For a window, use `gpuprof summary --json`.")
     request = OnDemand(given, options)
     if "ray" in given:
         connected_ray(may_connect=True)
+    unmatched = 1 if "fail_on_no_process" in given else 2
     if "flight_recorder" in given:
         folder = options.get("export") or default_name("-dumps")
         print_hang(request.flight_recorders(folder), arguments.json)
         status, remarks = 0, [f"The dumps' folder is {folder}"]
     else:
         path = destination(options)
-        traces, unsaved = deliver(request.window(), path, sys.stdout, "quiet" in given)
+        try:
+            traces, unsaved = deliver(request.window(), path, sys.stdout, "quiet" in given)
+        except NoProcess as error:
+            tell(f"gpuprof: {error}")
+            return unmatched
         status, remarks = 0 if traces and not unsaved else 2, []
+        if all(answer.state == "absent" for answer in request.answers):
+            status = unmatched
     sys.stdout.flush()
     tell(*request.report(), *remarks)
     return status

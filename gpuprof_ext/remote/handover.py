@@ -1,6 +1,7 @@
 """Recording for another process, which picks the result up from a folder.
 
-The native collector's file is the result. It grows as the recording goes, so it outlives a crash.
+The result is the finished events, since only their process knows its graphs and compiled code. If it does not
+live to finish them, it is the native collector's file, which grows as the recording goes.
 """
 
 import os
@@ -15,6 +16,7 @@ from typing import Any
 
 from ..api.recording import Recorder, detach_now
 from ..capture.decode.recording import read_recording
+from ..formats.export.columns import read_columns, write_columns
 from ..model.errors import GpuprofError
 from ..model.events import GPU_KINDS, Events
 from ..model.provenance import Process
@@ -71,18 +73,14 @@ class RequestedRecording:
             if not recorder or recorder.refusal:
                 return
             recorder.stop()
-            if threading.current_thread() is not threading.main_thread():
-                # If the main thread is not running Python now, it does this when it next is.
-                wait([on_main_thread(lambda: self._let_go(recorder))], _DETACHING_SECONDS)
-            events = recorder.events
-            if events is not None and (
-                events.counters or self._warnings or events.provenance.collector != "native"
-            ):
-                from ..formats import save
-
+            # If the main thread is not running Python now, it does this when it next is.
+            is_main = threading.current_thread() is threading.main_thread()
+            detaching = [] if is_main else [on_main_thread(lambda: self._let_go(recorder))]
+            if (events := recorder.events) is not None:
                 # The folder is gone if nobody waits for the result any longer.
                 with suppress(GpuprofError):
-                    save(events.warn(*self._warnings), own_file(self._folder, ".json"))
+                    write_columns(events.warn(*self._warnings), own_file(self._folder, ".npz"))
+            wait(detaching, _DETACHING_SECONDS)
 
     def _let_go(self, recorder: Recorder) -> None:
         """Only the main thread can end torch's operator ranges, and detach CUPTI safely."""
@@ -106,9 +104,7 @@ def collect(folder: Path, pid: int | None = None, silent: Mapping[int, str] = {}
 
     `silent` has the processes that are alive and have not handed over, each with the cause.
     """
-    files = {
-        path.stem: path for suffix in ("raw", "json") for path in folder.glob(f"*-{pid or '*'}.{suffix}")
-    }
+    files = {path.stem: path for suffix in ("raw", "npz") for path in folder.glob(f"*-{pid or '*'}.{suffix}")}
     worked = False
     withheld: list[str] = []
     for missing in sorted(silent.keys() - set(map(pid_of, files.values()))):
@@ -138,12 +134,7 @@ def pid_of(path: Path) -> int:
 
 
 def _read(path: Path, unanswered: str) -> Events:
-    from ..formats import read
-
-    if path.suffix == ".raw":
-        return read_recording(path, unanswered)
-    events = read(path)
-    return replace(events, provenance=replace(events.provenance, file=""))
+    return read_recording(path, unanswered) if path.suffix == ".raw" else read_columns(path)
 
 
 def signed(events: Events) -> Events:

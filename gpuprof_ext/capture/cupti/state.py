@@ -27,6 +27,8 @@ class CuptiState:
     # A graph would fault after a detach (see GraphState in native/collector.h).
     graphs_need_cupti: bool = False
     captured: "Captured" = field(default_factory=dict)
+    # Calls of gp.step(), also outside any recording.
+    steps_taken: int = 0
     # Neither CUDA nor CUPTI survives a fork.
     has_cuda_at_fork: bool = False
     inherited_cuda: bool = False

@@ -62,9 +62,7 @@ def _text(events: Events) -> _Text:
     events = hta.with_unfinished_step(events, calls)
     has_arrow = np.zeros(len(events), bool)
     has_arrow[calls] = has_arrow[work] = True
-    events = publishable(events)
-    # Plain JSON values, with null for inf and nan.
-    events = replace(events, arg_sets=json.loads(_encode(events.arg_sets), parse_constant=lambda _: None))
+    events = with_plain_args(publishable(events))
     layout = lay_out(events, has_arrow)
     examples, form = distinct_rows(*(getattr(events, column) for column in FORM_COLUMNS))
     shift = -int(min(times.min(initial=0) for times in (events.start, *(c.time for c in events.counters))))
@@ -76,7 +74,7 @@ def _text(events: Events) -> _Text:
         events = replace(events, correlation=events.correlation + added * (events.correlation != UNKNOWN))
     yield b"{\n"
     yield from (b'"%s": %s,\n' % (key.encode(), value) for key, value in _header(events, shift).items())
-    yield b'"%s": %s,\n' % (OWN_KEY.encode(), _encode_tables(tables))
+    yield b'"%s": %s,\n' % (OWN_KEY.encode(), encode_tables(tables))
     # Each later event brings the comma before it, and there are none without these.
     yield b'"traceEvents": [\n' + b",\n".join(map(_encode, layout.metadata))
     yield from _slices(events, layout, form, has_arrow, shift)
@@ -102,7 +100,12 @@ def _encode(value: Any) -> bytes:
     return _to_json(value).encode(errors="replace")
 
 
-def _encode_tables(tables: Tables) -> bytes:
+def with_plain_args(events: Events) -> Events:
+    """Plain JSON values, with null for inf and nan."""
+    return replace(events, arg_sets=json.loads(_encode(events.arg_sets), parse_constant=lambda _: None))
+
+
+def encode_tables(tables: Tables) -> bytes:
     """The long ones hold only plain values, and can take the faster encoder."""
     fields = msgspec.structs.asdict(tables)
     for name in fields.keys() - {"arg_sets", "details", "stacks", "links", "forms"}:

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from glob import escape
 from typing import IO, Any
 
@@ -21,6 +22,8 @@ _URL = re.compile(r"[A-Za-z][\w+.-]+(::.*?)?://")
 # Windows writes file:///C:/folder for C:/folder.
 _FILE_SCHEME = re.compile(r"^file://(/(?=[A-Za-z]:))?" if os.name == "nt" else "^file://")
 _PLACEHOLDER = re.compile(r"\{(rank|pid|host)\}")
+_WEB = ("http://", "https://")
+_SILENCE_SECONDS = 60
 _EXTRAS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "http": "aiohttp", "https": "aiohttp"}
 
 
@@ -105,10 +108,10 @@ def reading(path: Location) -> Iterator[tuple[Callable[[int], bytes], int]]:
     if is_url(path):
         with _explained(failure):
             filesystem, inner = filesystem_of(path)
-            remote = filesystem.open(inner, "rb")
+            remote = _stream(filesystem, inner) if path.startswith(_WEB) else filesystem.open(inner, "rb")
         with remote:
             # A back end's errors may be of any type, and must be told from those of the code that reads.
-            yield _explained(failure)(remote.read), getattr(remote, "size", 0) or 0
+            yield _explained(failure)(partial(_read_fully, remote)), getattr(remote, "size", 0) or 0
         return
     if "\0" in path:
         raise TraceFileError(f"Cannot read {path!r}: that is not a file name.")
@@ -118,13 +121,31 @@ def reading(path: Location) -> Iterator[tuple[Callable[[int], bytes], int]]:
         yield file.read, os.fstat(file.fileno()).st_size
 
 
+def _stream(filesystem: Any, url: str) -> Any:
+    """In one request, since not every server has ranges. It may take any time, but may not fall silent."""
+    from aiohttp import ClientTimeout
+
+    patience = ClientTimeout(total=None, sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
+    stream = filesystem.open(url, "rb", block_size=0, timeout=patience)
+    stream.size = stream.r.content_length
+    return stream
+
+
+def _read_fully(file: IO[bytes], count: int) -> bytes:
+    """A stream gives only what has arrived, which may be too little to tell a format by."""
+    block = bytearray()
+    while len(block) < count and (more := file.read(count - len(block))):
+        block += more
+    return bytes(block)
+
+
 def check_writable(path: Location) -> None:
     """Refuse now what `writing` would refuse later. A URL's server is not asked."""
     path = locate(path)
     if is_url(path):
         with _explained(f"Cannot write {path}"):
             filesystem_of(path)
-        if path.startswith(("http://", "https://")):
+        if path.startswith(_WEB):
             raise TraceFileError(
                 f"Cannot write {path}: web addresses are read-only. Use a path, s3:// or gs://."
             )
@@ -143,16 +164,16 @@ def writing(path: Location) -> AbstractContextManager[IO[bytes]]:
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     with _explained(f"Cannot write {path}", OSError):
         target = _local_target(path)
-        partial = os.path.join(os.path.dirname(target), _partial_name())
+        unfinished = os.path.join(os.path.dirname(target), _partial_name())
         try:
-            with open(partial, "xb") as file:
+            with open(unfinished, "xb") as file:
                 if os.path.exists(target):
-                    shutil.copymode(target, partial)
+                    shutil.copymode(target, unfinished)
                 yield file
-            os.replace(partial, target)
+            os.replace(unfinished, target)
         finally:
             with suppress(OSError):
-                os.unlink(partial)
+                os.unlink(unfinished)
 
 
 @contextmanager
@@ -179,13 +200,13 @@ def _upload(filesystem: Any, local: str, inner: str) -> None:
     if filesystem.async_impl:
         filesystem.put_file(local, inner)
         return
-    partial = posixpath.join(posixpath.dirname(inner), _partial_name())
+    unfinished = posixpath.join(posixpath.dirname(inner), _partial_name())
     try:
-        filesystem.put_file(local, partial)
-        filesystem.mv(partial, inner)
+        filesystem.put_file(local, unfinished)
+        filesystem.mv(unfinished, inner)
     except BaseException:
         with suppress(Exception):
-            filesystem.rm_file(partial)
+            filesystem.rm_file(unfinished)
         raise
 
 

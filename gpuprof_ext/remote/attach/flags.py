@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...api.options import Option, resolve
+from ...api.options import ROUNDUP, Option, resolve
 from ...model.errors import OptionError
 from .sockets import Message, matches
 
@@ -37,13 +37,23 @@ TARGETS = (
     Option("flight_recorder", "Take torch's flight-recorder dumps instead, and say who hangs.", False),
 )
 DYNO = (
-    Option("duration_ms", "As --duration, in milliseconds.", parse=_whole, metavar="MS"),
+    Option(
+        "duration_ms",
+        "As --duration, in milliseconds. --iterations overrules it.",
+        parse=_whole,
+        metavar="MS",
+    ),
     Option("log_file", "As --export, with _{pid} added to the name.", parse=str, metavar="FILE"),
     Option("record_shapes", "As --shapes.", False),
     Option("profile_memory", "As --memory.", False),
     Option("with_stacks", "As --stacks.", False),
+    Option("with_flops", "As --shapes, from which TFLOP/s follow.", False),
+    Option("with_modules", "As --ops.", False),
+    ROUNDUP,
+    Option("fail_on_no_process", "Exit with 1, and not 2, if no process matches.", False),
 )
 _SAME = {"record_shapes": "shapes", "profile_memory": "memory", "with_stacks": "stacks"}
+_SAME |= {"with_flops": "shapes", "with_modules": "ops"}
 
 
 class Selection(NamedTuple):
@@ -75,7 +85,14 @@ def in_our_spelling(given: Mapping[str, Any]) -> dict[str, Any]:
     for theirs, ours in (("duration_ms", "duration"), ("log_file", "export")):
         if theirs in given and ours in given:
             raise OptionError(f"Give either --{ours} or --{theirs.replace('_', '-')}.")
-    if "duration_ms" in given:
+    # For dyno, a count below 1 stands for none.
+    if counts_none := re.fullmatch("-[0-9]+|0", str(given.get("iterations"))):
+        options["iterations"] = None
+    counts_steps = given.get("iterations") and not counts_none
+    if ROUNDUP.value(given.get(ROUNDUP.name, 1)) > 1 and counts_steps:
+        # With a warm-up, the window waits for a step.
+        options |= {ROUNDUP.name: given[ROUNDUP.name], "warmup": given.get("warmup", "1ns")}
+    if "duration_ms" in given and not counts_steps:
         options["duration"] = f"{DYNO[0].value(given['duration_ms'])}ms"
     if "log_file" in given:
         name = os.fspath(given["log_file"])

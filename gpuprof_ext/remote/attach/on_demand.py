@@ -34,6 +34,10 @@ _MOST_NAMED = 8
 _FARTHEST_START_NS = 24 * 3600 * 10**9
 
 
+class NoProcess(GpuprofError):
+    """None that listens was matched."""
+
+
 class OnDemand:
     """Use one of `window`, `flight_recorders`, or `start` and `stop`. Then `answers` says who took part."""
 
@@ -59,7 +63,7 @@ class OnDemand:
             yield from target.finish()
             self.answers = target.answers()
         if not self.answers:
-            raise GpuprofError(self._nobody())
+            raise NoProcess(self._nobody())
 
     def start(self) -> None:
         self._target = self._kind(self._chosen, self._options)

@@ -1,13 +1,15 @@
 """Attaching to a whole Ray cluster: an actor on each node attaches to the workers there."""
 
+import gc
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from ...api.jobs.reducing import connected_ray
 from ...api.recording import settings_for
+from ...model.errors import GpuprofError
 from ...model.events import Events
 from ...model.provenance import Process
 from ..attach.flags import Selection
@@ -37,6 +39,7 @@ class RayAttachment:
 
     def __init__(self, chosen: Selection, options: Mapping[str, Any]) -> None:
         self._ray = connected_ray()
+        self._is_client = self._ray.util.client.ray.is_connected()
         self._chosen, self._options = chosen, dict(options)
         self._settings = settings_for(options)
         self._nodes: dict[str, Any] = {}
@@ -91,8 +94,7 @@ class RayAttachment:
         self._hosts = {
             node["NodeID"]: node["NodeManagerHostname"] for node in self._ray.nodes() if node["Alive"]
         }
-        actors = self._ray._private.state.actors(actor_state_name="ALIVE").values()
-        self._actors = [actor for actor in actors if actor["ActorClassName"] != _Node.__name__]
+        self._actors = self._in_cluster(_living_actors)
         for node in self._hosts:
             there = NodeAffinitySchedulingStrategy(node, soft=False)
             actor = self._ray.remote(_Node).options(num_cpus=0, scheduling_strategy=there)
@@ -101,15 +103,23 @@ class RayAttachment:
 
     def _enlist_actors(self) -> None:
         """Make the actors listen that this process can call. A busy one does so when its method returns."""
-        core_worker = self._ray._private.worker.global_worker.core_worker
-        calls = []
-        for actor in self._actors:
-            # Ray's own, such as its job manager, and other drivers' actors are left alone.
-            if actor["JobID"] == self._ray.get_runtime_context().get_job_id():
-                with suppress(Exception):
-                    handle = _handle(self._ray, core_worker, actor)
-                    calls.append(handle.__ray_call__.options(concurrency_group="_ray_system").remote(_listen))
-        self._wait(calls, _ENLISTING_SECONDS)
+        # Ray's own, such as its job manager, and other drivers' actors are left alone.
+        job = self._ray.get_runtime_context().get_job_id()
+        own = [actor for actor in self._actors if actor["JobID"] == job]
+        self._in_cluster(_enlist, _clients_handles(own) if self._is_client else _drivers_handles(own))
+
+    def _in_cluster(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Under Ray Client this process is no part of the cluster, so a task acts for it."""
+        if not self._is_client:
+            return function(*arguments)
+        try:
+            task = self._ray.remote(num_cpus=0)(function)
+            return self._ray.get(task.remote(*arguments), timeout=_RAY_SECONDS + _ENLISTING_SECONDS)
+        except self._ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise GpuprofError(
+                f"--ray needs gpuprof_ext on every node, and a task there failed: {cause}"
+            ) from None
 
     def _wait(self, calls: list[Any], seconds: float) -> None:
         if calls:
@@ -130,10 +140,44 @@ class RayAttachment:
         return results
 
 
-def _handle(ray: Any, core_worker: Any, actor: Mapping[str, Any]) -> Any:
-    if actor["Name"]:
-        return ray.get_actor(actor["Name"])
-    return core_worker.get_actor_handle(ray.ActorID.from_hex(actor["ActorID"]))
+def _living_actors() -> list[Mapping[str, Any]]:
+    actors = connected_ray()._private.state.actors(actor_state_name="ALIVE").values()
+    return [actor for actor in actors if actor["ActorClassName"] != _Node.__name__]
+
+
+def _drivers_handles(actors: list[Mapping[str, Any]]) -> list[Any]:
+    ray, handles = connected_ray(), []
+    by_id = ray._private.worker.global_worker.core_worker.get_actor_handle
+    for actor in actors:
+        with suppress(Exception):
+            name, id = actor["Name"], ray.ActorID.from_hex(actor["ActorID"])
+            handles.append(ray.get_actor(name) if name else by_id(id))
+    return handles
+
+
+def _clients_handles(actors: list[Mapping[str, Any]]) -> list[Any]:
+    """The client keeps no list of them, and cannot make one from an id."""
+    from ray.util.client.common import ClientActorHandle
+
+    held = (each for each in gc.get_referrers(ClientActorHandle) if type(each) is ClientActorHandle)
+    by_id = {}
+    for handle in held:
+        with suppress(Exception):  # its actor could not be created
+            by_id[handle.actor_ref.hex()] = handle
+    for actor in actors:
+        with suppress(ValueError):  # its name is in another namespace
+            if actor["Name"] and actor["ActorID"] not in by_id:
+                by_id[actor["ActorID"]] = connected_ray().get_actor(actor["Name"])
+    return [by_id[actor["ActorID"]] for actor in actors if actor["ActorID"] in by_id]
+
+
+def _enlist(handles: list[Any]) -> None:
+    calls = []
+    for handle in handles:
+        with suppress(Exception):
+            calls.append(handle.__ray_call__.options(concurrency_group="_ray_system").remote(_listen))
+    if calls:
+        connected_ray().wait(calls, num_returns=len(calls), timeout=_ENLISTING_SECONDS)
 
 
 def _listen(_actor: object) -> None:

@@ -1,8 +1,8 @@
 """A folder into which processes record themselves for as long as it is open.
 
 Their side is `child`, and capture/native/inject.c. The owner locks the options until it closes. A process
-writes HOST-PID.raw or .json and locks .busy meanwhile, which it keeps touching while it hands over. It has
-.idle until it starts CUDA, or says in .refused why it is not traced.
+writes HOST-PID.raw and then .npz, and locks .busy meanwhile, which it keeps touching while it hands over. It
+has .idle until it starts CUDA, or says in .refused why it is not traced.
 """
 
 import json

@@ -87,7 +87,7 @@ def test_again_and_again_with_whole_steps_and_nothing_left_attached(sockets, cap
             assert attach("--pids", process.pid, "--iterations", 4) == 0
             trace = gp.load("out.json")
             assert [row.kernels for row in trace.steps()] == [3] * 4
-            assert [(row.line, row.kernels) for row in trace.lines()] == [(11, 12)]
+            assert [(row.line, row.kernels) for row in trace.lines() if row.kernels] == [(11, 12)]
             assert trace.summary().warnings == []
             wait_for(lambda: evaluate(process, "gpu.get('attached')") == "0")
         assert sorted(path.suffix for path in sockets.iterdir()) == [".json", ".sock"]

@@ -30,7 +30,8 @@ def test_the_engines_are_gathered_into_one_trace(shell, header):
     trace = shell.user_ns["trace"]
     assert kernels_by_process(trace) == {0: 10, 1: 11}
     assert trace.summary().warnings == []
-    assert [(row.source.strip(), row.kernels) for row in trace.lines()] == [("gpu.launch()", 21)]
+    launching = [(row.source.strip(), row.kernels) for row in trace.lines() if row.kernels]
+    assert launching == [("gpu.launch()", 21)]
 
 
 def test_only_the_targets_have_work(shell):

@@ -3,14 +3,13 @@
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ....model.combine import intern
 from ....model.compiler_events import GRAPH_BREAK, REASON, RECOMPILE
-from ....model.events import CALL_KINDS, COLUMNS, UNKNOWN, Events, Indices, Kind, Mask, user_frames
+from ....model.events import CALL_KINDS, UNKNOWN, Events, Indices, Kind, Mask, user_frames
 from ....model.intervals import Times
 from ....model.source.secrets import mask
 from ....model.source.stacks import REPLAY, Stack, is_backward
@@ -52,13 +51,7 @@ def with_incidents(charged: Events, recorded: Events, launches: Launches, places
         stack=len(charged.stacks) + which,
     )
     reasons = ({REASON: mask(each.reason)[:_LONGEST_REASON]} for each in incidents)
-    return replace(
-        charged,
-        **{name: np.append(getattr(charged, name), getattr(added, name)) for name in COLUMNS},
-        names=tuple(names),
-        arg_sets=(*charged.arg_sets, *reasons),
-        stacks=stacks,
-    )
+    return charged.plus(added, names=tuple(names), arg_sets=(*charged.arg_sets, *reasons), stacks=stacks)
 
 
 def _breaks(events: Events, launches: Launches, places: Places) -> Iterator[_Incident]:

@@ -72,9 +72,11 @@ class Traced:
         """By their text, since a cached graph can have the files and line numbers of another process."""
         return self._written.get((function, text.strip())) or self._worded.get(_INCIDENTAL.sub("", text), [])
 
-    def of_stack_trace(self, stack_trace: str) -> tuple[list[int], bool]:
+    def of_stack_trace(self, stack_trace: str | None) -> tuple[list[int], bool]:
         """The operations of its line, and whether that line was edited since it was compiled."""
-        *_, function, text = [("", ""), *_FRAME.findall(stack_trace)][-1]
+        if not (frames := _FRAME.findall(stack_trace or "")):
+            return [], False
+        *_, function, text = frames[-1]
         return self.written_as(function, text), (function, text.strip()) not in self._written
 
     def _add(self, module: Any, inputs_in: dict[Any, set[int]]) -> None:
@@ -95,7 +97,8 @@ class Traced:
             self.named[node.name].append(number)
             if frames:
                 self._written[frames[-1][2], frames[-1][3].strip()].append(number)
-                self._worded[_INCIDENTAL.sub("", frames[-1][3])].append(number)
+                if wording := _INCIDENTAL.sub("", frames[-1][3]):
+                    self._worded[wording].append(number)
             read = {at for each in node.all_input_nodes for at in inputs_in.get(each, ())}
             for at in read:
                 self.readers[at].add(number)

@@ -26,7 +26,11 @@ class Call(NamedTuple):
 
 class Wrapper:
     def __init__(
-        self, source: str, traced: Traced, backward_graph: str | None, linemap: Sequence[tuple[int, str]]
+        self,
+        source: str,
+        traced: Traced,
+        backward_graph: str | None,
+        linemap: Sequence[tuple[int, str | None]],
     ) -> None:
         self.is_backward = backward_graph is not None
         self.calls: dict[int, Call] = {}  # by line
@@ -49,7 +53,7 @@ class Wrapper:
                 found = _operations(names, name.startswith(("triton_", "cpp_")), traced, nodes)
                 if names and (at := bisect_right(mapped, number)):
                     written, was_edited = traced.of_stack_trace(linemap[at - 1][1])
-                    # Equal graphs share a cached file, in which nodes are named after the first one's variables.
+                    # Equal graphs share a cached file, whose nodes have the first one's variable names.
                     if not found or (was_edited and written and set(written).isdisjoint(chain(*found))):
                         found = [written]
                 origins = (certain(traced.origins[each] for each in among) for among in found)

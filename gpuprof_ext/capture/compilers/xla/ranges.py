@@ -37,8 +37,7 @@ def added(events: Events, labels: list[str], **columns: Any) -> Events:
     """`name` is an index into `labels`."""
     names = {name: at for at, name in enumerate(events.names)}
     new = Events.of(**columns | {"name": intern(names, labels)[columns["name"]]})
-    joined: dict[str, Any] = {each: np.append(getattr(events, each), getattr(new, each)) for each in COLUMNS}
-    return replace(events, names=tuple(names), **joined)
+    return events.plus(new, names=tuple(names))
 
 
 def with_call_ranges(events: Events, first: Indices, last: Indices, programs: list[str]) -> Events:
