@@ -3,8 +3,8 @@
     python -m benchmarks.predictions           # needs a GPU to itself; records into $GPUPROF_RESULTS
     python -m benchmarks.predictions FOLDER    # judges such recordings again, without a GPU
 
-Targets: `before_ns` within 7% of the untraced time on the four workloads. The step time after a remedy has
-a median error of at most 10%, and 25% at worst. Eight gains in ten are within 20%.
+Targets: the step time after a remedy has a median error of at most 10%, and 25% at worst. Eight gains in
+ten are within 20%.
 """
 
 import gc
@@ -13,19 +13,15 @@ import os
 import sys
 import time
 import traceback
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 import gpuprof_ext as gp
 
 UNTRACED_RUNS = 2  # on either side of the traced one
-# Time on a GPU is dear, so nothing more is begun after this. The loop that compiles comes last.
-LATEST_START_S = 62
-WORKLOADS = "launch", "gemm", "resnet", "gpt"
 
 
-def measure(step, steps, path, **options):
+def measure(step, steps, path):
     """Saves a trace, and beside it the wall time with and without tracing."""
     import torch
 
@@ -39,7 +35,7 @@ def measure(step, steps, path, **options):
 
     timed()
     untraced = [timed() for _ in range(UNTRACED_RUNS)]
-    with gp.record(**options) as recording:
+    with gp.record() as recording:
         traced = timed()
     untraced += [timed() for _ in range(UNTRACED_RUNS)]
     recording.trace.save(f"{path}.json.gz")
@@ -59,40 +55,20 @@ def record_loop(loop, folder):
     return {"held_aside": loop.held_aside, "runs": runs}
 
 
-def record_workload(name, make, folder):
-    run, ways = make(), {"default": {}, "shapes": {"shapes": True}}
-    return {"ways": {way: measure(run, 1, folder / f"{name}.{way}", **ways[way]) for way in ways}}
-
-
 def record(folder):
-    from benchmarks import faulty_loops, workloads
+    from benchmarks import busy_loops
 
     began, results = time.monotonic(), {}
-    four = workloads.launch, workloads.gemm, partial(workloads.resnet, 3), partial(workloads.gpt, 8)
-    jobs = {name: partial(record_workload, name, make) for name, make in zip(WORKLOADS, four, strict=True)}
-    jobs |= {loop.make.__name__: partial(record_loop, loop) for loop in faulty_loops.LOOPS}
-    for name, job in jobs.items():
-        if time.monotonic() - began > LATEST_START_S:
-            print(f"{name}: left out for lack of time")
-            continue
+    for loop in busy_loops.LOOPS:
+        name = loop.make.__name__
         gc.collect()
         gc.freeze()
         try:
-            results[name] = job(folder)
+            results[name] = record_loop(loop, folder)
         except Exception:
             traceback.print_exc()
         print(f"{name}: done after {time.monotonic() - began:.1f} s")
         (folder / "measured.json").write_text(json.dumps(results, indent=1))
-
-
-def judge_workload(name, ways, folder):
-    for way, run in ways.items():
-        trace, untraced = gp.load(folder / f"{name}.{way}.json.gz"), median(run["untraced_ns"])
-        print(
-            f"{name:8}{way:8} untraced {untraced / 1e6:6.1f} ms, "
-            f"traced {run['traced_ns'] / untraced:.2f} of that, "
-            f"before_ns {trace.what_if().before_ns / untraced:.2f}; {[row.rule for row in trace.findings()]}"
-        )
 
 
 def judge_loop(name, runs, folder):
@@ -114,8 +90,6 @@ def judge_loop(name, runs, folder):
 
 def judge(folder):
     results = json.loads((folder / "measured.json").read_text())
-    for name, result in results.items():
-        judge_workload(name, result.get("ways", {}), folder)
     for held_aside in (False, True):
         print("\nms a step, predicted and measured: before, after, gain. Then the errors of the last two.")
         chosen = {

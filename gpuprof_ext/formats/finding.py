@@ -45,7 +45,8 @@ def log_files(path: str) -> tuple[list[str], list[str]]:
 
 def _latest_run(files: list[File]) -> tuple[list[File], list[str]]:
     """In each log folder, as TensorBoard shows it."""
-    chosen, warnings = [], []
+    chosen: list[File] = []
+    warnings = []
     logs: defaultdict[str, list[tuple[str, File]]] = defaultdict(list)
     for file in files:
         found = _IN_RUN.fullmatch(file.path)

@@ -28,20 +28,32 @@ def with_stacks(events: Events) -> Events:
     if not len(calls) or not (len(functions) or len(events.links) > 1):
         return events
     launches = np.unique(events.launch[events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN)])
-    forward = forward_of(events, launches)
+    is_module = np.array([name.startswith(MODULE_PREFIX) for name in events.names])[events.name[functions]]
+    in_engine = np.array([name.startswith("autograd::engine") for name in events.names])
+    nodes = np.flatnonzero(in_engine[events.name] & (events.kind == Kind.OPERATOR))
+    modules = functions[is_module]
+    is_recomputed = innermost_of(events, nodes, modules) != UNKNOWN
+    forward = _telling_forward(events, launches, modules[is_recomputed])
     launches, forward = launches[forward != UNKNOWN], forward[forward != UNKNOWN]
     # For a function its caller, and for a call or an operator the innermost function around it.
-    parent, asking = np.full(len(events), UNKNOWN, np.intp), np.append(calls, np.unique(forward))
+    parent, asking = np.full(len(events), UNKNOWN, np.intp), np.union1d(calls, forward)
     asking_on = positions_by(events.lane[asking])
     for lane, part in positions_by(events.lane[functions]).items():
         _link(events, functions[part], asking[asking_on[lane]], parent)
+    # Checkpointing calls a module again without those around it, so it gets the callers of its first call.
+    first = np.full(len(events.names), UNKNOWN, np.intp)
+    first[events.name[modules[~is_recomputed][::-1]]] = modules[~is_recomputed][::-1]
+    again = modules[is_recomputed & (first[events.name[modules]] != UNKNOWN)]
+    parent[again] = parent[first[events.name[again]]]
     _adopt_backward_calls(events, functions, calls[parent[calls] == UNKNOWN], parent)
     mark = np.zeros(len(events), np.intp)
-    mark[calls] = _marks(events, calls)
+    mark[calls] = _marks(events, nodes, modules, calls)
     mark[launches], parent[launches] = _MARKS.index((BACKWARD,)), parent[forward]
 
-    is_module = np.array([name.startswith(MODULE_PREFIX) for name in events.names])[events.name[functions]]
-    telling = functions[is_module | (events.duration[functions] >= _LEAST_TELLING_NS)]
+    # A recomputation is no call of the model's.
+    telling = np.append(
+        modules[~is_recomputed], functions[~is_module & (events.duration[functions] >= _LEAST_TELLING_NS)]
+    )
     placed = calls[parent[calls] != UNKNOWN]
     innermost, which = np.unique(np.append(parent[placed], telling), return_inverse=True)
     stack = np.zeros(len(events), np.int32)
@@ -59,14 +71,24 @@ def with_stacks(events: Events) -> Events:
     return replace(events, stack=stack, stacks=tuple(table))
 
 
-def _marks(events: Events, calls: Indices) -> Indices:
+def _telling_forward(events: Events, launches: Indices, recomputed: Indices) -> Indices:
+    """The event whose stack each backward launch takes. A recomputed module says more than its checkpoint."""
+    found = forward_of(events, launches)
+    for nearer in (forward_of(events, launches, hops=1), launches) if len(recomputed) else ():
+        is_within = (nearer != UNKNOWN) & (innermost_of(events, recomputed, nearer) != UNKNOWN)
+        found = np.where(is_within, nearer, found)
+    return found
+
+
+def _marks(events: Events, nodes: Indices, modules: Indices, calls: Indices) -> Indices:
     """For each call, its place in _MARKS, were its forward operation not found."""
-    in_engine = np.array([name.startswith("autograd::engine") for name in events.names])
-    node = innermost_of(
-        events, np.flatnonzero(in_engine[events.name] & (events.kind == Kind.OPERATOR)), calls
-    )
-    is_backward = (node != UNKNOWN) | autograd_lanes(events)[events.lane[calls]]
-    sequence = events.sequence
+    node = innermost_of(events, nodes, calls)
+    sequence, is_autograd = events.sequence, autograd_lanes(events)
+    # With autograd's threads switched off, one thread runs both passes.
+    either = np.append(modules, np.flatnonzero(sequence != UNKNOWN))
+    if len(nodes):
+        is_autograd[events.lane[either[innermost_of(events, nodes, either) == UNKNOWN]]] = False
+    is_backward = (node != UNKNOWN) | is_autograd[events.lane[calls]]
     if not (sequence != UNKNOWN).any():
         return np.where(is_backward, _MARKS.index((UNMATCHED_BACKWARD,)), 0)
     is_early = (node != UNKNOWN) & (sequence[node] != UNKNOWN) & (events.linked[node] == UNKNOWN)

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .events import CALL_KINDS, COLUMNS, Counter, Events, Frame, Indices, Kind, Lane, Mask
+from .events import CALL_KINDS, COLUMNS, UNKNOWN, Counter, Events, Frame, Indices, Kind, Lane, Mask
 from .intervals import Times
+from .passes import forward_of, innermost_of
 from .projection import calling_lanes, positions_by, positions_by_thread, with_callers_noted
 from .provenance import Losses, Process
 
@@ -106,7 +107,8 @@ def between(events: Events, start: int, end: int) -> Events:
     """The events that overlap [start, end), clipped to it, with the launches of their GPU work.
 
     A launch that lies wholly before the slice stays as it is, so that its work keeps its cause. So do the
-    steps, ranges, operators and Python functions around it, back to the first such launch.
+    steps, ranges, operators and Python functions around it, back to the first such launch, and the
+    ranges of an earlier forward pass whose backward work is in the slice.
     """
     inside = (events.start < end) & ((events.end > start) | (events.start >= start))
     kept, launches = inside.copy(), events.launch[inside]
@@ -118,10 +120,14 @@ def between(events: Events, start: int, end: int) -> Events:
     begins = np.where(inside, np.maximum(events.start, start), events.start)
     begins[causes] = np.maximum(events.start[causes], events.start[calls[early]].min(initial=start))
     kept[causes] = inside[causes] = True
+    backward, innermost, ranges = _forward_ranges(events, calls, start)
+    kept[ranges], begins[ranges] = True, events.start[ranges]
+    if len(backward):
+        events = events.with_links(backward, innermost)
     provenance = events.provenance
     if (events.start >= end).any():
         provenance = replace(provenance, ends_early=True)
-    if early.any():
+    if early.any() or len(ranges):
         cuts = (start, provenance.sliced_from_ns)
         provenance = replace(provenance, sliced_from_ns=max(cut for cut in cuts if cut is not None))
     clipped = replace(
@@ -134,6 +140,18 @@ def between(events: Events, start: int, end: int) -> Events:
     # Scopes that are clipped to the same times nest by their order.
     order = np.flatnonzero(kept)
     return clipped.take(order[np.lexsort((-events.end[order], events.start[order]))])
+
+
+def _forward_ranges(events: Events, calls: Indices, start: int) -> tuple[Indices, Indices, Indices]:
+    """The calls whose forward operation lies in a range before `start`, those ranges, and all around."""
+    forward = forward_of(events, calls)
+    is_early = (forward != UNKNOWN) & (events.start[forward] < start)
+    calls, forward = calls[is_early], forward[is_early]
+    innermost = innermost_of(events, np.flatnonzero(events.kind == Kind.RANGE), forward)
+    forward = forward[np.argsort(events.start[forward], kind="stable")]
+    around = _scopes_around(events, forward, events.lane[forward])
+    found = innermost != UNKNOWN
+    return calls[found], innermost[found], around[events.kind[around] == Kind.RANGE]
 
 
 def _scopes_around(events: Events, calls: Indices, callers: NDArray[np.int32]) -> Indices:

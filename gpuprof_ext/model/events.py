@@ -243,6 +243,11 @@ class Events:
         """The chosen events, with the same tables."""
         return replace(self, **{column: getattr(self, column)[which] for column in COLUMNS})
 
+    def plus(self, added: "Events", **tables: Any) -> "Events":
+        """With more events, whose columns index these tables, or those that are given."""
+        tables |= {column: np.append(getattr(self, column), getattr(added, column)) for column in COLUMNS}
+        return replace(self, **tables)
+
     def warn(self, *sentences: str) -> "Events":
         return replace(self, warnings=(*self.warnings, *sentences))
 

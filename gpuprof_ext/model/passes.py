@@ -20,14 +20,14 @@ def innermost_of(events: Events, scopes: Indices, which: Indices) -> Indices:
     return found
 
 
-def forward_of(events: Events, launches: Indices) -> Indices:
+def forward_of(events: Events, launches: Indices, hops: int = _MOST_NESTED) -> Indices:
     """For each launch, the forward pass's call or operator; UNKNOWN unless it is a backward pass's."""
     found = np.full(len(launches), UNKNOWN, np.intp)
     if len(events.links) == 1:
         return found
     nodes = np.flatnonzero((events.kind == Kind.OPERATOR) & (events.linked != UNKNOWN))
     left, at = np.arange(len(launches)), launches
-    for _ in range(_MOST_NESTED):
+    for _ in range(hops):
         earlier = events.linked[at]
         if len(nodes):
             node = innermost_of(events, nodes, at)

@@ -61,6 +61,10 @@ class Provenance:
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
     file: str = ""
 
+    @property
+    def is_ours(self) -> bool:
+        return self.collector in ("native", "portable")
+
 
 @dataclass(frozen=True)
 class Losses:

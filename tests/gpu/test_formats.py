@@ -51,6 +51,13 @@ def test_a_jax_trace_opens(tmp_path, results):
         assert summary.kernel_ns == sum(round(event["dur"] * 1000) for event in kernels)
         assert summary.memcpy_bytes >= 3 * (512 * 512 * 4 + 512 * 4)
         assert len(trace.steps()) == 3
+    shutil.copy(next(tmp_path.rglob("*.xplane.pb")), results / "jax.xplane.pb")
+    planes = gp.load(tmp_path)
+    print(planes.summary(), planes.kernels(), planes.steps(), sep="\n")
+    assert [(row.name, row.count, row.total_ns) for row in planes.kernels()] == [
+        (row.name, row.count, row.total_ns) for row in trace.kernels()
+    ]
+    assert (planes.copies(), len(planes.steps())) == (trace.copies(), 3)
 
 
 def training_step():

@@ -11,11 +11,12 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -76,11 +77,43 @@ def until(condition, page=None):
     return value
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return unused.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
+
+
+@contextmanager
+def serving(module, log, environment):
+    """Runs a Python module with its arguments, and ends it and its kernels."""
+    with open(log, "w") as file:
+        command = [sys.executable, "-m", *module]
+        server = subprocess.Popen(
+            command, env=environment, stdout=file, stderr=file, stdin=subprocess.DEVNULL
+        )
+    try:
+        yield server
+    finally:
+        kernels = psutil.Process(server.pid).children(recursive=True)
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):  # Jupyter's shutdown hangs now and then
+            server.wait(15)
+        for process in (server, *kernels):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        server.wait()
+
+
 class Jupyter:
     """One server for JupyterLab and Notebook 7, with all its files under `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, behind_gateway=False):
         self.folder, self.token = Path(folder), secrets.token_hex(16)
+        self._behind_gateway, self._servers = behind_gateway, ExitStack()
         self.notebooks, self.runtime = self.folder / "notebooks", self.folder / "runtime"
 
     def __enter__(self):
@@ -117,25 +150,29 @@ class Jupyter:
             "--LabApp.expose_app_in_browser=True",
             "--JupyterNotebookApp.expose_app_in_browser=True",
         ]
-        with open(self.folder / "server.log", "w") as log:
-            command = [sys.executable, "-m", "jupyterlab", *options]
-            self._server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        if self._behind_gateway:
+            options += self._start_gateway(environment)
+        self._server = self._start("server.log", ["jupyterlab", *options], environment)
         info = self.runtime / f"jpserver-{self._server.pid}.json"
         until(lambda: self._server.poll() is not None or (info.exists() and info.read_text().endswith("}")))
         assert self._server.poll() is None, (self.folder / "server.log").read_text()
         self.url = json.loads(info.read_text())["url"]
         return self
 
+    def _start_gateway(self, environment):
+        """Returns the options that send a server there for its kernels."""
+        port = free_port()
+        options = ["--ip=127.0.0.1", f"--port={port}", "--port_retries=0"]
+        command = ["kernel_gateway", *options, f"--KernelGatewayApp.auth_token={self.token}"]
+        self._start("gateway.log", command, environment)
+        until(lambda: "is available at" in (self.folder / "gateway.log").read_text())
+        return [f"--gateway-url=http://127.0.0.1:{port}", f"--GatewayClient.auth_token={self.token}"]
+
+    def _start(self, log, module, environment):
+        return self._servers.enter_context(serving(module, self.folder / log, environment))
+
     def __exit__(self, *error):
-        kernels = psutil.Process(self._server.pid).children(recursive=True)
-        self._server.terminate()
-        try:
-            self._server.wait(15)
-        except subprocess.TimeoutExpired:  # Jupyter's shutdown hangs now and then
-            for process in (self._server, *kernels):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            self._server.wait()
+        self._servers.close()
 
     def api(self, path, method="GET"):
         headers = {"Authorization": f"token {self.token}"}

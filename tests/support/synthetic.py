@@ -61,9 +61,9 @@ class Builder:
         )
         return self._correlation
 
-    def scope(self, kind, name, start, duration, thread=1, args=None):
-        """A range, operator, Python function or step on a host thread."""
-        self._add(kind, name, start, duration, self._thread(thread), args=args)
+    def scope(self, kind, name, start, duration, thread=1, args=None, stack=()):
+        """A range, operator, Python function, sample or step on a host thread."""
+        self._add(kind, name, start, duration, self._thread(thread), stack=stack, args=args)
 
     def step(self, number, start, duration):
         self.scope(Kind.STEP, f"ProfilerStep#{number}", start, duration)

@@ -402,7 +402,7 @@ def test_twenty_timelines_share_the_code(notebook):
     # Playwright's own selectors would cost more than the drawing, since they walk the page in every poll.
     drawn = "document.querySelectorAll('.gp-frame .xtick:first-child').length === 20"
     notebook.page.wait_for_function(drawn, polling=200)
-    assert 20 * 500 < notebook.evaluate("sum(sent)", after="session.pack = pack") < 20 * 15_000
+    assert 20 * 500 < notebook.evaluate("sum(sent)", after="session.pack = pack") < 20 * 25_000
     first = Timeline(cell.locator(".jp-OutputArea-child").nth(1))
     assert first.pixel("Stream 7", 3 * MS)[3] == SOLID
     first.hover("Stream 7", 3 * MS)

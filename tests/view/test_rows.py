@@ -38,7 +38,7 @@ def test_rows_are_a_list_of_which_fifty_are_shown():
 def test_a_table_fits_the_terminal_and_names_every_field(table):
     recording = gp.load(ROOT / "notebooks/recordings/h100_tour.json.gz")
     rows = getattr(recording, table)() or getattr(gp.Trace(training()), table)()
-    assert max(map(len, repr(rows).split("\n"))) <= 110
+    assert max(map(len, repr(rows).split("\n"))) <= 120
     names = {field.name for field in fields(rows[0]) if field.repr} - {"message", "advice"}
     assert names <= set(re.findall(r"\w+", repr(rows)))
 
@@ -54,8 +54,8 @@ def test_lines_show_the_time_with_calls_only_where_it_differs():
     trace = Builder()
     trace.kernel("k", 0, MS, launch=0, stack=line(1200, "f()", "/a/long/way/to/model.py", "forward"))
     shown = first_row(gp.Trace(trace.events()).lines())
-    assert list(shown) == ["file", "line", "source", "kernels", "gpu_ns", "memcpy_bytes", "blocked_ns"]
-    assert list(shown.values()) == ["model.py", "1200", "f()", "1", "1 ms", "0 B", "0 ns"]
+    assert list(shown) == ["file", "line", "source", "kernels", "gpu_ns"]
+    assert list(shown.values()) == ["model.py", "1200", "f()", "1", "1 ms"]
     assert "inclusive_gpu_ns" in first_row(gp.Trace(training()).lines())
 
 

@@ -10,11 +10,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, own_line
+from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ...model.kernel_names import short_name
 from ...model.source.masking import without_secrets
+from ...model.source.stacks import origins
 from ...model.units import counted, format_duration, format_share
-from ..attribution import NO_LINE
+from ..attribution import NO_LINE, Lines
 from ..tables.groups import amounts, busy_by, durations, of_kind, split_by, sum_by
 from ..tables.inferred import INFERRED_FROM, with_inferred_steps
 from ..tables.steps import is_cut, steps_of
@@ -88,6 +89,9 @@ class _Item(NamedTuple):
 
 def changes(before: Events, after: Events) -> Changes:
     before, after = without_secrets(before), without_secrets(after)
+    # Whole runs are compared whole: their steps need not be alike, and work between them must count too.
+    if before.provenance.ends_early or after.provenance.ends_early:
+        before, after = with_inferred_steps(before), with_inferred_steps(after)
     sides = [_by_step(before), _by_step(after)]
     steps = [len(side.times) for side in sides]
     per_step = all(steps)
@@ -95,8 +99,8 @@ def changes(before: Events, after: Events) -> Changes:
         sides = [_whole(before), _whole(after)]
     old, new = (_totals(side) for side in sides)
     frames = [_own_frames(side) for side in sides]
-    has_lines = all(any(frame.line for frame in side.values()) for side in frames)
-    by_source = all(any(frame.source for frame in side.values()) for side in frames)
+    has_lines = all(any(frame.line for own in side.values() for frame in own) for side in frames)
+    by_source = all(any(frame.source for own in side.values() for frame in own) for side in frames)
     kernel_rows = _rows(*map(_kernels, sides))
     line_rows = _rows(*map(_lines, sides, frames, [by_source] * 2)) if has_lines else []
     totals = {name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old}
@@ -163,7 +167,7 @@ def regression(found: Changes, limit: float) -> tuple[str, float] | None:
 
 def _by_step(events: Events) -> _Side:
     """Leaves out the steps that a slice cut, and those that launched nothing, as when a profiler stops."""
-    steps = steps_of(events := with_inferred_steps(events))
+    steps = steps_of(events)
     whole = ~is_cut(events, steps.marks)[steps.step]
     used, piece = np.unique(steps.step[whole], return_inverse=True)
     return _Side(events, steps.work[whole], piece, (steps.done - steps.begun)[used].tolist())
@@ -190,10 +194,10 @@ def _totals(side: _Side) -> dict[str, _Samples]:
     }
 
 
-def _item(side: _Side, positions: Indices, label: str, name: str) -> _Item:
+def _item(side: _Side, positions: Indices, label: str, name: str, share: Any = 1) -> _Item:
     work, count = side.work[positions], len(side.times)
-    kernels = int((side.events.kind[work] == Kind.KERNEL).sum())
-    gpu_ns = sum_by(side.piece[positions], durations(side.events, work), count)
+    kernels = float(((side.events.kind[work] == Kind.KERNEL) * share).sum())
+    gpu_ns = np.bincount(side.piece[positions], durations(side.events, work) * share, count)
     return _Item(label, name, gpu_ns, kernels / count)
 
 
@@ -204,24 +208,30 @@ def _kernels(side: _Side) -> dict[Hashable, _Item]:
     return {name: _item(side, same, short_name(name), name) for name, same in groups}
 
 
-def _own_frames(side: _Side) -> dict[int, Frame]:
-    """The line that owns each stack in use."""
-    used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
-    return {stack: own_line(side.events.stacks[stack]) or NO_LINE for stack in used}
+def _own_frames(side: _Side) -> dict[int, list[Frame]]:
+    """The lines that share the work of each stack in use."""
+    used, lines = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist(), Lines()
+    return {
+        at: list(dict.fromkeys(lines.of(each)[-1] for each in origins(side.events.stacks[at]))) for at in used
+    }
 
 
-def _lines(side: _Side, frames: Mapping[int, Frame], by_source: bool) -> dict[Hashable, _Item]:
+def _lines(side: _Side, frames: Mapping[int, list[Frame]], by_source: bool) -> dict[Hashable, _Item]:
     """A line is known by its text, since editing moves lines, and running a cell again renumbers it."""
     groups: dict[Hashable, tuple[Frame, list[Indices]]] = {}
+    share = np.ones(len(side.events.stacks))
     for stack, same in split_by(side.events.stack[side.work], np.arange(len(side.work))):
-        frame = frames[stack]
-        file = "" if frame.file.startswith("Cell In[") else re.split(r"[/\\]", frame.file)[-1]
-        key = file, frame.function, frame.source.strip() if by_source and frame.source else frame.line
-        groups.setdefault(key, (frame, []))[1].append(same)
+        share[stack] = 1 / len(frames[stack])
+        for frame in frames[stack]:
+            file = "" if frame.file.startswith("Cell In[") else re.split(r"[/\\]", frame.file)[-1]
+            key = file, frame.function, frame.source.strip() if by_source and frame.source else frame.line
+            groups.setdefault(key, (frame, []))[1].append(same)
     items: dict[Hashable, _Item] = {}
     for known_as, (frame, parts) in groups.items():
         place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE.file
-        items[known_as] = _item(side, np.concatenate(parts), frame.source.strip() or place, place)
+        own = np.concatenate(parts)
+        shares = share[side.events.stack[side.work[own]]]
+        items[known_as] = _item(side, own, frame.source.strip() or place, place, shares)
     return items
 
 
@@ -259,7 +269,7 @@ def _unequal_lengths(rows: list[ChangeRow], old: dict[str, _Samples], new: dict[
     factors = Counter(
         Fraction(round(row.after_kernels), round(row.before_kernels))
         for row in rows
-        if row.before_kernels and row.after_kernels
+        if round(row.before_kernels) and round(row.after_kernels)
     )
     factor, count = max(factors.items(), key=lambda item: item[1], default=(Fraction(1), 0))
     if factor == 1 or count < _LEAST_IN_STEP or 2 * count <= factors.total():

@@ -75,7 +75,7 @@ class Evidence:
             np.append(self.gaps.start, events.end[self.work].max()),
         )
         self.span_ns = int(self.busy.end[-1] - self.busy.start[0])
-        self.is_foreign = events.provenance.collector not in ("", "native", "portable")
+        self.is_foreign = bool(events.provenance.collector) and not events.provenance.is_ours
         self._call_names = events.name[self.calls]
         self._distinct_calls = np.flatnonzero(np.bincount(self._call_names))
 

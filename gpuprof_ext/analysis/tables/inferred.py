@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...model.combine import intern
-from ...model.events import COLUMNS, Events, Indices, Kind, Mask, user_frames
+from ...model.events import Events, Indices, Kind, Mask, user_frames
 from ...model.intervals import Times
 from ...model.projection import positions_by, work_by_launch
 from ...model.source.stacks import OPTIMIZER, modules_of
-from .groups import in_order, named, of_kind, split_by
+from .groups import classify, in_order, named, of_kind, split_by
 from .modules import module_calls
 
 # Arguments of an inferred step.
@@ -30,7 +29,7 @@ class _Launches(NamedTuple):
 
     time: Times
     end: Times
-    form: Indices  # equal for work that the same code launched
+    form: Indices  # equal for the same kernel from the same code
     stack: Indices
     kernels: Indices  # how many came before each, and in all
 
@@ -62,12 +61,8 @@ def with_inferred_steps(events: Events) -> Events:
         lane=np.concatenate([np.full(len(each.start), each.lane) for each in found]),
         args=len(events.arg_sets) + args,
     )
-    columns: dict[str, Any] = {
-        name: np.append(getattr(events, name), getattr(added, name)) for name in COLUMNS
-    }
-    return replace(
-        events,
-        **columns,
+    return events.plus(
+        added,
         names=(*events.names, *(f"Inferred step #{number}" for number in range(numbers.max() + 1))),
         arg_sets=(*events.arg_sets, *({INFERRED_FROM: source, PHASE: phase} for source, phase in kinds)),
     )
@@ -75,7 +70,8 @@ def with_inferred_steps(events: Events) -> Events:
 
 def _steps(events: Events, process: int, work: Indices) -> _Found | None:
     calls, stack = events.launch[work], events.stack[work].astype(np.intp)
-    form = np.where(stack > 0, stack, len(events.stacks) + events.name[work])
+    # Within a library, all work has the same line.
+    form = classify(stack, events.name[work])[0]
     kernels = np.append(0, np.cumsum(events.kind[work] == Kind.KERNEL))
     launches = _Launches(events.start[calls], events.end[calls], form, stack, kernels)
     for source, anchors in _candidates(events, process, work, launches):
@@ -85,7 +81,8 @@ def _steps(events: Events, process: int, work: Indices) -> _Found | None:
             cuts = _starting_with(launches, events.start[anchors])
         counts = np.diff(kernels[np.searchsorted(launches.time, cuts)])
         whole = counts > 0
-        whole[0] &= counts[0] >= _WHOLE * counts[1:].min()
+        if source == BY_OPTIMIZER or not _begins_whole(launches, cuts):
+            whole[0] &= counts[0] >= _WHOLE * counts[1:].min()
         whole[-1] &= source == BY_OPTIMIZER or counts[-1] >= _WHOLE * counts[-2]
         # Something that repeats in a corner of the trace is not its step.
         if whole.sum() >= 2 and 3 * counts[whole].sum() >= kernels[-1]:
@@ -119,10 +116,13 @@ def _candidates(
     calls = own(module_calls(events))
     chains = {stack: modules_of(events.stacks[stack]) for stack in np.unique(events.stack[calls]).tolist()}
     is_model = np.isin(events.stack[calls], [stack for stack, chain in chains.items() if len(chain) == 1])
-    if len(group := _busiest(events, launches, calls[is_model], events.name, events.stack)):
+    # A model is the same wherever it is called: a prefill has its own line.
+    model = np.zeros(len(events.stacks), np.intp)
+    model[list(chains)] = intern({}, chains.values())
+    if len(group := _busiest(events, launches, calls[is_model], model[events.stack[calls[is_model]]])):
         yield f"the calls of {chains[events.stack[group[0]]][0].function}", group
     runs = ranges[named(events, ranges, lambda name: name.startswith(("XlaModule", "jit(")))]
-    if len(group := _busiest(events, launches, runs, events.name)):
+    if len(group := _busiest(events, launches, runs, events.name[runs])):
         yield "the runs of an XLA module", group
     graphs = events.detail_of("graph", work)
     if (graphs > 0).any():
@@ -137,11 +137,8 @@ def _outermost(events: Events, which: Indices) -> Indices:
     return np.append(which[:1], which[1:][events.start[which[1:]] >= reached[:-1]])
 
 
-def _busiest(events: Events, launches: _Launches, scopes: Indices, *columns: Any) -> Indices:
+def _busiest(events: Events, launches: _Launches, scopes: Indices, keys: Any) -> Indices:
     """Of the groups of scopes that repeat, the one in which most kernels were launched."""
-    keys = np.zeros(len(scopes), np.int64)
-    for column in columns:
-        keys = keys << 31 | column[scopes]
     groups = [_outermost(events, scopes[part]) for part in positions_by(keys).values()]
 
     def kernels(group: Indices) -> int:
@@ -149,6 +146,12 @@ def _busiest(events: Events, launches: _Launches, scopes: Indices, *columns: Any
         return int((launches.kernels[stop] - launches.kernels[first]).sum())
 
     return max((group for group in groups if len(group) >= _LEAST_CALLS), key=kernels, default=scopes[:0])
+
+
+def _begins_whole(launches: _Launches, cuts: Times) -> bool:
+    """A first call may launch less than the others, as a prefill does. A cut one begins in its middle."""
+    first, second = np.minimum(np.searchsorted(launches.time, cuts[:2]), len(launches.time) - 1)
+    return bool(first > 0 or launches.form[first] == launches.form[second])
 
 
 def _ending_with(launches: _Launches, ends: Times) -> Times:
@@ -166,7 +169,7 @@ def _starting_with(launches: _Launches, starts: Times) -> Times:
 
 
 def _phases(events: Events, launches: _Launches, cuts: Times) -> Any:
-    """Under generate(), a prefill is a call that follows work which does not come between most tokens."""
+    """Under generate(), a prefill is a call that follows more work, and other work, than tokens do."""
     count, bounds = len(cuts) - 1, np.searchsorted(launches.time, cuts)
     stack = launches.stack[bounds[0] : bounds[-1]]
     used = np.unique(stack).tolist()
@@ -175,9 +178,12 @@ def _phases(events: Events, launches: _Launches, cuts: Times) -> Any:
         return np.full(count, "")
     step = np.repeat(np.arange(count), np.diff(bounds))
     outside = np.isin(stack, [index for index in used if not modules_of(events.stacks[index])])
-    stack, step = np.divmod(np.unique(stack[outside] * count + step[outside]), count)
+    between = np.bincount(step[outside], minlength=count)
+    form = launches.form[bounds[0] : bounds[-1]][outside]
+    form, step = np.divmod(np.unique(form * count + step[outside]), count)
     is_prefill: Mask = np.zeros(count + 1, bool)
-    is_prefill[1 + step[2 * np.bincount(stack)[stack] < count - 1]] = True
+    is_prefill[1 + step[2 * np.bincount(form)[form] < count - 1]] = True
+    is_prefill[1:] &= between > np.median(between)
     # A window that opens during the tokens has no prefill first: it lacks the set-up, and is no slower.
     times = np.diff(cuts)
     is_prefill[0] = events.provenance.sliced_from_ns is None and (

@@ -8,7 +8,7 @@ import numpy as np
 from ...model.calls import blocking_calls
 from ...model.events import GPU_KINDS, Events, Frame
 from ...model.source.callees import library_function
-from ...model.source.stacks import ORIGIN, origins
+from ...model.source.stacks import as_run
 from ..attribution import Activity, Charges, Lines, Sum, by_stack
 from .groups import durations, sum_by
 from .starving import idle_by_stack
@@ -94,10 +94,10 @@ def _host_times(
     times, idle = np.stack([idle_by_stack(events), blocked], 1), Counter[Frame]()
     within: dict[Frame, dict[Frame, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index in np.flatnonzero(times.any(1)).tolist():
-        stack = events.stacks[index]
-        line = lines.of(origins(stack)[-1])[-1]
+        stack = as_run(events.stacks[index])
+        line = lines.of(stack)[-1]
         idle[line] += int(times[index, 0])
-        if ORIGIN not in stack and (function := library_function(stack)):
+        if function := library_function(stack):
             within[line][function].append(index)
     functions = {}
     for line, called in within.items():

@@ -4,14 +4,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ...model.source.nesting import MODULE_PREFIX
-from ...model.source.stacks import ORIGIN, REPLAY, Stack, is_backward, modules_of, origins
+from ...model.source.stacks import Stack, as_run, is_backward, modules_of, origins
 from ..attribution import Activity, Charges, Sum, by_stack
 from .groups import classify, of_kind
 
@@ -23,6 +22,8 @@ _SUMS = {
 }
 # As in layers.3, layer3 and Block_3.
 _INDEX = re.compile(r"[0-9]+$")
+# Fewer numbered names, such as fc1 and fc2 or a ResNet's four stages, stand for different things.
+_LEAST_NUMBERED = 5
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Modules:
         self.types = {
             self._place(chain[: at + 1]): chain[at].function for chain in chains for at in range(len(chain))
         }
+        self._numbered = Counter(map(self._family, self.types))
         self.calls: Counter[Place] = Counter()
         for chain, count in called.items():
             self.calls[self._place(chain)] += count
@@ -96,7 +98,15 @@ class Modules:
         if not place.path:
             return (("", place.model.function),)
         parent = self.pattern(place._replace(path=place.path[:-1]))
-        return (*parent, (_INDEX.sub("*", place.path[-1]), self.types.get(place, "")))
+        _, name, kind = family = self._family(place)
+        repeats = name in ("*", kind, f"{kind}_*") or self._numbered[family] >= _LEAST_NUMBERED
+        return (*parent, (name, kind) if repeats else (place.path[-1], self.types.get(place, "")))
+
+    def _family(self, place: Place) -> tuple[Place, str, str]:
+        """Its parent, and its name and class without a number. A scope of JAX's has its name for a class."""
+        name, kind = place.path[-1] if place.path else "", self.types.get(place, "")
+        stem = _INDEX.sub("*", name)
+        return place._replace(path=place.path[:-1]), stem, stem if kind == name else kind
 
     def _places_around(self, chain: Stack) -> list[Place]:
         """Those that were running and those that hold them. The innermost comes last."""
@@ -120,7 +130,7 @@ class Modules:
         for index in np.flatnonzero(most).tolist():
             if is_backward(stack := events.stacks[index]):
                 continue
-            ran = tuple(takewhile(lambda frame: frame not in (REPLAY, ORIGIN), stack))
+            ran = as_run(stack)
             site, depth = tuple(frame for frame in ran if frame.role != "library"), len(modules_of(ran))
             for chain in map(modules_of, origins(stack)):
                 for at in range(len(chain)):

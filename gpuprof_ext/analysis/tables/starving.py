@@ -6,7 +6,7 @@ import numpy as np
 
 from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Indices, Kind
 from ...model.intervals import Spans, Times, innermost
-from ...model.projection import positions_by
+from ...model.projection import calling_lanes, positions_by
 from .groups import in_order, of_kind, split_by, sum_by
 from .idle import Gaps, gaps_in
 
@@ -24,7 +24,12 @@ def idling(events: Events, gaps: Gaps) -> Idling:
     late = np.flatnonzero(gaps.ready > gaps.start)
     seen = np.flatnonzero(events.is_kind(Kind.SAMPLE, Kind.PYTHON, *CALL_KINDS) & (events.stack > 0))
     seen_on = positions_by(events.lane[seen])
-    for lane, own in split_by(events.lane[events.launch[gaps.next[late]]], late):
+    calls, before = events.launch[gaps.next[late]], events.launch[gaps.previous[late]]
+    # Before a backward pass begins, it is the caller of backward() who keeps the GPU waiting.
+    lanes = events.lane[calls]
+    turns = np.flatnonzero(lanes != events.lane[before])
+    lanes[turns] = calling_lanes(events, calls[turns])
+    for lane, own in split_by(lanes, late):
         starved, host = Spans(gaps.start[own], gaps.ready[own]), seen[seen_on[lane]]
         host = in_order(events, host[starved.within(events.start[host], events.end[host]) > 0])
         host, start, end = _one_at_a_time(events, host)

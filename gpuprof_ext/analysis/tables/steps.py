@@ -116,14 +116,13 @@ def step_rows(events: Events) -> list[StepRow]:
     )
     numbers = (_NUMBER.search(events.names[name]) for name in events.name[marks].tolist())
     pids = (events.processes[process].pid for process in events.process_of(marks).tolist())
-    return [
-        StepRow(
-            int(number[1]) if number else position, pid, *row, own.get(INFERRED_FROM, ""), own.get(PHASE, "")
-        )
-        for position, (number, pid, own, row) in enumerate(
-            zip(numbers, pids, args, figures.tolist(), strict=True)
-        )
-    ]
+    rows = []
+    for position, (number, pid, own, row) in enumerate(
+        zip(numbers, pids, args, figures.tolist(), strict=True)
+    ):
+        row += own.get(INFERRED_FROM, ""), own.get(PHASE, "")
+        rows.append(StepRow(int(number[1]) if number else position, pid, *row))
+    return rows
 
 
 def with_cut_steps_marked(events: Events, start: int, end: int) -> Events:

@@ -74,9 +74,10 @@ def assemble(slices: Slices, header: dict[str, Any], warnings: list[str]) -> Eve
     if len(hosts) > 1:
         _forget_shared_correlations(events, warnings)
     warnings += untimed_warning(without_time := int(untimed.sum()))
+    events = with_links(with_waited_streams(events), slices, kept)
     events = with_causes(replace(events, losses=Losses(without_time=without_time)), warnings)
     warnings += _warnings(slices)
-    return with_links(with_waited_streams(events), slices, kept)
+    return events
 
 
 def _host_pids(slices: Slices, classified: list[Classification | None]) -> list[int | str]:

@@ -17,7 +17,7 @@ _LARGEST_CORRELATION = 2**32
 
 def own_part(id: int) -> int:
     """The thread of a global id, or the pid of a process's key."""
-    return max(id, 0) % 2**ID_BITS
+    return max(id, 0) % (1 << ID_BITS)
 
 
 class Gathering(Builder):

@@ -59,6 +59,11 @@ def origins(stack: Stack) -> list[Stack]:
     return [stack[: cuts[0]] + stack[first + 1 : stop] for first, stop in ends] or [stack]
 
 
+def as_run(stack: Stack) -> Stack:
+    """Where the thread was at the launch: without what a graph's capture or a compiler adds."""
+    return tuple(takewhile(lambda frame: frame not in (REPLAY, ORIGIN), stack))
+
+
 def common_start(one: Stack, other: Stack) -> Stack:
     return tuple(
         pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))

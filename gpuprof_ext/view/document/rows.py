@@ -79,6 +79,8 @@ def _is_telling(name: str, values: dict[str, list[Any]]) -> bool:
         return False
     if name in ("forward_ns", "backward_ns"):
         return any(values["backward_ns"])
+    if name in ("idle_ns", "memcpy_bytes", "blocked_ns") and "source" in values:
+        return any(values[name])
     if name == "model":
         return len(set(values[name])) > 1
     if name.startswith("inclusive_"):

@@ -82,7 +82,7 @@ def line_table(events: Events) -> Table:
 
 
 def _with_functions(row: Row, total_ns: int) -> list[Row]:
-    """A line, and beneath it the library's functions. It starts open if they tell apart much lost time."""
+    """A line, and beneath it the library's functions. It starts open if they say more of much lost time."""
     functions = row.pop("functions", ())[:_MOST_FUNCTIONS]
     beneath = [
         {
@@ -94,7 +94,8 @@ def _with_functions(row: Row, total_ns: int) -> list[Row]:
         for each in functions
     ]
     lost = sum(each.idle_ns + each.blocked_ns for each in functions)
-    return [row | {"open": len(functions) > 1 and 4 * lost > total_ns}, *beneath] if beneath else [row]
+    is_news = any(each.function not in (row.get("source") or "") for each in functions)
+    return [row | {"open": is_news and 4 * lost > total_ns}, *beneath] if beneath else [row]
 
 
 def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineRow]) -> set[int]:

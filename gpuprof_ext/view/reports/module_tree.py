@@ -37,7 +37,7 @@ def module_table(events: Events) -> Table:
     if not any(row.get("backward_ns") for row in rows):
         del columns[3:5]
     return Table(
-        columns, rows, "Modules", id="modules", shown=_SHOWN, widest=56, longest=100, charges=modules.charges
+        columns, rows, "Modules", id="modules", shown=_SHOWN, widest=72, longest=100, charges=modules.charges
     )
 
 
@@ -53,7 +53,7 @@ def _tree(modules: Modules) -> list[_Node]:
         row = modules.row(place)
         name = f"{row.model}: {row.name}" if among_models and place.path else row.name
         own = {"name": name if place.path else row.model, "type": row.type, "calls": row.calls or None}
-        return modules.totals[place] | own | {"key": modules.charges.row_of[place]}
+        return {**modules.totals[place], **own, "key": modules.charges.row_of[place]}
 
     def node(pattern: Pattern) -> _Node:
         places, children = members[pattern], list(map(node, within[pattern]))

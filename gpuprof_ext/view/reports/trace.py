@@ -120,8 +120,7 @@ def _provenance(events: Events) -> str:
     }
     parts += [f"{what} {version}" for what, version in versions.items() if version]
     if source.collector:
-        ours = source.collector in ("native", "portable")
-        parts.append(f"{source.collector} collector" if ours else f"recorded by {source.collector}")
+        parts.append(f"{source.collector} collector" if source.is_ours else f"recorded by {source.collector}")
     return " · ".join(parts)
 
 
@@ -135,7 +134,7 @@ def _record_counts(events: Events) -> str:
     known = [f"{count:,} {what}" for what, count in losses.items() if count is not None]
     unknown = [what for what, count in losses.items() if count is None]
     # Our samples and modules' slices are drawn from the records, and are none themselves.
-    ours = events.provenance.collector in ("native", "portable")
+    ours = events.provenance.is_ours
     kept = len(events) - (int(events.is_kind(Kind.SAMPLE, Kind.PYTHON).sum()) if ours else 0)
     sentence = f"Records: {', '.join([f'{kept:,} kept', *known])}."
     return sentence + (f" Not known: how many were {' or '.join(unknown)}." if unknown else "")

@@ -56,13 +56,13 @@ def _amount(ns: int, total: int) -> str:
 def _backward_note(events: Events, work: Indices, total: int) -> str:
     unmatched = (
         "nothing tells its forward operation, since this build of torch is not understood"
-        if events.provenance.collector in ("native", "portable")
+        if events.provenance.is_ours
         else "the file has no sequence numbers to tell its forward operation"
     )
     reasons = {
         EARLY_BACKWARD: "its forward pass ran before the trace began",
         UNMATCHED_BACKWARD: unmatched,
-        BACKWARD: "it belongs to no forward operation, as when gradients are accumulated",
+        BACKWARD: "it belongs to no forward operation, as when gradients are accumulated or reduced",
     }
     amounts = dict.fromkeys(reasons, 0)
     work = work[events.launch[work] != UNKNOWN]
@@ -95,7 +95,7 @@ def _jax_notes(events: Events, work: Indices, total: int) -> list[str]:
 def _graph_note(events: Events, work: Indices, total: int) -> str:
     replayed = _times(events, work[events.detail_of("graph", work) > 0])
     unseen = sum(ns for stack, ns in replayed if REPLAY not in stack and ORIGIN not in stack)
-    ours = events.provenance.collector in ("native", "portable")
+    ours = events.provenance.is_ours
     if not unseen or not ours or named(events, of_kind(events, Kind.RANGE), _XLA.search).any():
         return ""
     return (

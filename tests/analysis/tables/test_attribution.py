@@ -2,7 +2,7 @@ import itertools
 from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuprof_ext as gp
@@ -10,6 +10,7 @@ from gpuprof_ext.analysis.tables.steps import step_spread
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Frame, Kind
 from gpuprof_ext.model.projection import with_gpu_ranges
+from gpuprof_ext.model.source.stacks import BACKWARD, ORIGIN
 from tests.support.synthetic import MS, US, Builder, line
 
 
@@ -241,3 +242,28 @@ def test_an_async_upload_blocks_the_host_if_it_is_pageable(host, blocked_ns):
     trace = Builder()
     trace.copy("HtoD", 10 * US, 9 * MS, host, bytes=10**8, launch=0, call_ns=9 * MS, stack=line(1))
     assert gp.Trace(trace.events()).lines()[0].blocked_ns == blocked_ns
+
+
+@settings(max_examples=20)
+@given(
+    st.lists(st.tuples(st.integers(1, 50), st.sets(st.integers(2, 6), min_size=1), st.booleans()), min_size=1)
+)
+def test_fused_kernels_are_shared_equally_and_add_up(work):
+    trace, exact = Builder(), dict.fromkeys(range(1, 7), 0)
+    for at, (ns, numbers, backward) in enumerate(work):
+        fused = tuple(frame for number in numbers for frame in (ORIGIN, *line(number, f"line {number}")))
+        trace.kernel(
+            "fused", (at + 1) * MS, ns, launch=at * MS, stack=(BACKWARD,) * backward + line(1, "f()") + fused
+        )
+        for number in numbers:
+            exact[number] += ns / len(numbers)
+    trace = gp.Trace(trace.events())
+    rows = trace.lines()
+    assert sum(row.gpu_ns for row in rows) == sum(ns for ns, _, _ in work)
+    assert sum(row.backward_ns for row in rows) == sum(ns * backward for ns, _, backward in work)
+    assert all(row.forward_ns + row.backward_ns == row.gpu_ns for row in rows)
+    assert all(abs(row.gpu_ns - exact[row.line]) <= len(work) for row in rows)
+    assert {row.line for row in rows if row.idle_ns} <= {1}
+    compared = gp.compare(trace, trace).lines
+    assert all(abs(row.before_ns - exact[int(row.label[5:])]) <= 0.5001 for row in compared)
+    assert len(compared) == len(set().union(*(numbers for _, numbers, _ in work)))

@@ -1,4 +1,4 @@
-"""torch.compile's kernels on their lines and modules. Exports and inductor's files are kept, for debugging."""
+"""torch.compile's kernels on their lines and modules. Exports and inductor's files are kept."""
 
 import importlib
 from collections import Counter
