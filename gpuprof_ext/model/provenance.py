@@ -58,6 +58,8 @@ class Provenance:
     # Where a slice begins on the timeline. Earlier host events are there only as the cause of its GPU work.
     sliced_from_ns: int | None = None
     tracer_cost: TracerCost | None = None  # unknown for other tools' files, and for exports of version 1
+    # What was changed, if the times are a replay's and no recording.
+    simulated: str = ""
     # The file that the events were read from; such a trace is shown as a recording. Never exported.
     file: str = ""
 

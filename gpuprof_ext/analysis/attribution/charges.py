@@ -86,6 +86,13 @@ class Charges:
     def row_of(self) -> dict[Any, int]:
         return {key: row for row, key in enumerate(self.keys)}
 
+    def share_in(self, rows: Sequence[int]) -> NDArray[np.float64]:
+        """How much of each charged event goes to these rows, or to rows within them."""
+        shares = self.shares.get("inclusive") or self.shares["own"]
+        shares, size = shares.where(np.isin(shares.rows, rows)), len(self.activities) + 1
+        begun, ended = (np.bincount(at, 1 / shares.parts, size) for at in (shares.first, shares.stop))
+        return np.take(np.clip(np.cumsum(begun - ended).round(9), 0, 1), self.classes)
+
     def totals(self, events: Events) -> list[dict[str, Any]]:
         """For each row, the value of each sum."""
         size, times = len(self.activities), durations(events, self.charged)

@@ -48,7 +48,7 @@ def reduce_rank(events: Events, file: str) -> Reduced:
     kernels = of_kind(events, Kind.KERNEL)
     communicates = named(events, kernels, is_communication)
     collectives, work = kernels[communicates], of_kind(events, *GPU_KINDS)
-    labels, label = _labels(events, collectives)
+    labels, label = labels_of(events, collectives)
     callers = np.flatnonzero(np.bincount(events.lane[of_kind(events, *CALL_KINDS)]))
     return Reduced(
         replace(events.processes[0], gpus=()),
@@ -79,7 +79,7 @@ def _operation(kernel: str, collective: object) -> str:
     return next((name for key, name in _COLLECTIVES.items() if key in letters), str(collective))
 
 
-def _labels(events: Events, collectives: Indices) -> tuple[tuple[str, ...], NDArray[np.int32]]:
+def labels_of(events: Events, collectives: Indices) -> tuple[tuple[str, ...], NDArray[np.int32]]:
     pairs = events.name[collectives].astype(np.int64) << 32 | events.args[collectives]
     keys, which = np.unique(pairs, return_inverse=True)
     texts = []

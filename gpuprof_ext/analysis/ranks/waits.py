@@ -10,7 +10,7 @@ from ..tables.groups import sum_by
 from .clocks import Clock, Collectives
 
 # How far apart the members of one collective may see it end, beyond the time of its transfer.
-_SLACK_NS = 20_000
+SLACK_NS = 20_000
 
 
 class Waits:
@@ -26,9 +26,8 @@ class Waits:
     def add(self, label: int, owner: Indices, start: Times, end: Times, slack: int) -> None:
         """Takes all the kernels of one label, on one clock."""
         count = len(self.waited)
-        order = np.argsort(end, kind="stable")
+        order, first = meetings(owner, start, end, slack)
         owner, start, end = owner[order], start[order], end[order]
-        first = _part_chance_meetings(_first_of_each_collective(owner, start, end, slack), start, end, slack)
         members = np.diff(first, append=len(owner))
         collective = np.repeat(np.arange(len(first)), members)
         arrival = np.maximum.reduceat(start, first)[collective]
@@ -50,6 +49,14 @@ class Waits:
         _, waiting, wait = np.concatenate([rows[:, rows[0] == late] for rows in self._pairs], axis=1)
         totals = sum_by(waiting, wait)[np.unique(waiting)]
         return len(totals), int(totals.min()), int(totals.max())
+
+
+def meetings(owner: Indices, start: Times, end: Times, slack: int) -> tuple[Indices, Indices]:
+    """An order of one label's kernels in which each collective is a run, and where each run begins."""
+    order = np.argsort(end, kind="stable")
+    start, end = start[order], end[order]
+    first = _first_of_each_collective(owner[order], start, end, slack)
+    return order, _part_chance_meetings(first, start, end, slack)
 
 
 def _first_of_each_collective(owner: Indices, start: Times, end: Times, slack: int) -> Indices:
@@ -88,7 +95,7 @@ def _part_chance_meetings(first: Indices, start: Times, end: Times, slack: int) 
 
 def find_waits(kernels: Sequence[Collectives], clocks: Sequence[Clock], labels: int) -> Waits:
     waits = Waits(len(kernels), labels)
-    slack = _SLACK_NS + 3 * int(np.median([clock.uncertainty_ns or 0 for clock in clocks]))
+    slack = SLACK_NS + 3 * int(np.median([clock.uncertainty_ns or 0 for clock in clocks]))
     pieces: list[list[tuple[int, Indices]]] = [[] for _ in range(labels)]
     for position, own in enumerate(kernels):
         for number in np.unique(own.label).tolist():

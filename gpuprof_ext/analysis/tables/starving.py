@@ -32,13 +32,13 @@ def idling(events: Events, gaps: Gaps) -> Idling:
     for lane, own in split_by(lanes, late):
         starved, host = Spans(gaps.start[own], gaps.ready[own]), seen[seen_on[lane]]
         host = in_order(events, host[starved.within(events.start[host], events.end[host]) > 0])
-        host, start, end = _one_at_a_time(events, host)
+        host, start, end = one_at_a_time(events, host)
         parts.append(Idling(host, starved.within(start, end)))
         left[own] -= Spans(start, end).within(*starved)
     return Idling(*map(np.concatenate, zip(Idling(gaps.next, left), *parts, strict=True)))
 
 
-def _one_at_a_time(events: Events, host: Indices) -> tuple[Indices, Times, Times]:
+def one_at_a_time(events: Events, host: Indices) -> tuple[Indices, Times, Times]:
     """Cuts events that nest into stretches in which one of them was the innermost."""
     start, end = events.start[host], events.end[host]
     if (start[1:] >= end[:-1]).all():

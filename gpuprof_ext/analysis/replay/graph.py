@@ -1,0 +1,86 @@
+"""What waited for what, and how much of each recorded time was not waiting."""
+
+import numpy as np
+
+from ...model.events import Indices
+from ...model.intervals import Times
+from ..tables.idle import LAUNCH_LATENCY_NS
+from .items import Edges, Items
+from .streams import event_joins, inferred_joins
+from .threads import hand_overs
+from .waits import awaited_work, queue_limits
+
+# For a trace that never shows them: from a launch's return to its kernel, and between two queued kernels.
+_LATENCY_NS, _GAP_NS = 3_000, 1_500
+_CALL_NS = 5_000
+# Enough to find a median.
+_MOST_LOOKED_AT = 10_000
+
+
+class Graph:
+    """Of one process with GPU work. Replayed as it stands, it gives every item its recorded time.
+
+    Whatever held an item up last answers for all of its delay. Its other causes get their usual lag, so that
+    their slack is free to go.
+    """
+
+    def __init__(self, items: Items) -> None:
+        self.items, time = items, items.time
+        self.own = items.end - items.start  # a call's time apart from waiting; the length of work
+        self.origin = int(items.start[items.is_first].min())
+        self.gap = items.start - np.where(items.is_first, self.origin, np.roll(items.end, 1))  # before each
+        self.launches, self.hand_overs = items.launches, hand_overs(items)
+        self.gap[self.hand_overs.target // 2] = time[self.hand_overs.target] - time[self.hand_overs.source]
+        joins = event_joins(items)
+        self._weigh_streams(joins.to_work, joins.unexplained)
+        self._weigh_waits(joins.to_calls)
+        self.edges = Edges.joined(self.launches, self.joins, self.waits, self.hand_overs)
+
+    def _weigh_streams(self, joins: Edges, unexplained: Indices) -> None:
+        items, launches = self.items, self.launches
+        time, work = items.time, launches.target // 2
+        delay, gap = time[launches.target] - time[launches.source], self.gap[work]
+        returned, later = launches.source % 2 == 1, ~items.is_first[work]
+        latency = _usual(delay[returned & (delay < gap) & later], _LATENCY_NS)
+        self.usual_gap = _usual(gap[(delay > gap + LAUNCH_LATENCY_NS) & later], _GAP_NS)
+        self.latency = np.minimum(delay, np.where(returned, latency, latency + _CALL_NS))
+
+        # How much later than each cause allows the work began.
+        by_stream = np.maximum(self.gap - self.usual_gap, 0)
+        by_stream[items.is_first] = np.iinfo(np.int64).max
+        late = by_stream.copy()
+        late[work] = np.minimum(late[work], delay - self.latency)
+
+        def take_in(edges: Edges) -> Times:
+            slack = time[edges.target] - time[edges.source]
+            lag: Times = np.minimum(slack, self.usual_gap)
+            np.minimum.at(late, edges.target // 2, slack - lag)
+            return lag
+
+        lag = take_in(joins)
+        held = items.work[late[items.calls :] > self.usual_gap + latency]
+        inferred = inferred_joins(items, held, unexplained)
+        self.joins, self.join_lag = Edges.joined(joins, inferred), np.append(lag, take_in(inferred))
+
+        for edges, lags in ((launches, self.latency), (self.joins, self.join_lag)):
+            slack = time[edges.target] - time[edges.source]
+            np.copyto(lags, slack, where=slack - lags == late[edges.target // 2])
+        free = items.work[(by_stream > late)[items.calls :]]
+        self.gap[free] = np.where(items.is_first[free], 0, self.usual_gap)
+
+    def _weigh_waits(self, by_events: Edges) -> None:
+        items, time = self.items, self.items.time
+        awaited, (full, limits, usual) = awaited_work(items, by_events), queue_limits(items)
+        holding = Edges.joined(awaited, full)
+        self.waits = Edges.joined(holding, limits)
+        slack = time[self.waits.target] - time[self.waits.source]
+        np.minimum.at(self.own, holding.target // 2, np.maximum(slack[: len(holding.target)], 0))
+        self.wait_lag = np.minimum(slack, self.own[self.waits.target // 2])
+        self.wait_lag[len(holding.target) :] = np.minimum(slack[len(holding.target) :], 0)
+        self.own[full.target // 2] = usual
+
+
+def _usual(times: Times, otherwise: int) -> int:
+    times = times[:: len(times) // _MOST_LOOKED_AT + 1]
+    times = times[times <= LAUNCH_LATENCY_NS]
+    return int(np.median(times)) if len(times) else otherwise

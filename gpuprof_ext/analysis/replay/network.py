@@ -1,0 +1,85 @@
+"""Longest paths through chains of moments, with edges between the chains."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ...model.events import UNKNOWN, Indices, Mask
+from ...model.intervals import Times
+
+ABSENT = -(2**61)  # the weight of an edge that holds nothing up
+
+
+def running_max(values: Times, bounds: Indices) -> Times:
+    """In place, and anew from each bound on."""
+    for first, stop in pairwise(bounds.tolist()):
+        np.maximum.accumulate(values[first:stop], out=values[first:stop])
+    return values
+
+
+class Network:
+    """A node comes its step after the one before it in its chain, and no sooner than its edges allow.
+
+    A node's delay, which is its time less the steps so far, changes only where an edge enters. So Python
+    visits only the keys: the last such nodes before an edge leaves. A thread has one for each wait, and a
+    stream one for each piece of work that is waited for, however many launches lie between them.
+    """
+
+    def __init__(self, bounds: Indices, order: Times, source: Indices, target: Indices) -> None:
+        """`bounds` has each chain's first node, then the count. `order` rises along all chains and edges."""
+        self.bounds, self.source, self.target = bounds, source, target
+        heads, is_key = bounds[:-1], np.zeros(len(order), bool)
+        is_key[heads] = is_key[target] = True
+        anchors = np.flatnonzero(is_key)[np.cumsum(is_key, dtype=np.int32)[source] - 1]
+        is_key[target] = False
+        is_key[heads] = is_key[anchors] = True
+        keys, so_far = np.flatnonzero(is_key), np.cumsum(is_key, dtype=np.int32)
+        self._keys, self._head_keys, self._from = len(keys), so_far[heads] - 1, so_far[source] - 1
+        into = so_far[target] - is_key[target]
+        follows = np.append(np.ones(len(keys), bool), False)
+        follows[self._head_keys] = False
+        # An edge that enters after a chain's last key reaches none.
+        into[~follows[into] & ~is_key[target]] = UNKNOWN
+        self._runs = np.flatnonzero(np.diff(into, prepend=-2) | np.diff(self._from, prepend=-2))
+        chained = np.flatnonzero(follows)
+        tails: Indices = np.append(self._from[self._runs], chained - 1)
+        tips: Indices = np.append(into[self._runs], chained)
+        used = np.flatnonzero(tips != UNKNOWN)
+        self._turns = used[np.argsort(order[keys[tips[used]]], kind="stable")]
+        self._tails, self._tips = tails[self._turns].tolist(), tips[self._turns].tolist()
+
+    def solve(self, steps: Times, weights: Times) -> Times:
+        """The time of each node. The step of a chain's first node is its earliest time."""
+        heads, along = self.bounds[:-1], np.cumsum(steps)
+        gains = along[self.source] - along[self.target] + weights
+        delays = np.full(self._keys, ABSENT)
+        delays[self._head_keys] = earliest = steps[heads] - along[heads]
+        best = np.append(np.maximum.reduceat(gains, self._runs), np.zeros(self._keys, np.int64))
+        found = delays.tolist()
+        for tail, tip, delay in zip(self._tails, self._tips, best[self._turns].tolist(), strict=True):
+            delay += found[tail]
+            if delay > found[tip]:
+                found[tip] = delay
+        delays = np.full(len(steps), ABSENT)
+        delays[heads] = earliest
+        np.maximum.at(delays, self.target, np.array(found)[self._from] + gains)
+        along += running_max(delays, self.bounds)
+        return along
+
+    def path(self, steps: Times, weights: Times, times: Times, last: int) -> tuple[Indices, Times]:
+        """The nodes that set the time of `last`, and the time of what came before each."""
+        before = np.arange(-1, len(times) - 1)
+        before[self.bounds[:-1]] = UNKNOWN
+        by_chain: Mask = times == np.where(before == UNKNOWN, 0, times[before]) + steps
+        binding = (times[self.source] + weights == times[self.target]) & ~by_chain[self.target]
+        before[self.target[binding]] = self.source[binding]
+        entries = np.where(~by_chain | (before == UNKNOWN), np.arange(len(times)), 0)
+        entries = np.maximum.accumulate(entries)
+        marks = np.zeros(len(times) + 1, np.int8)
+        while last != UNKNOWN:
+            first = entries.item(last)
+            marks[first] += 1
+            marks[last + 1] -= 1
+            last = before.item(first)
+        nodes = np.flatnonzero(np.cumsum(marks[:-1], dtype=np.int8))
+        return nodes, np.where(before[nodes] == UNKNOWN, ABSENT, times[before[nodes]])

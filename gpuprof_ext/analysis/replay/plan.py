@@ -1,0 +1,170 @@
+"""The times of a graph, and the ways in which a remedy can change them."""
+
+from collections.abc import Callable
+from copy import copy
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...model.events import UNKNOWN, Indices, Kind
+from ...model.intervals import Spans, Times
+from ...model.provenance import TracerCost
+from ..tables.groups import of_kind, split_by
+from ..tables.idle import STALL_NS
+from .graph import Graph
+from .network import ABSENT
+
+# What Python and torch need on the way to one call. A longer pause before it holds other work too.
+DISPATCH_NS = 10_000
+# However the tracer's cost was measured, a call and the way to it keep this share of their time.
+_LEAST_LEFT = 0.1
+
+
+class Plan:
+    """It starts without the tracer's cost. Its methods take indices of events, and change it in place."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.items = graph, graph.items
+        self.gap, self.own = graph.gap.copy(), graph.own.copy()
+        self.latency, self.join_lag = graph.latency.copy(), graph.join_lag.copy()
+        # Whether a call waits for the GPU as it did, and a collective for the other ranks.
+        self.waiting, self.removed = np.ones(len(self.own), bool), np.zeros(len(self.own), bool)
+        if cost := self.items.events.provenance.tracer_cost:
+            self._take_out(cost)
+
+    def changed(self, *changes: "Change") -> "Plan":
+        plan = copy(self)
+        vars(plan).update(
+            {name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        )
+        for change in changes:
+            change(plan)
+        return plan
+
+    def speed_up(self, work: Indices, factor: ArrayLike, fixed_ns: int = 0) -> None:
+        """Kernels or copies run so many times as fast, but for a fixed part of each."""
+        at = self.items.of_event[work]
+        fixed = np.minimum(self.own[at], fixed_ns)
+        self.own[at] = fixed + (self.own[at] - fixed) / np.asarray(factor)
+
+    def hide(self, collectives: Indices, left_ns: ArrayLike = 0) -> None:
+        """They hold up their own rank for no longer than this, and wait for no other."""
+        at = self.items.of_event[collectives]
+        self.own[at], self.waiting[at] = np.minimum(self.own[at], left_ns), False
+
+    def remove(self, events: Indices, dispatch_ns: int = DISPATCH_NS) -> None:
+        """Work with its launches, or calls with their waits, and up to so much of the way to each call."""
+        at = self._items_of(events)
+        work, calls = at[at >= self.items.calls], at[at < self.items.calls]
+        self.own[work], self.removed[work] = 0, True
+        self.gap[work] = np.maximum(self.gap[work] - self.graph.usual_gap, 0)
+        # A graph's launch stays for as long as any of its kernels does.
+        needed = np.zeros(self.items.calls + 1, bool)
+        needed[UNKNOWN] = needed[self.items.launch[self.items.calls :][~self.removed[self.items.calls :]]] = (
+            True
+        )
+        calls = np.append(calls, self.items.launch[work])
+        calls = calls[~needed[calls]]
+        self.own[calls], self.waiting[calls], self.removed[calls] = 0, False, True
+        self.gap[calls] = np.maximum(self.gap[calls] - dispatch_ns, 0)
+
+    def fuse(self, kernels: Indices, groups: Indices, factor: ArrayLike = 1) -> None:
+        """The kernels of each group become its first, which does their work so many times as fast."""
+        at = self.items.of_event[kernels]
+        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+        total = np.bincount(group, self.own[at]) / np.asarray(factor)
+        self.remove(np.delete(kernels, first))
+        self.own[at[first]] = total
+
+    def stop_waiting(self, calls: Indices) -> None:
+        """These calls only queue their work, and return."""
+        at = self._items_of(calls)
+        self.waiting[at], self.own[at] = False, np.minimum(self.own[at], DISPATCH_NS)
+        theirs = np.isin(self.graph.launches.source, 2 * at, kind="table")
+        self.latency[theirs] = np.minimum(self.latency[theirs], DISPATCH_NS)
+
+    def capture(self, calls: Indices, node_ns: int, gap_ns: int) -> None:
+        """These calls become a graph's nodes, at so much host time each and with such gaps on the GPU."""
+        at = self._items_of(calls)
+        self.own[at], self.waiting[at] = np.minimum(self.own[at], node_ns), False
+        self.gap[at[self.gap[at] < STALL_NS]] = 0
+        captured = np.zeros(len(self.own), bool)
+        captured[at] = True
+        work = self.items.work[captured[self.items.launch[self.items.calls :]]]
+        self.gap[work] = np.minimum(self.gap[work], gap_ns)
+        theirs = captured[self.graph.launches.source // 2]
+        self.latency[theirs] = np.minimum(self.latency[theirs], DISPATCH_NS)
+
+    def skip(self, spans: Spans, *, but: Indices | None = None) -> None:
+        """What the host did in these stretches of the recording is not done, and no stream is held up.
+
+        A stall also loses the part of it that the GPU's work hid. `but` are calls that stay.
+        """
+        items, graph = self.items, self.graph
+        own = self.own[: items.calls]
+        kept = self._items_of(items.event[:0] if but is None else but)
+        saved = own[kept]
+        for times, recorded, ends in (
+            (self.gap, graph.gap, items.start),
+            (own, graph.own[: items.calls], items.end[: items.calls]),
+            (self.latency, graph.latency, items.time[graph.launches.target]),
+            (self.join_lag, graph.join_lag, items.time[graph.joins.target]),
+        ):
+            at = np.flatnonzero(times > DISPATCH_NS)
+            inside = spans.within(ends[at] - recorded[at], ends[at])
+            times[at] = np.maximum(np.where(inside >= STALL_NS // 2, 0, times[at] - inside), DISPATCH_NS)
+        own[kept] = saved
+
+    def speed_up_host(self, spans: Spans, thread: int, factor: float) -> None:
+        """What a thread did in these stretches takes less time, where that was more than to launch."""
+        items, recorded = self.items, self.graph.gap
+        at = np.flatnonzero(recorded[: items.calls] >= STALL_NS // 2)
+        at = at[items.events.lane[items.event[at]] == thread]
+        inside = np.minimum(spans.within(items.start[at] - recorded[at], items.start[at]), self.gap[at])
+        self.gap[at] += (inside / factor).astype(np.int64) - inside
+
+    def _items_of(self, events: Indices) -> Indices:
+        at = self.items.of_event[events]
+        return np.compress(at != UNKNOWN, at)
+
+    def _take_out(self, cost: TracerCost) -> None:
+        items, events, calls = self.items, self.items.events, self.items.calls
+        launched = np.bincount(items.launch[calls:] + 1, minlength=calls + 1)[1:]
+        recorded = items.of_event[:-1][events.is_kind(Kind.RUNTIME, Kind.DRIVER)]
+        added = cost.call_ns * np.bincount(recorded + 1, minlength=calls + 1)[1:]
+        added += cost.launch_ns * (launched > 0)
+        in_graphs = items.launch[calls:][events.detail_of("graph", items.event[calls:]) > 0]
+        added += cost.graph_node_ns * np.bincount(in_graphs + 1, minlength=calls + 1)[1:]
+        operators = of_kind(events, Kind.OPERATOR)
+        thread_of = {events.lane[items.event[items.bounds[at]]]: at for at in range(items.threads)}
+        for lane, own in split_by(events.lane[operators], operators):
+            if lane in thread_of:
+                first, stop = items.bounds[thread_of[lane] : thread_of[lane] + 2]
+                following = np.searchsorted(items.start[first:stop], events.start[own])
+                added[first:stop] += (
+                    cost.operator_ns * np.bincount(following, minlength=stop - first + 1)[:-1]
+                )
+        gap, own = self.gap[:calls], self.own[:calls]
+        left = np.maximum(1 - added / np.maximum(gap + own, 1), _LEAST_LEFT)
+        gap[:], own[:] = gap * left, own * left
+        self.gap[calls:] = np.maximum(self.gap[calls:] - cost.kernel_gap_ns, 0)
+
+    def lengths(self) -> tuple[Times, Times]:
+        """The step to each node, and the weight of each of the graph's edges."""
+        graph, steps = self.graph, np.empty(2 * len(self.own), np.int64)
+        steps[::2], steps[1::2] = self.gap, self.own
+        steps[graph.hand_overs.target] = 0
+        steps[2 * self.items.bounds[:-1]] += graph.origin
+        # Work that begins during its call, and the return from a wait, come sooner as that call gets shorter.
+        latency, early = self.latency.copy(), np.flatnonzero(graph.launches.source % 2 == 0)
+        latency[early] = self._scaled(latency[early], graph.launches.source[early] // 2)
+        calls = graph.waits.target // 2
+        waits = np.where(self.waiting[calls], self._scaled(graph.wait_lag, calls), ABSENT)
+        return steps, np.concatenate([latency, self.join_lag, waits, self.gap[graph.hand_overs.target // 2]])
+
+    def _scaled(self, times: Times, calls: Indices) -> Times:
+        share = (self.own[calls] + 1) / (self.graph.own[calls] + 1)
+        return np.where(times > 0, times * share, times).astype(np.int64)
+
+
+Change = Callable[[Plan], None]

@@ -1,0 +1,128 @@
+"""The graphs of all processes as one network, and what comes of running it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model.events import GPU_KINDS, Events, Indices
+from ...model.intervals import Times
+from ..tables.groups import split_by
+from .collectives import arrivals, collectives_of
+from .graph import Graph
+from .items import Edges, Items
+from .network import ABSENT, Network
+from .plan import Change, Plan
+
+# Each with the number of the part that it is for.
+Changes = Iterable[tuple[int, Change]]
+
+
+class Part(NamedTuple):
+    """A process with GPU work."""
+
+    process: int
+    events: Events  # as if it were alone
+    within: Indices | slice  # where those are among all
+
+
+class Simulator:
+    """It has at least one part."""
+
+    def __init__(self, events: Events) -> None:
+        self.events, self.parts = events, list(_parts(events))
+        meet = len(self.parts) > 1 and len(collectives_of(events)) > 0
+        items = [Items(part.events, meet) for part in self.parts]
+        self.graphs = list(map(Graph, items))
+        self.offsets = np.cumsum([0, *(len(each.time) for each in items)])  # of each part's nodes
+        order = _joined([each.order for each in items])
+        self._arrivals = Edges.joined()
+        if meet:
+            self._arrivals, transfers = arrivals(items, order, _joined([each.time for each in items]))
+            for part, own in split_by(self.part_of(self._arrivals.target), np.arange(len(transfers))):
+                self.graphs[part].own[(self._arrivals.target[own] - self.offsets[part]) // 2] = transfers[own]
+        placed = list(zip(self.graphs, self.offsets.tolist(), strict=False))
+        edges = (Edges(graph.edges.source + at, graph.edges.target + at) for graph, at in placed)
+        bounds = np.concatenate([*(2 * graph.items.bounds[:-1] + at for graph, at in placed), [len(order)]])
+        self.network = Network(bounds, order, *Edges.joined(*edges, self._arrivals))
+        self._plans = list(map(Plan, self.graphs))
+
+    def part_of(self, nodes: Indices) -> Indices:
+        return np.searchsorted(self.offsets, nodes, side="right") - 1
+
+    @cached_property
+    def recorded_ns(self) -> int:
+        work = self.events.is_kind(*GPU_KINDS)
+        return int(self.events.end[work].max() - self.events.start[work].min())
+
+    @cached_property
+    def untraced(self) -> "Outcome":
+        return self.run(())
+
+    def run(self, changes: Changes, without: Collection[int] = ()) -> "Outcome":
+        """Nobody waits for the parts that are left out."""
+        plans = list(self._plans)
+        for part, change in changes:
+            plans[part] = plans[part].changed(change)
+        steps, weights = map(_joined, zip(*(plan.lengths() for plan in plans), strict=True))
+        source, target = self._arrivals
+        if len(source):
+            waits = _joined([plan.waiting for plan in plans])[target // 2]
+            waits &= ~np.isin(self.part_of(source), list(without))
+            weights = np.append(weights, np.where(waits, steps[target], ABSENT))
+        return Outcome(self, plans, without, steps, weights)
+
+
+class Outcome:
+    """The time of every node. As in a report, the wall time runs from the first GPU event to the last."""
+
+    def __init__(
+        self, simulator: Simulator, plans: list[Plan], without: Collection[int], steps: Times, weights: Times
+    ) -> None:
+        self.simulator, self.plans, self._lengths = simulator, plans, (steps, weights)
+        self.time = time = simulator.network.solve(steps, weights)
+        self.kept = [part for part in range(len(plans)) if part not in without]
+        starts, lasts = [], []
+        for plan, offset in zip(plans, simulator.offsets, strict=False):
+            streams = offset + 2 * plan.items.bounds[plan.items.threads :]
+            starts.append(int(time[streams[:-1]].min()))
+            lasts.append(int(streams[1:][np.argmax(time[streams[1:] - 1])]) - 1)
+        self.spans_ns = [int(time[last]) - start for start, last in zip(starts, lasts, strict=True)]
+        self._start = min(starts[part] for part in self.kept)
+        self._last = max((lasts[part] for part in self.kept), key=time.item)
+        self.wall_ns = int(time[self._last]) - self._start
+
+    def times_of(self, part: int) -> Times:
+        return self.time[slice(*self.simulator.offsets[part : part + 2])]
+
+    def path(self) -> tuple[Indices, Times]:
+        """The nodes of the chain that sets the wall time, and the part of it that leads up to each."""
+        nodes, before = self.simulator.network.path(*self._lengths, self.time, self._last)
+        return nodes, np.maximum(self.time[nodes], self._start) - np.maximum(before, self._start)
+
+
+def simulator_for(events: Events) -> Simulator | None:
+    """None without GPU work."""
+    return Simulator(events) if events.is_kind(*GPU_KINDS).any() else None
+
+
+def _parts(events: Events) -> Iterator[Part]:
+    if len(events.processes) == 1:
+        yield Part(0, events, slice(None))
+        return
+    is_work = events.is_kind(*GPU_KINDS)
+    for process, own in split_by(events.process_of(), np.arange(len(events))):
+        if is_work[own].any():
+            # Without the others' lanes, which would be gone through for each process.
+            used, lane = np.unique(events.lane[own], return_inverse=True)
+            lanes = tuple(events.lanes[number]._replace(process=0) for number in used)
+            alone = replace(events.take(own), lane=lane.astype(np.int32), lanes=lanes, counters=())
+            yield Part(process, replace(alone, processes=(events.processes[process],)), own)
+
+
+def _joined(arrays: Any) -> NDArray[Any]:
+    joined: NDArray[Any] = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return joined
