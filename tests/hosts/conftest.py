@@ -1,0 +1,1 @@
+from tests.view.conftest import browser as browser
