@@ -1,9 +1,10 @@
 """Job: what `load` gives for a folder with a trace for each rank."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..analysis.ranks.balance import ClockRow, RankRow, StragglerRow
 from ..formats import read
@@ -20,6 +21,12 @@ from ..view.reports.ranks_heatmap import heatmap_figure
 from .jobs.reading import read_ranks
 from .jobs.reducing import connected_ray, reduce_locally, reduce_on_ray
 from .trace import Trace
+
+if TYPE_CHECKING:
+    from .replay import Replay
+
+# A replay holds all events of its ranks in memory.
+_MOST_REPLAYED = 16
 
 
 class Job(Report):
@@ -54,11 +61,29 @@ class Job(Report):
 
     def timeline(self, *ranks: int) -> Trace:
         """These ranks side by side, their clocks corrected. Default: the worst straggler and its victim."""
-        if unknown := [rank for rank in ranks if rank not in self._places]:
-            raise OptionError(f"There is no trace of rank {unknown[0]!r}, only of {naming(self._places)}.")
+        self._check(ranks)
         events = merge([part for rank in dict.fromkeys(ranks or self._pair()) for part in self._read(rank)])
         events = protecting(events, {file for own in self._places.values() for file, _ in own})
         return Trace(replace(events, provenance=replace(events.provenance, file=self._source)))
+
+    def what_if(self, *stragglers: StragglerRow | int, hide_communication: bool = False) -> "Replay":
+        """Replay the ranks across their collectives, as if nobody had to wait for these stragglers.
+
+        Of more than 16 ranks, it takes these and the others that cause the longest waits.
+        """
+        from .replay import replay_of_job
+
+        slow = list(
+            dict.fromkeys(each.rank if isinstance(each, StragglerRow) else each for each in stragglers)
+        )
+        self._check(slow)
+        rows = sorted(self._ranks.ranks, key=lambda row: -row.caused_wait_ns)
+        others = [row.rank for row in rows if row.rank not in slow]
+        chosen = sorted(slow + others[: max(_MOST_REPLAYED - len(slow), 2)])
+        events = self.timeline(*chosen)._events
+        if len(chosen) < len(rows):
+            events = events.warn(f"The replay holds only {naming(chosen)}, which cause the longest waits.")
+        return replay_of_job(events, slow, hide_communication)
 
     def figure(self) -> Any:
         """The heatmap as a plain Plotly figure."""
@@ -66,6 +91,10 @@ class Job(Report):
 
     def _page(self) -> Page:
         return ranks_page(self._ranks, self._pair())
+
+    def _check(self, ranks: Iterable[object]) -> None:
+        if unknown := [rank for rank in ranks if rank not in list(self._places)]:
+            raise OptionError(f"There is no trace of rank {unknown[0]!r}, only of {naming(self._places)}.")
 
     def _pair(self) -> list[int]:
         rows = self._ranks.ranks

@@ -14,12 +14,14 @@ from ..model import combine
 from ..model.errors import GpuprofError, OptionError
 from ..model.events import Events
 from ..model.units import parse_duration
-from ..view.document.rows import Rows
+from ..view.document.rows import Row, Rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from ..analysis.findings import Finding
+    from ..analysis.replay.path import PathRow
+    from .replay import Replay
 
 _ENGINES = ("local", "ray")
 
@@ -39,41 +41,57 @@ class Trace:
 
     def kernels(self) -> Rows[KernelRow]:
         """Kernels by total time."""
-        return Rows(kernel_rows(self._events))
+        return self._rows(kernel_rows(self._events))
 
     def copies(self) -> Rows[CopyRow]:
         """Copies by direction, with their bandwidth."""
-        return Rows(copy_rows(self._events))
+        return self._rows(copy_rows(self._events))
 
     def lines(self) -> Rows[LineRow]:
         """The GPU work that each line of the user's code launched, and the GPU's idle time there."""
-        return Rows(line_rows(self._events))
+        return self._rows(line_rows(self._events))
 
     def modules(self) -> Rows[ModuleRow]:
         """The GPU work of each torch module, with its children's."""
-        return Rows(module_rows(self._events))
+        return self._rows(module_rows(self._events))
 
     def ranges(self) -> Rows[RangeRow]:
         """The GPU work launched within each named range."""
-        return Rows(range_rows(self._events))
+        return self._rows(range_rows(self._events))
 
     def operators(self) -> Rows[OperatorRow]:
         """The GPU work that each torch operator launched. Needs ``--ops``."""
-        return Rows(operator_rows(self._events))
+        return self._rows(operator_rows(self._events))
 
     def steps(self) -> Rows[StepRow]:
         """The time and the GPU work of each step, marked or inferred."""
-        return Rows(step_rows(self._events))
+        return self._rows(step_rows(self._events))
 
     def idle(self) -> Rows[IdleRow]:
         """The GPU's idle time, by cause."""
-        return Rows(idle_rows(self._events))
+        return self._rows(idle_rows(self._events))
 
     def findings(self) -> "Rows[Finding]":
         """What to fix, costliest first."""
         from ..analysis.findings import find
 
-        return Rows(find(self._events))
+        return self._rows(find(self._events))
+
+    def critical_path(self) -> "Rows[PathRow]":
+        """The chain of host work and GPU work that sets the wall time, summed by line."""
+        from ..analysis.findings import Diagnosis
+
+        path = Diagnosis(self._events).path
+        return self._rows(path.rows() if path else [])
+
+    def what_if(self, *causes: object, speedup: float | None = None) -> "Replay":
+        """Replay the trace with some findings fixed, or with some rows of its tables `speedup` times as fast.
+
+        With nothing given, it is the trace as it would have run untraced.
+        """
+        from .replay import replay_of_trace
+
+        return replay_of_trace(self._events, causes, speedup)
 
     def between(self, start: int | str, end: int | str) -> "Trace":
         """The slice between two times, given in nanoseconds or as text such as ``"20ms"``."""
@@ -109,6 +127,9 @@ class Trace:
         from ..formats import save
 
         return save(self._events, path)
+
+    def _rows(self, rows: list[Row]) -> Rows[Row]:
+        return Rows(rows, "Simulated, not recorded." if self._events.provenance.simulated else "")
 
     def __repr__(self) -> str:
         from ..view.reports.trace import verdict

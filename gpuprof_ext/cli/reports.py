@@ -96,6 +96,7 @@ def _compare(arguments: argparse.Namespace) -> int:
     "Compare the ranks of a job, and find its stragglers.",
     argument("folder", metavar="FOLDER", help="A folder, URL or pattern with a trace for each rank."),
     switch("--json", "Print every rank's values as a JSON object."),
+    switch("--what-if", "Also replay the job: without its stragglers, and with communication hidden."),
     argument("--engine", choices=("local", "ray"), default="local", help="Where the files are read."),
     argument("--export", metavar="FILE", help="Save some ranks' timelines side by side."),
     argument(
@@ -116,11 +117,22 @@ def _ranks(arguments: argparse.Namespace) -> None:
     if arguments.engine == "ray":
         connected_ray(may_connect=True)
     job = gp.Job(arguments.folder, arguments.engine)
+    late, replays = job.stragglers(), {}
+    if arguments.what_if:
+        replays = {"without_stragglers": job.what_if(*late)} if late else {}
+        replays["communication_hidden"] = job.what_if(hide_communication=True)
     if arguments.json:
-        late = job.stragglers()
-        print_json(asdict(job._ranks) | {"stragglers": [row.rank for row in late], "straggling": list(late)})
+        more = {
+            name: {"before_ns": each.before_ns, "after_ns": each.after_ns} for name, each in replays.items()
+        }
+        print_json(
+            asdict(job._ranks) | {"stragglers": [row.rank for row in late], "straggling": list(late)} | more
+        )
     else:
         job.show()
+        for replay in replays.values():
+            print()
+            replay.show()
     if export:
         job.timeline(*arguments.timeline).save(export)
 

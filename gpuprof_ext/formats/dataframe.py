@@ -57,4 +57,4 @@ def to_dataframe(events: Events) -> "DataFrame":
         columns[name] = numbers(events.detail_of(name))
     for name, table in (("direction", DIRECTIONS), ("source", MEMORY_KINDS), ("destination", MEMORY_KINDS)):
         columns[name] = labels([None, *table[1:]], events.detail_of(name))
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns | ({"simulated": True} if events.provenance.simulated else {}))

@@ -76,6 +76,7 @@ def merge(parts: Sequence[Events]) -> Events:
             parts[0].provenance,
             ends_early=any(part.provenance.ends_early for part in parts),
             cut_short=any(part.provenance.cut_short for part in parts),
+            simulated=max(part.provenance.simulated for part in parts),
             sliced_from_ns=min(cuts) if len(cuts) == len(parts) else None,
         ),
         read_from=frozenset().union(*(part.read_from for part in parts)),

@@ -102,6 +102,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def listing(words: Iterable[str]) -> str:
+    """``a``, ``a and b``, ``a, b and c``"""
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def numbers(ranks: Iterable[int]) -> str:
     """``0–7, 9, 12``"""
     runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda p: p[1] - p[0])]

@@ -69,6 +69,7 @@ class Changes:
     lines: list[ChangeRow]  # empty unless both traces have lines
     warnings: list[str]
     inconclusive: list[str]  # why there is no verdict, each with its fix; empty if there is one
+    simulated: bool  # one of the traces is a replay's
 
 
 class _Side(NamedTuple):
@@ -130,6 +131,7 @@ def changes(before: Events, after: Events) -> Changes:
             *([] if per_step or inconclusive else _unequal_lengths([*kernel_rows, *line_rows], old, new)),
         ],
         inconclusive=inconclusive,
+        simulated=bool(before.provenance.simulated or after.provenance.simulated),
     )
 
 

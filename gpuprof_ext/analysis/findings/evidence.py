@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -25,10 +24,12 @@ from ...model.projection import autograd_lanes
 from ...model.provenance import Gpu
 from ...model.source.stacks import BACKWARD
 from ...model.units import format_duration, format_share
-from ..tables.groups import covered, durations, in_order, named, of_kind, split_by, split_by_device, sum_by
+from ..replay.plan import Change
+from ..replay.simulator import Simulator
+from ..tables.groups import covered, durations, in_order, named, of_kind, split_by_device
 from ..tables.idle import STALL_NS, Gaps, gaps_in
 from ..tables.inferred import BY_OPTIMIZER, INFERRED_FROM, with_inferred_steps
-from .finding import Finding
+from .finding import Fault, Finding
 from .frameworks import Framework, framework_of
 from .places import calls_of, line_of, range_of
 from .remedies import Remedy
@@ -36,7 +37,7 @@ from .repeats import Repeats, repeated_compilation
 from .startup import startup_spans
 
 # Two runs of the same code differ by a few percent, so a smaller gain could not be shown.
-_NOTICEABLE = 0.05
+NOTICEABLE = 0.05
 # For rules that see a trade-off rather than a slip, and whose remedy takes real work.
 SUBSTANTIAL = 0.10
 # One hiccup of the operating system can take this long.
@@ -57,6 +58,7 @@ _ALLOCATION = re.compile(
     r"^(?!.*(Async|Node|Pool|Get))\w*(Malloc|HostAlloc|HostRegister|Mem(Alloc|Create|Map|SetAccess|AddressReserve))"
 )
 _RELEASE = re.compile(r"^(?!.*(Async|Node))\w*(Free|MemRelease|MemUnmap|HostUnregister)")
+_SYNCHRONIZE = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize")
 
 
 class Evidence:
@@ -133,6 +135,22 @@ class Evidence:
     def waits(self) -> Indices:
         return self.calls[waiting_calls(self.events)[self.calls]]
 
+    def waits_after(self, calls: Indices) -> Indices:
+        """For each call, the wait with which its thread goes on, an event's record apart; else UNKNOWN."""
+        return self._wait_after[calls]
+
+    @cached_property
+    def _wait_after(self) -> Indices:
+        events = self.events
+        calls = self.calls[~named(events, self.calls, lambda name: "EventRecord" in name)]
+        if self.has_threads:
+            calls = calls[np.argsort(events.lane[calls], kind="stable")]
+        follows = np.isin(calls[1:], self.calls_named(_SYNCHRONIZE), kind="table")
+        follows &= events.lane[calls[1:]] == events.lane[calls[:-1]]
+        after = np.full(len(events) + 1, UNKNOWN, np.intp)  # the spare entry answers for UNKNOWN
+        after[calls[:-1][follows]] = calls[1:][follows]
+        return after
+
     @cached_property
     def allocator_calls(self) -> Indices:
         return in_order(self.events, np.append(self.calls_named(_ALLOCATION), self.calls_named(_RELEASE)))
@@ -167,28 +185,33 @@ class Evidence:
         """For each gap, the time that the GPU waited for the host, building apart."""
         return self.gaps.host_ns - self.building.within(self.gaps.start, self.gaps.ready)
 
-    def matters(self, cost_ns: int, share: float = _NOTICEABLE) -> bool:
+    def matters(self, cost_ns: int, share: float = NOTICEABLE) -> bool:
         return cost_ns >= max(LEAST_COST_NS, share * self.span_ns)
 
     def of_the_trace(self, ns: int) -> str:
         ns = min(ns, self.span_ns)
         return f"{format_duration(ns)} ({format_share(ns, self.trace_ns)} of the trace)"
 
-    def finding(
+    def fault(
         self,
         rule: str,
         message: str,
         advice: str,
         *,
         cost_ns: int,
+        change: Change | None,
         culprits: Indices,
         weights: Times,
         zoom: tuple[int, int] | None = None,
         mirrored: bool = False,
-    ) -> Finding:
+        assuming: str = "",
+        least_gain: float = NOTICEABLE,
+        always: bool = False,
+    ) -> Fault:
         """A finding placed where most of the culprits' weight lies. It zooms to the heaviest by default.
 
         A `mirrored` fault is one that backward() repeats after the forward pass, where alone it can be fixed.
+        `least_gain` is a share of the span.
         """
         if mirrored and self.has_threads:
             backward = self._is_backward(culprits)
@@ -202,8 +225,9 @@ class Evidence:
         start, end = zoom or (self.events.start[heaviest], self.events.end[heaviest])
         frame = line_of(self.events, culprits, weights) or Frame("", 0, "")
         place = frame.file, frame.line, frame.source, range_of(self.events, culprits, weights)
-        # Threads, streams and devices that lose time side by side lose it once.
-        return Finding(rule, min(int(cost_ns), self.span_ns), message, advice, int(start), int(end), *place)
+        message += assuming and f" The gain assumes that {assuming}."
+        finding = Finding(rule, int(cost_ns), self.label + message, advice, int(start), int(end), *place)
+        return Fault(finding, change, round(least_gain * self.span_ns), always)
 
     def stretch(self, which: Indices, count: int) -> tuple[int, int]:
         """The time of some consecutive events from the middle of a repeating pattern."""
@@ -235,30 +259,15 @@ def _certain_gaps(events: Events, work: Indices, calls: Indices) -> Gaps:
     return gaps if certain.all() else Gaps(*(column[certain] for column in gaps))
 
 
-def _alone(events: Events, process: int) -> Events:
-    """One process's events without the others' lanes, which the rules would go through for each process."""
-    used, lane = np.unique(events.lane, return_inverse=True)
-    lanes = tuple(events.lanes[number]._replace(process=0) for number in used)
-    owner = events.processes[process]
-    return replace(events, lane=lane.astype(np.int32), lanes=lanes, processes=(owner,), counters=())
-
-
-def evidence_by_process(events: Events) -> Iterator[Evidence]:
-    """One for each process that has a real share of the GPU work, unlike a launcher that only touches it."""
-    if events.provenance.activities and "kernel" not in events.provenance.activities:
+def evidence_by_part(simulator: Simulator) -> Iterator[tuple[int, Evidence]]:
+    """Of each process that has a real share of the GPU work, unlike a launcher that only touches it."""
+    activities, parts = simulator.events.provenance.activities, simulator.parts
+    if activities and "kernel" not in activities:
         return  # the GPU would seem idle while it computes
-    work = of_kind(events, *GPU_KINDS)
-    if not len(work):
-        return
-    span = int(events.end[work].max() - events.start[work].min())
-    if len(events.processes) == 1:
-        yield Evidence(events, span)
-        return
-    times = sum_by(events.process_of(work), durations(events, work), len(events.processes))
-    for process, own in split_by(events.process_of(), np.arange(len(events))):
-        if times[process] > times.max() / 100:
-            owner = events.processes[process]
+    times = [int(durations(part.events, of_kind(part.events, *GPU_KINDS)).sum()) for part in parts]
+    least, several = max(times) // 100, len(parts) > 1
+    for number, part in enumerate(parts):
+        if times[number] >= least:
+            owner = part.events.processes[0]
             label = f"Process {owner.pid}: " if owner.rank is None else f"Rank {owner.rank}: "
-            yield Evidence(
-                _alone(events.take(own), process), span, label if np.count_nonzero(times) > 1 else ""
-            )
+            yield number, Evidence(part.events, simulator.recorded_ns, label if several else "")

@@ -78,8 +78,13 @@ class Plan:
 
     def stop_waiting(self, calls: Indices) -> None:
         """These calls only queue their work, and return."""
+        self.waiting[self._items_of(calls)] = False
+        self.shorten(calls)
+
+    def shorten(self, calls: Indices) -> None:
+        """Apart from any wait, these calls take no longer than a launch."""
         at = self._items_of(calls)
-        self.waiting[at], self.own[at] = False, np.minimum(self.own[at], DISPATCH_NS)
+        self.own[at] = np.minimum(self.own[at], DISPATCH_NS)
         theirs = np.isin(self.graph.launches.source, 2 * at, kind="table")
         self.latency[theirs] = np.minimum(self.latency[theirs], DISPATCH_NS)
 

@@ -16,13 +16,12 @@ _Clock = Callable[[Times], Times]
 
 
 def marked(events: Events, changed: str) -> Events:
-    """As simulated, with the tracer's cost out if that was known."""
+    """As simulated, with the tracer's cost out if that was known. `changed` reads like "with x fixed"."""
     source = events.provenance
-    cost, simulated = (
-        source.tracer_cost and TracerCost(),
-        ", then ".join(filter(None, (source.simulated, changed))),
-    )
-    return replace(events, provenance=replace(source, simulated=simulated, tracer_cost=cost))
+    simulated = ", then ".join(filter(None, (source.simulated, changed)))
+    provenance = replace(source, simulated=simulated, tracer_cost=source.tracer_cost and TracerCost())
+    warning = f"These times are simulated, not recorded: the trace was replayed {changed}."
+    return replace(events, provenance=provenance).warn(warning)
 
 
 def retimed(outcome: Outcome) -> Events:

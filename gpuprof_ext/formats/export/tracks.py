@@ -50,14 +50,14 @@ def lay_out(events: Events, has_arrow: Mask) -> Layout:
 
     pids = {}
     metadata: list[dict[str, Any]] = []
-    free_pids = _Ids()
+    free_pids, mark = _Ids(), "Simulated: " if events.provenance.simulated else ""
     # Devices choose first: readers of Kineto's layout take a GPU event's pid for its device.
     for index, device in sorted(owners, key=lambda owner: (owner[1] is None, owner[0], owner[1] or 0)):
         process = events.processes[index]
         pid = pids[index, device] = free_pids.grant(process.pid or None if device is None else device)
         place = index * 1024 + (0 if device is None else device + 1)
         metadata += (
-            _metadata("process_name", pid, 0, name=_process_name(process, len(events.processes) > 1)),
+            _metadata("process_name", pid, 0, name=mark + _process_name(process, len(events.processes) > 1)),
             _metadata("process_labels", pid, 0, labels="CPU" if device is None else f"GPU {device}"),
             _metadata("process_sort_index", pid, 0, sort_index=place),
         )

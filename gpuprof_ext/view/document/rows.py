@@ -1,7 +1,7 @@
 """Rows: a list of dataclasses that displays as a table. The names of their fields say how."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, TypeVar
 
@@ -38,9 +38,13 @@ _UNITS = {
 class Rows(list[Row]):
     """A plain list. Its table shows the first 50 rows, and names the fields that it leaves out."""
 
+    def __init__(self, rows: Iterable[Row] = (), note: str = "") -> None:
+        super().__init__(rows)
+        self._note = note
+
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
-        return Rows(found) if isinstance(index, slice) else found
+        return Rows(found, self._note) if isinstance(index, slice) else found
 
     def __repr__(self) -> str:
         width = max(shutil.get_terminal_size((_WIDTH_WITHOUT_TERMINAL, 0)).columns, 2 * NARROWEST)
@@ -53,7 +57,7 @@ class Rows(list[Row]):
         return as_html(_page(self) if self else Page(Text("note", "No rows.")))
 
 
-def _page(rows: Sequence[Any]) -> Page:
+def _page(rows: Rows[Any]) -> Page:
     shown = rows[:_SHOWN]
     names = [field.name for field in fields(rows[0]) if field.repr and field.name not in _SENTENCES]
     values = {name: [getattr(row, name) for row in shown] for name in names}
@@ -67,7 +71,7 @@ def _page(rows: Sequence[Any]) -> Page:
     return Page(
         Table(list(columns.values()), lines, widest=_WIDEST),
         Text("note", f"and {counted(len(rows) - _SHOWN, 'more row')}" if len(rows) > _SHOWN else ""),
-        Text("note", others and f"Other fields: {others}"),
+        Text("note", others and f"Other fields: {others}", rows._note),
     )
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from ...analysis.replay.path import PathRow
+from ...analysis.tables.lines import LineRow
 from ...model.events import Events
 from ...model.units import BYTES, COUNT, TIME
+from ..document.cells import file_name
 from ..document.table import TEXT, Column, Row, Table
 
 GPU_TIME = Column("GPU time", TIME, "gpu_ns", bar=True)
@@ -22,3 +25,15 @@ def trace_table(
 
 def process_column(events: Events) -> list[Column]:
     return [Column("Process", TEXT, "pid")] if len(events.processes) > 1 else []
+
+
+def line_place(row: LineRow | PathRow) -> Row:
+    if not row.line:
+        return {"place": row.file}
+    file = file_name(row.file).removeprefix("Cell ")
+    source, is_function = row.source.strip(), row.function not in ("", "<module>")
+    return {
+        "place": f"{file}:{row.line}" + (f" {row.function}" if is_function and not source else ""),
+        "source": source or None,
+        "tooltip": f"{row.file}, line {row.line}" + (f", in {row.function}" if is_function else ""),
+    }

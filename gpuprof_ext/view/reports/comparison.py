@@ -21,6 +21,10 @@ _WIDEST_CELL = 2 * _LONGEST_LABEL  # a label, and what tells it from another
 
 
 def verdict(found: Changes) -> str:
+    return f"Simulated: {_verdict(found)}" if found.simulated else _verdict(found)
+
+
+def _verdict(found: Changes) -> str:
     if found.inconclusive:
         which = "Neither trace holds" if len(found.inconclusive) > 1 else "One trace does not hold"
         return f"No verdict. {which} all the work, so the figures are only of what was recorded."

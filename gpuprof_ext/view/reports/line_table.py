@@ -3,9 +3,8 @@
 from ...analysis.tables.lines import LineRow, line_charges, line_rows
 from ...model.events import Events, Listing
 from ...model.units import TIME
-from ..document.cells import file_name
 from ..document.table import CODE, TEXT, Column, Row, Table, values_of
-from .columns import BACKWARD, COPIED, GPU_TIME, KERNELS, WITH_CALLS, trace_table
+from .columns import BACKWARD, COPIED, GPU_TIME, KERNELS, WITH_CALLS, line_place, trace_table
 
 _WHOLE_CELL, _CELL_LINES, _OTHER_LINES = 25, 60, 10
 _MOST_FUNCTIONS = 8
@@ -35,7 +34,7 @@ def line_table(events: Events) -> Table:
         numbers = {name: value or None for name, value in values_of(row, columns, place=None).items()}
         return (
             numbers
-            | _place(row)
+            | line_place(row)
             | {"functions": row.functions}
             | ({"key": keys[at]} if (at := (row.file, row.line)) in keys else {})
         )
@@ -109,18 +108,6 @@ def _unrecorded_lines(events: Events, listing: Listing, in_cell: dict[int, LineR
         for number, text in enumerate(listing.lines, 1)
         if number > reached and number not in working and text.strip()[:1] not in ("", "#", ")", "]", "}")
     } - ({1} if listing.lines and listing.lines[0].startswith("%%") else set())
-
-
-def _place(row: LineRow) -> Row:
-    if not row.line:
-        return {"place": row.file}
-    file = file_name(row.file).removeprefix("Cell ")
-    source, is_function = row.source.strip(), row.function not in ("", "<module>")
-    return {
-        "place": f"{file}:{row.line}" + (f" {row.function}" if is_function and not source else ""),
-        "source": source or None,
-        "tooltip": f"{row.file}, line {row.line}" + (f", in {row.function}" if is_function else ""),
-    }
 
 
 def _listed_lines(listing: Listing, working: set[int], also: list[int]) -> list[int]:

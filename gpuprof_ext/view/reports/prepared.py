@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ...model.events import Events, Indices
+from ...analysis.findings import Diagnosis
+from ...model.events import Events, Indices, Mask
 from ...model.source.masking import without_secrets
 from ...model.units import format_duration
 from ..document.page import Page, Picture, Text
@@ -26,8 +27,20 @@ class Prepared:
         return len(self.events) >= _SKETCHED_FROM
 
     @cached_property
+    def _analysed(self) -> tuple[Page, Mask]:
+        """Both at once, so that the replay's graph, which is larger than the events, need not be kept."""
+        diagnosis = Diagnosis(self.events)
+        on_path = diagnosis.path.events if diagnosis.path else np.zeros(len(self.events), bool)
+        return trace_page(diagnosis), on_path
+
+    @property
     def page(self) -> Page:
-        return trace_page(self.events)
+        return self._analysed[0]
+
+    @property
+    def on_path(self) -> Mask:
+        """Whether each event is on the critical path."""
+        return self._analysed[1]
 
     @property
     def verdict(self) -> str:

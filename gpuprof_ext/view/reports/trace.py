@@ -2,29 +2,38 @@
 
 from collections import Counter
 
-from ...analysis.findings import Finding, find, shortlist
+from ...analysis.findings import Diagnosis, Finding, shortlist
 from ...analysis.tables.summary import DeviceRow, Summary, summarize
 from ...model.events import GPU_KINDS, Events, Kind
 from ...model.units import counted, format_bytes, format_duration, format_share
 from ..document.cells import file_name
 from ..document.page import Advice, Callout, Page, Text
 from ..document.text import as_text
+from .gains import all_remedies, cost_left_in, path_table, untraced_time
 from .trace_tables import TABLES
 from .unplaced import unplaced_notes
 
 _MOST_DEVICES = 16
 
 
-def trace_page(events: Events) -> Page:
-    summary, findings = summarize(events), find(events)
-    shown, tables = shortlist(findings), [build(events) for build in TABLES]
+def trace_page(diagnosis: Diagnosis) -> Page:
+    events, simulator, findings = diagnosis.events, diagnosis.simulator, diagnosis.findings
+    summary, shown, tables = summarize(events), shortlist(findings), [build(events) for build in TABLES]
     more = len(findings) - len(shown)
     return Page(
-        Text("headline", _verdict(events, summary)),
-        Text("note", *_notes(events, summary), *(table.verdict for table in tables), *unplaced_notes(events)),
+        Text("headline", ". ".join(filter(None, (_verdict(events, summary), untraced_time(simulator))))),
+        Text(
+            "note",
+            *_notes(events, summary),
+            cost_left_in(simulator),
+            *(table.verdict for table in tables),
+            *unplaced_notes(events),
+        ),
         Text("warning", *summary.warnings),
         *map(advice, shown),
+        Text("paragraph", all_remedies(diagnosis)),
         *tables,
+        path_table(diagnosis.path),
         Text(
             "footer",
             f"trace.findings() has {counted(more, 'more finding')}." if more else "",
@@ -43,7 +52,7 @@ def findings_text(events: Events, findings: list[Finding]) -> str:
 
 
 def text_report(events: Events) -> str:
-    return as_text(trace_page(events))
+    return as_text(trace_page(Diagnosis(events)))
 
 
 def verdict(events: Events) -> str:
@@ -68,6 +77,7 @@ def _verdict(events: Events, summary: Summary) -> str:
         work.append(counted(summary.memsets, "memset"))
     subject = "GPU" if len(summary.devices) < 2 else f"At least one of {len(summary.devices)} GPUs"
     busy = format_share(summary.busy_ns, summary.span_ns)
+    subject = f"Simulated: {subject}" if events.provenance.simulated else subject
     return f"{subject} busy {busy} of {format_duration(summary.span_ns)}: {', '.join(work)}"
 
 
@@ -75,7 +85,8 @@ def _notes(events: Events, summary: Summary) -> list[str]:
     notes = []
     if events.provenance.file:
         # The name alone, since a saved notebook is passed on.
-        notes.append(f"A recording, read from {file_name(events.provenance.file)}.")
+        what = "A simulation, based on" if events.provenance.simulated else "A recording, read from"
+        notes.append(f"{what} {file_name(events.provenance.file)}.")
     if len(summary.devices) > 1:
         shares = [
             f"{format_share(device.busy_ns, summary.span_ns)} on {_device_name(events, device)}"

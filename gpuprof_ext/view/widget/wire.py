@@ -19,7 +19,7 @@ from ...analysis.attribution import Charges, Sum
 from ...analysis.tables.groups import classify
 from ...model.calls import blocking_calls
 from ...model.combine import intern
-from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices
+from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Mask
 from ..document.page import Advice, Page
 from ..document.table import Table
 from ..reports.prepared import Prepared
@@ -30,7 +30,7 @@ from ..timeline.sampling import overview
 _CHUNK = 400_000
 # Characters: below the 1 MiB of the strictest WebSocket libraries, and whole groups of base64.
 _PART = 1_000_000
-_BLOCKING = 0x80  # set in an event's kind
+_BLOCKING, _ON_PATH = 0x80, 0x40  # set in an event's kind
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 _Arrays = Mapping[str, NDArray[Any]]
@@ -80,7 +80,8 @@ def trace_messages(report: Prepared) -> Iterator[Message]:
     tables = [block for block in report.page.blocks if isinstance(block, Table)]
     classes = _classes(report.events, {table.id: table.charges for table in tables if table.charges})
     drawn = classes._replace(of_event=classes.of_event[report.drawn])
-    yield from _timeline_messages(report.layout, drawn, {"notice": report.notice})
+    more = {"notice": report.notice}
+    yield from _timeline_messages(report.layout, drawn, more, report.on_path[report.drawn])
 
 
 def _report_message(page: Page) -> Message:
@@ -89,6 +90,7 @@ def _report_message(page: Page) -> Message:
         "notes": page.lines("note"),
         "warnings": page.lines("warning"),
         "findings": [block for block in page.blocks if isinstance(block, Advice)],
+        "outlook": page.lines("paragraph"),
         "tables": [_table(block) for block in page.blocks if isinstance(block, Table)],
         "footer": page.lines("footer"),
     }
@@ -119,13 +121,15 @@ def _classes(events: Events, tables: Mapping[str, Charges]) -> _Classes:
     return _Classes(joint.astype(_narrowest(joint)), {table: tables[table].sums for table in tables}, arrays)
 
 
-def _timeline_messages(layout: Layout, classes: _Classes, more: Mapping[str, Any]) -> Iterator[Message]:
+def _timeline_messages(
+    layout: Layout, classes: _Classes, more: Mapping[str, Any], on_path: Mask | bool = False
+) -> Iterator[Message]:
     """The rows and the tables that events index, and then the events themselves, row after row."""
     events = layout.events
     rows = [row for band in layout.bands for row in band.rows]
     order = np.concatenate([np.empty(0, np.intp), *rows])
     used_details = _used(events.detail)
-    columns = _columns(layout, order, used_details) | {"class": classes.of_event}
+    columns = _columns(layout, order, used_details, on_path) | {"class": classes.of_event}
     arrays = _details(events.details[used_details]) | dict(classes.arrays)
     header = {
         "count": len(events),
@@ -168,7 +172,9 @@ def _bands(layout: Layout) -> list[dict[str, Any]]:
     ]
 
 
-def _columns(layout: Layout, order: Indices, used_details: Indices) -> dict[str, NDArray[Any]]:
+def _columns(
+    layout: Layout, order: Indices, used_details: Indices, on_path: Mask | bool
+) -> dict[str, NDArray[Any]]:
     """Zero stands for none, so `launch` counts from 1. Columns of zeros are left out."""
     events = layout.events
     position = np.zeros(len(events) + 1, np.int32)  # the last entry is that of UNKNOWN
@@ -176,7 +182,7 @@ def _columns(layout: Layout, order: Indices, used_details: Indices) -> dict[str,
     detail = np.zeros(len(events.details), np.int32)
     detail[used_details] = np.arange(len(used_details))
     columns = {
-        "kind": events.kind | blocking_calls(events) * np.uint8(_BLOCKING),
+        "kind": events.kind | blocking_calls(events) * np.uint8(_BLOCKING) | on_path * np.uint8(_ON_PATH),
         "color": layout.colors,
         "detail": detail[events.detail],
         "stack": events.stack,

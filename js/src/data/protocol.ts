@@ -60,6 +60,8 @@ export interface Report {
   notes: string[];
   warnings: string[];
   findings: { rule: string; cost: string; message: string; place: string; remedy: string; span: Span }[];
+  /** What all the remedies gain together. */
+  outlook: string[];
   tables: Table[];
   footer: string[];
 }
@@ -118,6 +120,7 @@ export const KIND_NAMES = [
   "Sample of the Python stack",
 ];
 export const BLOCKING = 0x80;
+export const ON_PATH = 0x40;
 
 const ARRAYS = {
   uint8: Uint8Array,

@@ -1,6 +1,14 @@
 /** The events in columns. An event is its index; they are sorted by track, and within it by time. */
 
-import { BLOCKING, zeros, type Arrays, type Frame, type Span, type TimelineHeader } from "./protocol";
+import {
+  BLOCKING,
+  ON_PATH,
+  zeros,
+  type Arrays,
+  type Frame,
+  type Span,
+  type TimelineHeader,
+} from "./protocol";
 import { endOf, firstAtLeast, overlapping, union, type Spans } from "./spans";
 
 /** One row of events, none of which overlap. */
@@ -109,7 +117,11 @@ export class Timeline {
   }
 
   kind(event: number): number {
-    return this.get("kind", event) & ~BLOCKING;
+    return this.get("kind", event) & ~(BLOCKING | ON_PATH);
+  }
+
+  isOnPath(event: number): boolean {
+    return (this.get("kind", event) & ON_PATH) !== 0;
   }
 
   /** Whether it is a host call that waited for the GPU. */

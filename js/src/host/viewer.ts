@@ -104,5 +104,6 @@ function heading(report: Report, state: State): HTMLElement[] {
     ...report.notes.map((note) => make("div", "muted", note)),
     ...report.warnings.map((warning) => make("div", "warning", make("b", "", "Warning: "), warning)),
     ...findings,
+    ...report.outlook.map((sentence) => make("div", "outlook", sentence)),
   ];
 }

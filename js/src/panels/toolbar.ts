@@ -37,6 +37,7 @@ export function toolbar(parts: Parts): HTMLElement {
   state.on(["selection"], () => setSelecting(false));
   attachKeys(parts, search, attachMouse(plot, state, selecting));
   const moves = [
+    pathButton(state),
     select,
     button("+", "Zoom in (W)", () => state.zoom(0.5)),
     button("−", "Zoom out (S)", () => state.zoom(2)),
@@ -54,6 +55,19 @@ export function toolbar(parts: Parts): HTMLElement {
   );
   bar.append(make("div", "buttons", ...downloadButtons(parts, news)));
   return make("div", "", bar, news);
+}
+
+function pathButton(state: State): HTMLElement {
+  const source = "critical path";
+  const toggle = button("Critical path", "Highlight the chain of work that sets the time", () => {
+    const { detail, highlight } = state;
+    if (highlight?.source === source) state.setHighlight(null);
+    else if (detail) state.setHighlight({ source, events: detail.filter((event) => detail.isOnPath(event)) });
+  });
+  const show = () => (toggle.ariaPressed = String(state.highlight?.source === source));
+  state.on(["highlight", "timeline"], show);
+  show();
+  return toggle;
 }
 
 function downloadButtons({ store, plot, theme, requestExport }: Parts, news: HTMLElement): HTMLElement[] {

@@ -5,12 +5,12 @@ import numpy as np
 from ....model.combine import intern
 from ....model.compiler_events import GRAPH_BREAK, REASON, RECOMPILE
 from ....model.events import Events, Indices, Kind, Mask, own_line
-from ....model.intervals import Spans, Times
+from ....model.intervals import Spans, Times, union
 from ....model.units import counted, format_duration
-from ...tables.groups import covered, durations, named, of_kind, sum_by
+from ...tables.groups import covered, durations, launches_of, named, of_kind, sum_by
 from .. import remedies
 from ..evidence import SUBSTANTIAL, Evidence
-from ..finding import Finding
+from ..finding import Fault
 from ..places import calls_of
 from ..repeats import PLANNED
 
@@ -24,7 +24,7 @@ _MOST_OF_IT = 0.99
 _NEAR = 5
 
 
-def first_call(evidence: Evidence) -> Finding | None:
+def first_call(evidence: Evidence) -> Fault | None:
     gaps = evidence.gaps
     lengths = evidence.startup.within(gaps.start, gaps.end)
     lengths[evidence.repeats.gaps] = 0
@@ -35,41 +35,44 @@ def first_call(evidence: Evidence) -> Finding | None:
     earlier = int(evidence.startup.before(evidence.busy.start[:1])[0])
     before = f", besides {format_duration(earlier)} before it" if earlier >= _LEAST_STARTUP_NS else ""
     longest, last = np.argmax(lengths), np.searchsorted(np.cumsum(lengths), _MOST_OF_IT * cost)
-    return evidence.finding(
+    return evidence.fault(
         "first-call",
         f"Compiling, loading and setting up took {evidence.of_the_trace(cost)}{before}.",
         skip_the_start(evidence, (gaps.start[last] + gaps.end[last]) // 2),
         cost_ns=cost,
+        change=lambda plan: plan.skip(Spans(gaps.start[lengths > 0], gaps.end[lengths > 0])),
         culprits=gaps.next[lengths > 0],
         weights=lengths[lengths > 0],
         zoom=(gaps.start[longest], gaps.end[longest]),
     )
 
 
-def recompiling(evidence: Evidence) -> Finding | None:
+def recompiling(evidence: Evidence) -> Fault | None:
     told, seen = _told_by_dynamo(evidence), _seen_in_stalls(evidence)
     # Both can be the same recompiles, of which dynamo knows more.
-    return told if told and (not seen or seen.cost_ns <= 2 * told.cost_ns) else seen
+    return told if told and (not seen or seen.finding.cost_ns <= 2 * told.finding.cost_ns) else seen
 
 
-def _told_by_dynamo(evidence: Evidence) -> Finding | None:
+def _told_by_dynamo(evidence: Evidence) -> Fault | None:
     events = evidence.events
     if not len(recompiles := _recorded(events, RECOMPILE)):
         return None
     lengths = durations(events, recompiles)
     worst = _at_worst_line(events, recompiles, lengths)
-    return evidence.finding(
+    return evidence.fault(
         "recompiling",
         f"torch.compile compiled code again {counted(len(recompiles), 'time')}, which took "
         f"{format_duration(int(lengths.sum()))}.{_reason(events, recompiles[worst][-1])}",
         remedies.COMPILE_ONCE.torch,
         cost_ns=int(lengths.sum()),
+        change=lambda plan: plan.skip(covered(events, recompiles)),
+        always=True,
         culprits=recompiles[worst],
         weights=lengths[worst],
     )
 
 
-def _seen_in_stalls(evidence: Evidence) -> Finding | None:
+def _seen_in_stalls(evidence: Evidence) -> Fault | None:
     chosen, rounds, steps = evidence.repeats
     start, end, following = (
         column[chosen] for column in (evidence.gaps.start, evidence.gaps.end, evidence.gaps.next)
@@ -83,19 +86,20 @@ def _seen_in_stalls(evidence: Evidence) -> Finding | None:
     )
     attention = 2 * lengths[named(evidence.events, following, PLANNED.search)].sum() > cost
     typical = np.argsort(lengths)[-max(rounds // 2, 1)]
-    return evidence.finding(
+    return evidence.fault(
         "recompiling",
         f"Code was compiled or planned {often}, which took {evidence.of_the_trace(cost)}. "
         "No warm-up removes it.",
         evidence.say(remedies.PLAN_ATTENTION_ONCE if attention else remedies.COMPILE_ONCE),
         cost_ns=cost,
+        change=lambda plan: plan.skip(Spans(start, end)),
         culprits=following,
         weights=lengths,
         zoom=(start[typical], end[typical]),
     )
 
 
-def graph_break(evidence: Evidence) -> Finding | None:
+def graph_break(evidence: Evidence) -> Fault | None:
     events, gaps = evidence.events, evidence.gaps
     if not len(breaks := _recorded(events, GRAPH_BREAK)):
         return None
@@ -111,17 +115,31 @@ def graph_break(evidence: Evidence) -> Finding | None:
     chosen = breaks[worst]
     call = int(np.searchsorted(events.start[evidence.calls], times[worst][-1]))
     near = evidence.calls[max(call - _NEAR, 0) : call + _NEAR]
-    return evidence.finding(
+    return evidence.fault(
         "graph-break",
         f"torch.compile's graph breaks here, and the trace passes the break {counted(len(chosen), 'time')}."
         f"{_reason(events, chosen[0])}{others}",
         "Move what dynamo cannot trace out of the compiled function, so that kernels can fuse across it. "
         'TORCH_LOGS="graph_breaks" explains each break, and fullgraph=True makes them errors.',
         cost_ns=int(idle[np.unique(at)].sum()),
+        change=lambda plan: plan.skip(_between_launches(evidence, times)),
+        assuming="only the host's time at the breaks goes; kernels that then fuse add to it",
+        always=True,
         culprits=chosen,
         weights=idle[at][worst],
         zoom=evidence.stretch(near, len(near)) if len(near) else None,
     )
+
+
+def _between_launches(evidence: Evidence, times: Times) -> Spans:
+    """From the last launch that had returned at each time, to the next."""
+    events = evidence.events
+    launches = np.unique(launches_of(events, evidence.work))
+    launches = launches[np.argsort(events.end[launches])]
+    at = np.searchsorted(events.end[launches], times, side="right")
+    at = at[(at > 0) & (at < len(launches))]
+    start = events.end[launches[at - 1]]
+    return union(start, np.maximum(start, events.start[launches[at]]))
 
 
 def _recorded(events: Events, name: str) -> Indices:

@@ -1,15 +1,18 @@
 """Rules about copies between host and GPU."""
 
+from functools import partial
+
 import numpy as np
 
 from ....model.events import UNKNOWN, Indices, Kind, Mask
 from ....model.intervals import Times
 from ....model.units import counted, format_bytes, format_duration
-from ...tables.groups import durations, named, of_kind
+from ...replay.plan import Plan
+from ...tables.groups import durations, launches_of, named, of_kind
 from ...tables.idle import STALL_NS
-from .. import remedies
-from ..evidence import MANY, Evidence
-from ..finding import Finding
+from .. import remedies, speeds
+from ..evidence import LOOP, MANY, Evidence
+from ..finding import Fault
 
 # The driver stages pageable copies. From this size on, that takes longer than the call itself.
 _SIZEABLE_BYTES = 256 * 1024
@@ -17,12 +20,14 @@ _SIZEABLE_BYTES = 256 * 1024
 _SIZEABLE_NS = 100_000
 # Up to this size the link needs a few µs, less than the call: the time goes to the number of copies.
 _TINY_BYTES = 64 * 1024
+# From this size on, a copy reaches the link's speed.
+_TELLING_BYTES = 4 * 2**20
 _SCALAR_BYTES = 16  # the widest number, a complex128
 # Each direction has its own remedy, which is given if it has this share of the cost.
 _WORTH_A_REMEDY = 0.25
 
 
-def pageable_copy(evidence: Evidence) -> Finding | None:
+def pageable_copy(evidence: Evidence) -> Fault | None:
     events = evidence.events
     copies = evidence.copies_going("HtoD", "DtoH", memory="Pageable")
     sizes = events.detail_of("bytes", copies)
@@ -45,18 +50,23 @@ def pageable_copy(evidence: Evidence) -> Finding | None:
     if evidence.framework == "torch" and named(events, scopes, lambda name: "DataLoader" in name).any():
         upload += " For batches, DataLoader(pin_memory=True) does the pinning."
     shares = {upload: uploading, evidence.say(remedies.PIN_DOWNLOADS): 1 - uploading}
-    return evidence.finding(
+    rate = _pinned_rate(evidence)
+    return evidence.fault(
         "pageable-copy",
         f"{counted(len(copies), 'copy', 'copies')} went through pageable host memory{moved}. Such a copy is "
         "staged by the driver and holds up the host, even if it is called async.",
         " ".join(remedy for remedy, share in shares.items() if share >= _WORTH_A_REMEDY),
         cost_ns=int(lost.sum()),
+        change=partial(_pin, evidence, copies, rate),
+        assuming=f"pinned memory moves {format_bytes(rate * 1e9)}/s"
+        if moved
+        else f"pinned memory is {speeds.PINNING:g} times as fast",
         culprits=copies,
         weights=lost,
     )
 
 
-def small_copies(evidence: Evidence) -> Finding | None:
+def small_copies(evidence: Evidence) -> Fault | None:
     events, gaps = evidence.events, evidence.gaps
     copies = evidence.copies_going("HtoD", "DtoH")
     sizes = events.detail_of("bytes", copies)
@@ -74,16 +84,45 @@ def small_copies(evidence: Evidence) -> Finding | None:
     if not evidence.matters(int(lost.sum())):
         return None
     sizes = events.detail_of("bytes", copies)
-    return evidence.finding(
+    return evidence.fault(
         "small-copies",
         f"{len(copies):,} copies between host and GPU moved only {format_bytes(sizes.sum())}, typically "
         f"{format_bytes(float(np.median(sizes)))} each, and took {format_duration(lost.mean())} apiece.",
         evidence.say(remedies.GATHER),
         cost_ns=int(lost.sum()),
+        change=partial(_gather, evidence, copies),
         culprits=copies,
         weights=lost,
         zoom=evidence.stretch(copies, MANY // 2),
     )
+
+
+def _pinned_rate(evidence: Evidence) -> float:
+    """In bytes per ns: as this trace shows it, or else as this kind of GPU usually has it."""
+    events, pinned = evidence.events, evidence.copies_going("HtoD", "DtoH", memory="Pinned")
+    pinned = pinned[events.detail_of("bytes", pinned) >= _TELLING_BYTES]
+    if time := int(durations(events, pinned).sum()):
+        return int(events.detail_of("bytes", pinned).sum()) / time
+    return speeds.pinned_rate(evidence.gpus.values())
+
+
+def _pin(evidence: Evidence, copies: Indices, rate: float, plan: Plan) -> None:
+    """An upload is then only queued. A download is still waited for."""
+    events = evidence.events
+    sizes, times = events.detail_of("bytes", copies), durations(events, copies)
+    plan.speed_up(copies, np.where(sizes == UNKNOWN, speeds.PINNING, np.maximum(times * rate / sizes, 1)))
+    plan.shorten(launches_of(events, copies))
+    uploads = launches_of(events, np.intersect1d(copies, evidence.copies_going("HtoD")))
+    plan.stop_waiting(np.append(uploads, evidence.waits_after(uploads)))
+
+
+def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:
+    """Of many copies in a row, the first stays. Those between kernels join one copy outside the loop."""
+    events = evidence.events
+    kernels_before = np.searchsorted(events.start[evidence.kernels], events.start[copies])
+    _, first, counts = np.unique(kernels_before, return_index=True, return_counts=True)
+    gone = np.delete(copies, first[counts >= LOOP])
+    plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
 
 
 def _beside_no_kernel(evidence: Evidence, copies: Indices) -> Times:
@@ -94,8 +133,6 @@ def _beside_no_kernel(evidence: Evidence, copies: Indices) -> Times:
 
 def _awaited(evidence: Evidence, copies: Indices) -> Mask:
     """Whether each copy's call, or the call right after it and its event record, is a wait."""
-    waiting = np.zeros(len(evidence.events) + 1, bool)  # the spare entry answers for an unknown launch
-    waiting[evidence.waits] = True
-    calls = evidence.calls[~named(evidence.events, evidence.calls, lambda name: "EventRecord" in name)]
-    waiting[calls[:-1]] |= waiting[calls[1:]]
-    return waiting[evidence.events.launch[copies]]
+    launches = evidence.events.launch[copies]
+    followed: Mask = evidence.waits_after(launches) != UNKNOWN
+    return np.isin(launches, evidence.waits, kind="table") | followed

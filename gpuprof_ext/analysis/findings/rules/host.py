@@ -1,16 +1,18 @@
 """Rules about a GPU that waits for its host's launches and allocations."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from ....model.events import Indices, Mask
 from ....model.units import format_duration
-from ...tables.groups import covered, durations, named
+from ...replay.plan import Plan
+from ...tables.groups import covered, durations, launches_of, named
 from ...tables.idle import STALL_NS
-from .. import remedies
+from .. import remedies, speeds
 from ..evidence import LOOP, MANY, SUBSTANTIAL, Evidence
-from ..finding import Finding
+from ..finding import Fault
 from .waits import repeated_waits
 
 # Waits that are further apart than this, as one in each step, leave enough between them to capture.
@@ -21,7 +23,7 @@ _GRAPH_LAUNCH = re.compile(r"GraphLaunch")
 _PINNED = re.compile(r"Host")
 
 
-def launch_bound(evidence: Evidence) -> Finding | None:
+def launch_bound(evidence: Evidence) -> Fault | None:
     events, gaps = evidence.events, evidence.gaps
     # Gaps around waits, allocations and transfers have rules of their own.
     otherwise = np.concatenate([evidence.waits, evidence.allocator_calls])
@@ -39,12 +41,15 @@ def launch_bound(evidence: Evidence) -> Finding | None:
     obstacle = ""
     if stops >= max(LOOP, len(late) / _LAUNCHES_OF_A_GRAPH):
         obstacle = f" A graph ends at each wait for the GPU, and there were {stops:,}: remove those first."
-    return evidence.finding(
+    return evidence.fault(
         "launch-bound",
         f"The GPU waited for {len(late):,} launches, {evidence.of_the_trace(cost)}: it typically waited "
         f"{format_duration(wait)} and then worked {format_duration(work)}.",
         _remedy_for_launches(evidence, late) + obstacle,
         cost_ns=cost,
+        change=partial(_capture, evidence),
+        assuming="the work between two waits becomes one CUDA graph, with the same kernels",
+        least_gain=SUBSTANTIAL,
         culprits=late,
         weights=waited,
         zoom=evidence.stretch(late, MANY),
@@ -52,7 +57,7 @@ def launch_bound(evidence: Evidence) -> Finding | None:
     )
 
 
-def allocator_churn(evidence: Evidence) -> Finding | None:
+def allocator_churn(evidence: Evidence) -> Fault | None:
     events, calls = evidence.events, evidence.allocator_calls
     if evidence.allocator_rounds < LOOP:
         return None
@@ -63,7 +68,7 @@ def allocator_churn(evidence: Evidence) -> Finding | None:
     if not evidence.matters(cost):
         return None
     pinned = 2 * idle[named(events, calls, _PINNED.search)].sum() > cost
-    return evidence.finding(
+    return evidence.fault(
         "allocator-churn",
         f"Memory went back to the driver and was asked for again {evidence.allocator_rounds:,} times. "
         f"The GPU stood still in {len(calls):,} calls to allocate and free it, "
@@ -72,10 +77,19 @@ def allocator_churn(evidence: Evidence) -> Finding | None:
         if pinned
         else evidence.say(remedies.KEEP_MEMORY),
         cost_ns=cost,
+        change=lambda plan: plan.remove(calls),
         culprits=calls,
         weights=idle,
         zoom=evidence.stretch(calls, 2 * LOOP),
     )
+
+
+def _capture(evidence: Evidence, plan: Plan) -> None:
+    """Waits, allocations and transfers have rules of their own."""
+    transfers = launches_of(evidence.events, evidence.copies_going("HtoD", "DtoH"))
+    stay = np.concatenate([evidence.waits, evidence.allocator_calls, transfers])
+    calls = evidence.calls[~np.isin(evidence.calls, stay, kind="table")]
+    plan.capture(calls, speeds.GRAPH_NODE_NS, speeds.GRAPH_GAP_NS)
 
 
 def _remedy_for_launches(evidence: Evidence, late: Indices) -> str:

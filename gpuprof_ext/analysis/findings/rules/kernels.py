@@ -1,6 +1,7 @@
 """Rules about what runs on the GPU."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from ....model.intervals import Times, union
 from ....model.kernel_names import is_communication, short_name
 from ....model.provenance import Gpu
 from ....model.units import counted, format_duration, format_share
+from ...replay.plan import Plan
 from ...tables.groups import covered, durations, named, shared_ns, sum_by
-from .. import remedies
+from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
-from ..finding import Finding
+from ..finding import Fault
 
 # A block runs on one multiprocessor. Libraries choose grids of half the GPU on purpose, but not of a quarter.
 _FEW_MULTIPROCESSORS = 0.25
@@ -28,22 +30,27 @@ _ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
 _TORCH_FLOAT64 = re.compile(r"at::native::.*<double\b")
 _PRODUCT = re.compile(r"gemm|nvjet|fprop|scudnn")
 _FLOAT64_PRODUCT = re.compile(r"[dz]gemm|d884|f64|double")
+# These go at the pace of their atomics and indices, whatever the type.
+_INDEXING = re.compile(r"index|scatter|gather", re.I)
+_WIDE_CAST = re.compile(r"direct_copy_kernel.*lambda\((float|double)\).*WithCast")
 _LAYOUT_CHANGE = re.compile(r"nchwToNhwc|nhwcToNchw")
+# This conversion also rounds to TF32, which cuDNN goes on doing.
+_ROUNDING = re.compile(r"nchwToNhwcKernel<float, float.*\)2>")
 
 
-def small_grid(evidence: Evidence) -> Finding | None:
+def small_grid(evidence: Evidence) -> Fault | None:
     return _worst([_small_grid(evidence, gpu, kernels) for gpu, kernels in evidence.devices()])
 
 
-def no_tensor_cores(evidence: Evidence) -> Finding | None:
+def no_tensor_cores(evidence: Evidence) -> Fault | None:
     return _worst([_no_tensor_cores(evidence, gpu, kernels) for gpu, kernels in evidence.devices()])
 
 
-def exposed_communication(evidence: Evidence) -> Finding | None:
+def exposed_communication(evidence: Evidence) -> Fault | None:
     return _worst([_exposed_communication(evidence, kernels) for _, kernels in evidence.devices()])
 
 
-def stray_float64(evidence: Evidence) -> Finding | None:
+def stray_float64(evidence: Evidence) -> Fault | None:
     """Code that wants float64 has it in its products too. Elsewhere it has usually come in from numpy."""
     events = evidence.events
     costly = evidence.kernels[durations(events, evidence.kernels) >= COSTLY_KERNEL_NS]
@@ -55,38 +62,65 @@ def stray_float64(evidence: Evidence) -> Finding | None:
     products = evidence.kernels[named(events, evidence.kernels, _PRODUCT.search)]
     if not len(products) or named(events, products, _FLOAT64_PRODUCT.search).any():
         return None
-    return evidence.finding(
+    return evidence.fault(
         "stray-float64",
         f"{counted(len(wide), 'kernel')} worked in float64 for {evidence.of_the_trace(time)}, though no "
         "matrix product did.",
         "One float64 operand, as from numpy, widens all that is computed from it. Unless you need the "
         "precision, convert it once with .float().",
         cost_ns=cost,
+        change=partial(_narrow, evidence),
+        assuming=f"they run {speeds.FLOAT32:g} times as fast in float32, and that the casts go",
         culprits=wide,
         weights=durations(events, wide),
         mirrored=True,
     )
 
 
-def layout_conversion(evidence: Evidence) -> Finding | None:
+def layout_conversion(evidence: Evidence) -> Fault | None:
     events = evidence.events
     conversions = evidence.kernels[named(events, evidence.kernels, _LAYOUT_CHANGE.search)]
     cost = covered(events, conversions).total
     if not evidence.matters(cost, SUBSTANTIAL):
         return None
-    return evidence.finding(
+    return evidence.fault(
         "layout-conversion",
         f"cuDNN converted tensors between NCHW and NHWC around its convolutions in "
         f"{counted(len(conversions), 'kernel')}, for {evidence.of_the_trace(cost)}.",
         evidence.say(remedies.CHANNELS_LAST),
         cost_ns=cost,
+        change=partial(_channels_last, evidence, conversions),
+        assuming="the conversions go"
+        + "".join(
+            f", and that {what} runs {factor:g} times as fast"
+            for what, pattern, factor in speeds.CHANNELS_LAST
+            if named(events, evidence.kernels, pattern.search).any()
+        ),
         culprits=conversions,
         weights=durations(events, conversions),
         mirrored=True,
     )
 
 
-def _small_grid(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Finding | None:
+def _narrow(evidence: Evidence, plan: Plan) -> None:
+    events, kernels = evidence.events, evidence.kernels
+    wide = named(events, kernels, _TORCH_FLOAT64.search)
+    casts = named(events, kernels, _WIDE_CAST.search) & (np.roll(wide, 1) | np.roll(wide, -1))
+    indexing = named(events, kernels[wide], _INDEXING.search)
+    plan.speed_up(kernels[wide], np.where(indexing, speeds.FLOAT32_INDEXING, speeds.FLOAT32), speeds.RAMP_NS)
+    plan.remove(kernels[casts])
+
+
+def _channels_last(evidence: Evidence, conversions: Indices, plan: Plan) -> None:
+    events, kernels = evidence.events, evidence.kernels
+    rounding = named(events, conversions, _ROUNDING.search)
+    plan.speed_up(conversions[rounding], speeds.ROUNDING_ALONE)
+    plan.remove(conversions[~rounding])
+    for _, pattern, factor in speeds.CHANNELS_LAST:
+        plan.speed_up(kernels[named(events, kernels, pattern.search)], factor, speeds.RAMP_NS)
+
+
+def _small_grid(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | None:
     events = evidence.events
     if not gpu.multiprocessors:
         return None
@@ -102,43 +136,48 @@ def _small_grid(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Finding | Non
     if not evidence.matters(int(unused.sum()), SUBSTANTIAL):
         return None
     name, its = _costliest(events, culprits, unused)
-    return evidence.finding(
+    times = durations(events, culprits)
+    return evidence.fault(
         "small-grid",
-        f"{counted(len(culprits), 'kernel')} ran for {format_duration(durations(events, culprits).sum())} "
+        f"{counted(len(culprits), 'kernel')} ran for {format_duration(times.sum())} "
         f"on a small part of the GPU. The costliest, {name}, has "
         f"{counted(int(np.median(blocks[its])), 'block')} for {gpu.multiprocessors} multiprocessors.",
         "Give each launch more independent work: a larger batch, many inputs in one call, or a grid of at "
         f"least {gpu.multiprocessors} blocks.",
         cost_ns=int(unused.sum()),
+        change=lambda plan: plan.speed_up(culprits, times / (times - unused)),
+        assuming="their work spreads over all multiprocessors",
         culprits=culprits[its],
         weights=unused[its],
     )
 
 
-def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Finding | None:
+def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | None:
     events = evidence.events
     costly = kernels[durations(events, kernels) >= COSTLY_KERNEL_NS]
-    plain = costly[
-        named(events, costly, lambda name: _PLAIN_FLOAT32.search(name) and not _TENSOR_CORES.search(name))
-    ]
+    plain = costly[named(events, costly, _is_plain_float32)]
     cost, times = covered(events, plain).total, durations(events, plain)
     if not evidence.matters(cost, SUBSTANTIAL) or (generation := _generation(events, gpu, plain)) < 7:
         return None
     convolving = 2 * times[named(events, plain, _CONVOLUTION.search)].sum() > times.sum()
     tf32 = remedies.TF32_CONVOLUTIONS if convolving else remedies.TF32
-    return evidence.finding(
+    factor = speeds.tensor_cores(gpu.compute_capability or (generation, 0), convolving)
+    all_plain = kernels[named(events, kernels, _is_plain_float32)]
+    return evidence.fault(
         "no-tensor-cores",
         f"{len(plain):,} float32 products and convolutions, above all {_costliest(events, plain, times)[0]}, "
         f"ran without tensor cores for {evidence.of_the_trace(cost)}.",
         evidence.say(tf32 if generation >= 8 else remedies.FLOAT16),
         cost_ns=cost,
+        change=lambda plan: plan.speed_up(all_plain, factor, speeds.RAMP_NS),
+        assuming=f"{'TF32' if generation >= 8 else 'float16'} runs them {factor:g} times as fast",
         culprits=plain,
         weights=times,
         mirrored=True,
     )
 
 
-def _exposed_communication(evidence: Evidence, kernels: Indices) -> Finding | None:
+def _exposed_communication(evidence: Evidence, kernels: Indices) -> Fault | None:
     events = evidence.events
     communicates = named(events, kernels, is_communication)
     if not communicates.any():
@@ -152,20 +191,36 @@ def _exposed_communication(evidence: Evidence, kernels: Indices) -> Finding | No
         events.start[collectives], events.end[collectives]
     )
     name, its = _costliest(events, collectives, exposed)
-    return evidence.finding(
+    # Only compute that hides no collective yet can hide one.
+    hidden = min((compute.total - shared_ns(compute, communication)) / cost, 1)
+    return evidence.fault(
         "exposed-communication",
         f"{counted(len(collectives), 'collective')} took {format_duration(communication.total)}, "
         f"{format_share(cost, communication.total)} of it with no compute beside them, above all "
         f"{name}. That includes any wait for a slower rank.",
         f"Look for a straggler with `gpuprof ranks`. If there is none, {evidence.say(remedies.OVERLAP)}",
         cost_ns=cost,
+        change=lambda plan: plan.hide(collectives, (exposed * (1 - hidden)).astype(np.int64)),
+        assuming="they run beside the compute as far as there is any, and do not slow it",
+        always=True,  # a straggler may be the cause, which one process cannot show
         culprits=collectives[its],
         weights=exposed[its],
     )
 
 
-def _worst(findings: list[Finding | None]) -> Finding | None:
-    return max(filter(None, findings), key=lambda finding: finding.cost_ns, default=None)
+def _worst(faults: list[Fault | None]) -> Fault | None:
+    """Of a process's GPUs. The remedy is applied on all of them."""
+    found = [fault for fault in faults if fault]
+
+    def change(plan: Plan) -> None:
+        for each in filter(None, (fault.change for fault in found)):
+            each(plan)
+
+    return max(found, key=lambda fault: fault.finding.cost_ns)._replace(change=change) if found else None
+
+
+def _is_plain_float32(name: str) -> bool:
+    return bool(_PLAIN_FLOAT32.search(name) and not _TENSOR_CORES.search(name))
 
 
 def _alone_ns(events: Events, chosen: Indices, kernels: Indices) -> Times:

@@ -10,7 +10,7 @@ from ....model.units import counted
 from ...tables.groups import NEVER, durations, named, of_kind, split_by
 from .. import remedies
 from ..evidence import Evidence
-from ..finding import Finding
+from ..finding import Fault
 
 _WAITS_FOR_ALL = re.compile(r"(Device|Ctx|Thread|Event)Synchronize|EventQuery")
 # A host function, a callback or a flag that the stream writes tells the host how far the stream has come.
@@ -19,7 +19,7 @@ _JOINS_STREAMS = re.compile(r"Stream(WaitEvent|WaitValue|BatchMemOp)")
 _RECORDS_EVENT = re.compile(r"EventRecord")
 
 
-def unsynced_copy(evidence: Evidence) -> Finding | None:
+def unsynced_copy(evidence: Evidence) -> Fault | None:
     """A bug rather than a delay, so one copy is enough. Whatever may have been a wait counts as one."""
     events = evidence.events
     if events.provenance.ends_early:  # the wait may lie beyond the end
@@ -36,12 +36,14 @@ def unsynced_copy(evidence: Evidence) -> Finding | None:
     copies = np.concatenate([copies[:0], *stale])
     if not len(copies):
         return None
-    return evidence.finding(
+    return evidence.fault(
         "unsynced-copy",
         f"{counted(len(copies), 'async copy', 'async copies')} to pinned host memory had no later wait on "
         "the stream, an event or the device. The host may read stale data.",
         evidence.say(remedies.WAIT_FOR_COPY),
         cost_ns=0,
+        change=None,
+        always=True,
         culprits=copies,
         weights=durations(events, copies),
     )

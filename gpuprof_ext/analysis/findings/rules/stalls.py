@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from ....model.events import CALL_KINDS, UNKNOWN, Indices, Kind, own_line
+from ....model.intervals import Spans
 from ....model.source.stacks import Stack
 from ....model.units import counted, format_duration
 from ...tables.groups import NEVER, covered, durations, launches_of, named, of_kind, sum_by
@@ -12,7 +13,7 @@ from ...tables.idle import STALL_NS, Gaps
 from ...tables.starving import Idling, idling
 from .. import remedies
 from ..evidence import LOOP, SUBSTANTIAL, Evidence
-from ..finding import Finding
+from ..finding import Fault
 from ..places import function_of, line_of
 from ..startup import COMPILED, FIRST_USE
 from .compiling import skip_the_start
@@ -32,13 +33,14 @@ _HOLDS_STREAM = re.compile(r"LaunchHostFunc|StreamAddCallback|StreamWaitValue|St
 _FUSED_OPTIMIZER = re.compile(r"Fused(Optimizer|Adam|Sgd)")
 
 
-def idle_gap(evidence: Evidence) -> Finding | None:
+def idle_gap(evidence: Evidence) -> Fault | None:
     events, gaps = evidence.events, evidence.gaps
     long = np.flatnonzero(gaps.end - gaps.start >= STALL_NS)
     start, end = gaps.start[long], gaps.end[long]
     # Allocations and transfers have rules of their own.
     launches = launches_of(events, evidence.copies_going("HtoD", "DtoH"))
-    otherwise = covered(events, np.concatenate([evidence.allocator_calls, launches]))
+    other_calls = np.append(evidence.allocator_calls, launches)
+    otherwise = covered(events, other_calls)
     stalled = end - start - evidence.building.within(start, end) - otherwise.within(start, gaps.ready[long])
     long, stalled = long[stalled >= STALL_NS], stalled[stalled >= STALL_NS]
     cost = int(stalled.sum())
@@ -54,11 +56,12 @@ def idle_gap(evidence: Evidence) -> Finding | None:
     during = "Meanwhile" if len(long) == 1 else f"In the longest, of {format_duration(stalled.max())},"
     if not seen or not cause.startswith(_OTHER_CODE):
         seen = f"{during} {cause}. {seen}".strip()
-    return evidence.finding(
+    return evidence.fault(
         "idle-gap",
         f"The GPU stood still in {counted(len(long), 'stall')}, {evidence.of_the_trace(cost)}. {seen}",
         advice,
         cost_ns=cost,
+        change=lambda plan: plan.skip(Spans(gaps.start[long], gaps.end[long]), but=other_calls),
         culprits=culprits,
         weights=weights,
         zoom=(gaps.start[longest], gaps.end[longest]),

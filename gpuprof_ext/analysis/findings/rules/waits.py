@@ -1,6 +1,7 @@
 """The rule about a host that keeps stopping for its GPU."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -8,19 +9,20 @@ from ....model.events import UNKNOWN, Indices, Kind, Mask
 from ....model.intervals import Times
 from ....model.projection import calling_lanes
 from ....model.units import format_duration
+from ...replay.plan import DISPATCH_NS, Plan
 from ...tables.groups import covered, durations, in_order, launches_of, named, sum_by
 from .. import remedies
-from ..evidence import LEAST_COST_NS, LOOP, MANY, SUBSTANTIAL, Evidence
-from ..finding import Finding
+from ..evidence import LEAST_COST_NS, LOOP, MANY, NOTICEABLE, SUBSTANTIAL, Evidence
+from ..finding import Fault
 from ..places import function_of
 
-# What Python and torch need for one operation, and the driver for one call.
-_DISPATCH_NS = 10_000
+# A read of up to this size, or this long where sizes are unknown, is a loss or a flag rather than a result.
+_SMALL_READ_BYTES, _SMALL_READ_NS = 4096, 5_000
 # torch's nonzero, on which indexing by a mask rests, reads a count and then goes on with these kernels.
 _SELECTING = re.compile(r"DeviceCompactInit|DeviceSelectSweep")
 
 
-def frequent_sync(evidence: Evidence) -> Finding | None:
+def frequent_sync(evidence: Evidence) -> Fault | None:
     """Without the waits, host and GPU would work side by side. So they cost the smaller of the time that
     the host spent in them, and the time that the GPU then starved."""
     events, gaps = evidence.events, evidence.gaps
@@ -39,18 +41,33 @@ def frequent_sync(evidence: Evidence) -> Finding | None:
     if not (tight or evidence.matters(cost)):
         return None
     function = function_of(events, waits, blocked)
-    return evidence.finding(
+    return evidence.fault(
         "frequent-sync",
         f"The host stopped for the GPU {len(stops):,} times, for about {format_duration(blocked.sum())} in "
         f"all. Each stop emptied the queue, and the GPU went without work for "
         f"{format_duration(starved)} in all." + (function and f" Most of the waiting was in {function}."),
         evidence.say(_remedy(evidence, waits, blocked)),
         cost_ns=cost,
+        change=partial(_without_waits, evidence, waits),
+        least_gain=min(NOTICEABLE, NOTICEABLE * loop / evidence.span_ns if tight else 1),
         culprits=waits,
         weights=blocked,
         zoom=evidence.stretch(waits, LOOP),
         mirrored=True,
     )
+
+
+def _without_waits(evidence: Evidence, culprits: Indices, plan: Plan) -> None:
+    """All waits of the culprits' lines go, also those that found the queue full, and so do small reads."""
+    events = evidence.events
+    waits = evidence.waits[np.isin(events.stack[evidence.waits], events.stack[culprits], kind="table")]
+    waits = waits[np.isin(events.name[waits], events.name[culprits]) | (events.stack[waits] > 0)]
+    reads = evidence.copies_going("DtoH")
+    sizes, launches = events.detail_of("bytes", reads), events.launch[reads]
+    small = np.where(sizes == UNKNOWN, durations(events, reads) <= _SMALL_READ_NS, sizes <= _SMALL_READ_BYTES)
+    awaited = np.isin(launches, waits) | np.isin(evidence.waits_after(launches), waits)
+    plan.stop_waiting(np.append(waits, launches[awaited]))
+    plan.remove(np.append(waits, reads[small & awaited]))
 
 
 def repeated_waits(evidence: Evidence) -> tuple[Indices, Times, Times]:
@@ -78,8 +95,8 @@ def repeated_waits(evidence: Evidence) -> tuple[Indices, Times, Times]:
     asked = np.where(reading, events.start[events.launch[copied]], events.start[waits])
     lost = (
         durations(events, waits)
-        + np.clip(events.start[waits] - asked, 0, _DISPATCH_NS)
-        + reading * _DISPATCH_NS
+        + np.clip(events.start[waits] - asked, 0, DISPATCH_NS)
+        + reading * DISPATCH_NS
     )
     # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
     uploading = np.isin(copied, evidence.copies_going("HtoD"), kind="table")
