@@ -187,3 +187,18 @@ def test_nbconvert_keeps_the_report_and_little_else(browser, tmp_path):
     expect(page.locator(".gpuprof-report")).to_contain_text("200,000 kernels")
     expect(page.locator(".gpuprof-report img")).to_be_visible()
     page.context.close()
+
+
+def test_the_critical_path_is_highlighted(open_page):
+    trace = Builder()
+    trace.kernel("long", 10 * US, 10 * MS, launch=0, stack=line(2, "long()"))
+    trace.kernel("beside", MS, 4 * MS, launch=5 * US, stream=8, stack=line(3, "beside()"))
+    page = open_page(trace.events())
+    view = Timeline(page)
+    expect(page.locator("[data-table=critical_path] tbody tr")).to_have_text([re.compile(r"long\(\)10 ms")])
+    toggle = page.get_by_role("button", name="Critical path")
+    toggle.click()
+    expect(toggle).to_have_attribute("aria-pressed", "true")
+    assert view.pixel("stream 7", 3 * MS)[3] == 255 > 2 * view.pixel("stream 8", 3 * MS)[3]
+    toggle.click()
+    assert view.pixel("stream 8", 3 * MS)[3] == 255

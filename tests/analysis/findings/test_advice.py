@@ -8,7 +8,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.analysis.findings import find
 from gpuprof_ext.model.events import Kind
-from tests.analysis.findings.test_findings import DOUBLE, FAULTS, SGEMM, Program, played, stray_float64
+from tests.analysis.programs import DOUBLE, FAULTS, SGEMM, Program, played, stray_float64
 from tests.support.synthetic import MS, US, Builder, line
 
 SELECT = "void at_cuda_detail::cub::detail::scan::DeviceCompactInitKernel<int>(int)"
@@ -41,7 +41,8 @@ def test_backward_does_not_crowd_out_the_model(forward, backward, number, share,
     trace.kernel(SGEMM, 10 * US, forward * MS, launch=0, stack=line(7) + line(3))
     trace.kernel(SGEMM, 10 * US + forward * MS, backward * MS, launch=5 * US, stack=line(8), thread=2)
     (finding,) = find(trace.events())
-    assert (finding.line, finding.cost_ns) == (number, (forward + backward) * MS)
+    assert finding.line == number
+    assert finding.cost_ns == pytest.approx((forward + backward) * MS * 6 / 7, rel=0.01)
     assert f"has {share} of it" in finding.message if share else "backward" not in finding.message
 
 

@@ -12,168 +12,27 @@ from gpuprof_ext.cli import main
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Kind
 from gpuprof_ext.model.provenance import Gpu, Provenance
-from gpuprof_ext.model.units import format_share
-from tests.support.synthetic import H100, MS, US, Builder, line
-
-GEMM = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_NNT"
-SGEMM = "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize128x128x8_stage3_warpsize2x2x1_ffma_aligna4"
-NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
-DOUBLE = "void at::native::vectorized_elementwise_kernel<2, at::native::CUDAFunctor_add<double>>(int)"
-TO_NHWC = "void cudnn::engines_precompiled::nchwToNhwcKernel<float, float, float>(float const*, float*)"
-HERE = line(4, "the_fault()")
-
-
-class Program:
-    """Plays host calls against a GPU that runs each stream's queue in order."""
-
-    def __init__(self, gpu=H100, **process):
-        self.trace, self.now, self.free_at = Builder(gpus=[gpu], **process), 0, {}
-
-    def host(self, duration):
-        self.now += duration
-        return self
-
-    def call(self, name, duration=3 * US, until=0, stack=HERE, **details):
-        duration = max(duration, until - self.now)
-        correlation = self.trace.call(name, self.now, duration, stack=stack, **details)
-        self.now += duration + US
-        return correlation
-
-    def kernel(self, duration, name=GEMM, stream=7, stack=HERE, call_ns=3 * US, **details):
-        correlation = self.call("cudaLaunchKernel", call_ns, stack=stack)
-        start = self._enqueue(stream, duration)
-        self.trace.kernel(
-            name, start, duration, stream=stream, stack=stack, correlation=correlation, **details
-        )
-        return self
-
-    def copy(self, direction, size, host="Pinned", stream=7):
-        duration = 2 * US + size // (50 if host == "Pinned" else 10)
-        start = self._enqueue(stream, duration)
-        correlation = self.call("cudaMemcpyAsync", until=start + duration if host == "Pageable" else 0)
-        self.trace.copy(
-            direction, start, duration, host, bytes=size, stream=stream, stack=HERE, correlation=correlation
-        )
-        return self
-
-    def sync(self, stream=7, name="cudaStreamSynchronize"):
-        self.call(name, until=self.free_at.get(stream, 0) + 2 * US, stream=stream)
-        return self
-
-    def findings(self, **fields):
-        return {finding.rule: finding for finding in find(self.trace.events(**fields))}
-
-    def _enqueue(self, stream, duration):
-        start = max(self.now + 4 * US, self.free_at.get(stream, 0) + US)
-        self.free_at[stream] = start + duration
-        return start
-
-
-def launch_bound(program, faulty):
-    for _ in range(300):
-        program.host(8 * US).kernel(2 * US if faulty else 40 * US)
-
-
-def idle_gap(program, faulty):
-    for _ in range(3):
-        program.kernel(2 * MS if faulty else 30 * MS).host(20 * MS)
-
-
-def frequent_sync(program, faulty):
-    for _ in range(20):
-        program.host(300 * US).kernel(400 * US if faulty else 20 * MS).copy("DtoH", 4).sync()
-
-
-def pageable_copy(program, faulty):
-    for _ in range(3):
-        program.copy("HtoD", 10**8, "Pageable" if faulty else "Pinned").kernel(5 * MS)
-
-
-def small_copies(program, faulty):
-    for _ in range(400 if faulty else 1):
-        program.host(5 * US).copy("HtoD", 64, "Pageable").sync()
-    program.kernel(5 * MS)
-
-
-def allocator_churn(program, faulty):
-    for _ in range(10):
-        if faulty:
-            program.call("cudaFree", until=program.free_at.get(7, 0) + 900 * US)
-            program.call("cudaMalloc", 600 * US)
-        program.kernel(3 * MS)
-
-
-def small_grid(program, faulty):
-    for stream in range(8):
-        program.kernel(5 * MS, grid=(4, 2, 1), stream=7 if faulty else stream)
-
-
-def no_tensor_cores(program, faulty):
-    for _ in range(5):
-        program.kernel(
-            3 * MS, SGEMM if faulty else "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32"
-        )
-
-
-def stray_float64(program, faulty):
-    for _ in range(5):
-        program.kernel(MS).kernel(2 * MS, DOUBLE if faulty else DOUBLE.replace("double", "float"))
-
-
-def layout_conversion(program, faulty):
-    for _ in range(5):
-        program.kernel(MS if faulty else 50 * US, TO_NHWC).kernel(3 * MS)
-
-
-def exposed_communication(program, faulty):
-    for _ in range(5):
-        program.kernel(5 * MS).kernel(4 * MS, NCCL, stream=7 if faulty else 8, grid=(8, 1, 1))
-
-
-def first_call(program, faulty):
-    program.kernel(1 * MS, "fill")
-    if faulty:
-        program.host(800 * MS).call("cuModuleLoadData", 200 * US)
-    for _ in range(5):
-        program.kernel(3 * MS, "triton_poi_fused_0")
-
-
-def recompiling(program, faulty):
-    for _ in range(8):
-        program.kernel(MS, "scale").kernel(3 * MS)
-        if faulty:
-            program.host(100 * MS).call("cuModuleLoadData", 200 * US)
-    program.kernel(MS, "scale")
-
-
-def unsynced_copy(program, faulty):
-    program.kernel(5 * MS).sync().copy("DtoH", 10**6)
-    if not faulty:
-        program.sync()
-
-
-FAULTS = [
-    launch_bound,
-    idle_gap,
-    frequent_sync,
-    pageable_copy,
-    small_copies,
+from gpuprof_ext.model.units import parse_duration
+from tests.analysis.programs import (
+    FAULTS,
+    SGEMM,
+    Program,
     allocator_churn,
-    small_grid,
-    no_tensor_cores,
-    stray_float64,
-    layout_conversion,
     exposed_communication,
     first_call,
+    frequent_sync,
+    idle_gap,
+    launch_bound,
+    layout_conversion,
+    no_tensor_cores,
+    pageable_copy,
+    played,
     recompiling,
+    small_grid,
+    stray_float64,
     unsynced_copy,
-]
-
-
-def played(fault, faulty=True, **how):
-    program = Program(**how)
-    fault(program, faulty)
-    return program
+)
+from tests.support.synthetic import H100, MS, US, line
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -189,14 +48,15 @@ def test_a_rule_sees_its_fault_and_nothing_else(fault):
 @pytest.mark.parametrize(
     ("fault", "rule", "cost_ms"),
     [
-        (launch_bound, "launch-bound", 3),
+        (launch_bound, "launch-bound", 2.85),  # 299 pauses of 10 µs, less 0.5 µs each in a graph
         (idle_gap, "idle-gap", 36),
         (frequent_sync, "frequent-sync", 5.9),
-        (pageable_copy, "pageable-copy", 30),
+        (pageable_copy, "pageable-copy", 23.3),  # 300 MB at 45 GB/s in place of 10
         (allocator_churn, "allocator-churn", 13.5),
         (small_grid, "small-grid", 37.6),
         (exposed_communication, "exposed-communication", 20),
-        (stray_float64, "stray-float64", 5),
+        (stray_float64, "stray-float64", 10 - 10 / 1.8),
+        (no_tensor_cores, "no-tensor-cores", 15 - 15 / 7),
         (layout_conversion, "layout-conversion", 5),
         (first_call, "first-call", 799),
         (recompiling, "recompiling", 770),
@@ -226,7 +86,8 @@ def test_reads_cost_the_host_even_if_the_gpu_is_already_done():
     program = Program()
     for _ in range(200):
         program.host(60 * US).kernel(2 * US).host(10 * US).copy("DtoH", 4).sync()
-    assert program.findings()["frequent-sync"].cost_ns == 199 * (4 + 4 + 10) * US  # copy, wait, dispatch
+    cost = program.findings()["frequent-sync"].cost_ns
+    assert cost == pytest.approx(199 * (4 + 4 + 10) * US, rel=0.01)  # copy, wait, dispatch
 
 
 @pytest.mark.parametrize(
@@ -418,9 +279,10 @@ def test_figures_and_places_agree_in_every_public_trace(shared):
             assert found.cost_ns <= span, path
             assert bool(found.line) == bool(found.file), path
             assert not re.search(r"line \d+\b(?! of | and line)", found.message), path
-            time = 2 * found.cost_ns if found.rule == "stray-float64" else found.cost_ns
-            for share in re.findall(r"\((\S+) of the trace", found.message):
-                assert share == format_share(time, span), path
+            replay = trace.what_if(found)
+            assert found.cost_ns == replay.before_ns - replay.after_ns, path
+            for time, share in re.findall(r"(\S+ \S+) \((\S+)% of the trace", found.message):
+                assert float(share) == pytest.approx(100 * parse_duration(time) / span, abs=1), path
 
 
 def test_the_worst_rank_is_named():
@@ -432,7 +294,7 @@ def test_the_worst_rank_is_named():
 def test_a_bug_is_not_crowded_out():
     costly = [Finding(f"rule {cost}", cost, "", "", 0, 1) for cost in range(7, 0, -1)]
     assert shortlist(costly) == costly[:5]
-    bug = replace(costly[0], cost_ns=0)
+    bug = replace(costly[0], rule="unsynced-copy", cost_ns=0)
     assert shortlist([*costly, bug]) == [*costly[:4], bug]
 
 
@@ -460,7 +322,7 @@ def test_any_part_of_any_program_can_be_judged(seed):
         ("a100_cuda_graphs_nccl", ["idle-gap", "exposed-communication"]),
         ("a100_cupti_counters", []),
         ("b200_eager_stacks", ["launch-bound", "idle-gap"]),
-        ("kineto_2021_01_bare_array", ["no-tensor-cores", "launch-bound"]),
+        ("kineto_2021_01_bare_array", ["launch-bound", "no-tensor-cores"]),
         ("mi300_stacks_memory", ["first-call"]),
         ("old_tiny_inference", []),
     ],
@@ -484,12 +346,13 @@ def test_the_command(tmp_path, capsys):
     assert main(["findings", faulty, "--json"]) == 0
     output = capsys.readouterr()
     (finding,) = json.loads(output.out)
-    assert (finding["rule"], finding["cost_ns"], finding["line"]) == ("no-tensor-cores", 5 * MS, 4)
+    assert (finding["rule"], finding["line"]) == ("no-tensor-cores", 4)
+    assert finding["cost_ns"] == pytest.approx(5 * MS * 6 / 7, rel=0.01)
     assert "Cut off." in output.err
 
     main(["findings", faulty])
     text = capsys.readouterr().out
-    assert text.startswith("no-tensor-cores, about 5 ms\n")
+    assert text.startswith("no-tensor-cores, about 4.28 ms\n")
     assert "\x1b" not in text
 
     main(["findings", gp.Trace(Program().kernel(5 * MS).trace.events()).save(tmp_path / "sound.json")])

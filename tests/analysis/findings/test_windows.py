@@ -9,7 +9,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.analysis.findings import find
 from gpuprof_ext.model.events import UNKNOWN
-from tests.analysis.findings.test_findings import Program
+from tests.analysis.programs import Program
 from tests.support.synthetic import MS, US
 
 HERE = Path(__file__).parent
