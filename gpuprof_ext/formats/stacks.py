@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..model.combine import intern
-from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
+from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, distinct
 from ..model.intervals import Times
 from ..model.passes import forward_of, innermost_of
 from ..model.projection import autograd_lanes, positions_by
@@ -27,7 +27,7 @@ def with_stacks(events: Events) -> Events:
     calls = np.flatnonzero(events.is_kind(*CALL_KINDS))
     if not len(calls) or not (len(functions) or len(events.links) > 1):
         return events
-    launches = np.unique(events.launch[events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN)])
+    launches = distinct(events.launch[events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN)])
     is_module = np.array([name.startswith(MODULE_PREFIX) for name in events.names])[events.name[functions]]
     in_engine = np.array([name.startswith("autograd::engine") for name in events.names])
     nodes = np.flatnonzero(in_engine[events.name] & (events.kind == Kind.OPERATOR))
@@ -36,7 +36,7 @@ def with_stacks(events: Events) -> Events:
     forward = _telling_forward(events, launches, modules[is_recomputed])
     launches, forward = launches[forward != UNKNOWN], forward[forward != UNKNOWN]
     # For a function its caller, and for a call or an operator the innermost function around it.
-    parent, asking = np.full(len(events), UNKNOWN, np.intp), np.union1d(calls, forward)
+    parent, asking = np.full(len(events), UNKNOWN, np.intp), distinct(np.append(calls, forward))
     asking_on = positions_by(events.lane[asking])
     for lane, part in positions_by(events.lane[functions]).items():
         _link(events, functions[part], asking[asking_on[lane]], parent)

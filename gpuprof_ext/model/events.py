@@ -18,6 +18,12 @@ Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """As np.unique, whose hash table since numpy 2.3 takes ten times as long as a sort for many indices."""
+    values = np.sort(values)
+    return np.compress(np.append(True, values[1:] != values[:-1])[: len(values)], values)
+
+
 class Kind(IntEnum):
     KERNEL = 0
     MEMCPY = 1
@@ -263,7 +269,7 @@ class Events:
         return events
 
     def _with_link_rows(self, which: Indices) -> "Events":
-        link, new = self.link.copy(), np.unique(which[self.link[which] == 0])
+        link, new = self.link.copy(), distinct(which[self.link[which] == 0])
         link[new] = len(self.links) + np.arange(len(new))
         return replace(self, link=link, links=np.concatenate((self.links, blank_links(len(new)))))
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ _CALLER = "For thread"
 _MOST_KERNELS_BETWEEN = 4
 # A thread that runs forward passes launches at least this share of the busiest thread's kernels.
 _TRAINING_SHARE = 0.25
+# A report asks a dozen times.
+_autograd_lanes: WeakKeyDictionary[Events, Mask] = WeakKeyDictionary()
 
 
 def positions_by(keys: NDArray[Any]) -> Mapping[int, Indices]:
@@ -52,10 +55,17 @@ def scope_around(events: Events, ranges: Indices, calls: Indices) -> Indices:
 
 def autograd_lanes(events: Events) -> Mask:
     """For each lane, whether it is one of autograd's own threads."""
+    if events not in _autograd_lanes:
+        _autograd_lanes[events] = _find_autograd_lanes(events)
+    return _autograd_lanes[events]
+
+
+def _find_autograd_lanes(events: Events) -> Mask:
     is_autograd = np.array(["autograd" in lane.name for lane in events.lanes], bool)
     # Some traces name no threads, but their operators give autograd's away.
     in_engine = np.array([name.startswith("autograd::engine") for name in events.names], bool)
-    nodes = np.flatnonzero(in_engine[events.name] & ~is_autograd[events.lane])
+    nodes = np.flatnonzero(in_engine[events.name]) if in_engine.any() else np.empty(0, np.intp)
+    nodes = nodes[~is_autograd[events.lane[nodes]]]
     if not len(nodes):
         return is_autograd
     launches = events.launch[events.is_kind(*GPU_KINDS) & (events.launch != UNKNOWN)]

@@ -195,8 +195,9 @@ def test_the_critical_path_is_highlighted(open_page):
     trace.kernel("beside", MS, 4 * MS, launch=5 * US, stream=8, stack=line(3, "beside()"))
     page = open_page(trace.events())
     view = Timeline(page)
+    page.locator(".gp-tab").filter(has_text="Critical path").click()
     expect(page.locator("[data-table=critical_path] tbody tr")).to_have_text([re.compile(r"long\(\)10 ms")])
-    toggle = page.get_by_role("button", name="Critical path")
+    toggle = page.locator(".gp-toolbar").get_by_role("button", name="Critical path")
     toggle.click()
     expect(toggle).to_have_attribute("aria-pressed", "true")
     assert view.pixel("stream 7", 3 * MS)[3] == 255 > 2 * view.pixel("stream 8", 3 * MS)[3]

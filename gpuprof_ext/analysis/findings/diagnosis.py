@@ -87,8 +87,9 @@ class Diagnosis:
         (gain, own), remark = self._gains(rule, set()), ""
         if not self._pays(rule, set()):
             remark = f" Its remedy gains {'little' if 10 * own[part] > fault.least_gain_ns else 'nothing'}"
-            candidates = [*({each} for each in sorted(others)), others]
-            if first := next((each for each in candidates if self._pays(rule, each)), None):
+            if self._pays(rule, others):
+                by_gain = sorted(others, key=lambda each: (self._times({each})[0], each))
+                first = next(({each} for each in by_gain if self._pays(rule, {each})), others)
                 later = format_duration(self._gains(rule, first)[1][part])
                 fixed = f"{listing(sorted(first))} {'is' if len(first) == 1 else 'are'} fixed"
                 remark += f" until {fixed}, and then about {later}."

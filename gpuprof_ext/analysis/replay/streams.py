@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model.events import UNKNOWN, Indices
+from ...model.events import UNKNOWN, Indices, distinct
 from .items import Edges, Items, ends_of
 
 _JOIN = re.compile(r"StreamWaitEvent")
@@ -31,7 +31,7 @@ def event_joins(items: Items) -> Joins:
     known = (record_of(joins) != UNKNOWN) & (items.queue_named_by(joins) != UNKNOWN)
     unexplained, joins = joins[~known], joins[known]
     event_syncs = event_syncs[(record_of(event_syncs) != UNKNOWN) & items.blocks(event_syncs)]
-    records = np.unique(record_of(np.append(joins, event_syncs)))
+    records = distinct(record_of(np.append(joins, event_syncs)))
     syncs = syncs[items.blocks(syncs)] if len(joins) else joins
     calls = np.concatenate([records, joins, syncs, event_syncs])
     roles = np.repeat(np.arange(4), [len(records), len(joins), len(syncs), len(event_syncs)])
@@ -80,10 +80,10 @@ def inferred_joins(items: Items, held: Indices, unexplained: Indices) -> Edges:
     if len(items.bounds) - 1 - items.threads < 2:
         return Edges.joined()
     calls, work = items.launches.source // 2, items.launches.target // 2
-    launching = np.append(np.unique(calls), items.calls)
+    launching = np.append(distinct(calls), items.calls)
     after_join = np.zeros(items.calls + 1, bool)
     after_join[launching[np.searchsorted(launching, unexplained)]] = True
-    waiting = np.union1d(held, work[after_join[calls]])
+    waiting = distinct(np.append(held, work[after_join[calls]]))
     queues, at = items.queue[items.by_end], items.last_ended(items.start[waiting])
     changes = np.where(queues != np.roll(queues, -1), np.arange(len(queues)), UNKNOWN)
     elsewhere = np.append(UNKNOWN, np.maximum.accumulate(changes))
@@ -105,7 +105,8 @@ def _by_the_default_stream(items: Items, held: Edges) -> Edges:
     default: dict[int | None, int] = {}
     for _, queue in sorted((lane.id, queue) for queue, lane in lanes.items() if isinstance(lane.id, int)):
         default.setdefault(lanes[queue].device, queue)
-    pairs = np.unique(np.sort(items.queue[np.stack(held) // 2], axis=0), axis=1)
+    low, high = np.sort(items.queue[np.stack(held) // 2], axis=0).astype(np.intp)
+    pairs = np.stack(np.divmod(distinct(low * len(items.bounds) + high), len(items.bounds)))
     parts = []
     for one, other in pairs.T.tolist():
         if lanes[one].device == lanes[other].device and default.get(lanes[one].device) in (one, other):

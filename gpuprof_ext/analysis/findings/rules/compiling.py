@@ -4,7 +4,7 @@ import numpy as np
 
 from ....model.combine import intern
 from ....model.compiler_events import GRAPH_BREAK, REASON, RECOMPILE
-from ....model.events import Events, Indices, Kind, Mask, own_line
+from ....model.events import Events, Indices, Kind, Mask, distinct, own_line
 from ....model.intervals import Spans, Times, union
 from ....model.units import counted, format_duration
 from ...tables.groups import covered, durations, launches_of, named, of_kind, sum_by
@@ -134,7 +134,7 @@ def graph_break(evidence: Evidence) -> Fault | None:
 def _between_launches(evidence: Evidence, times: Times) -> Spans:
     """From the last launch that had returned at each time, to the next."""
     events = evidence.events
-    launches = np.unique(launches_of(events, evidence.work))
+    launches = distinct(launches_of(events, evidence.work))
     launches = launches[np.argsort(events.end[launches])]
     at = np.searchsorted(events.end[launches], times, side="right")
     at = at[(at > 0) & (at < len(launches))]

@@ -112,7 +112,7 @@ def _pin(evidence: Evidence, copies: Indices, rate: float, plan: Plan) -> None:
     sizes, times = events.detail_of("bytes", copies), durations(events, copies)
     plan.speed_up(copies, np.where(sizes == UNKNOWN, speeds.PINNING, np.maximum(times * rate / sizes, 1)))
     plan.shorten(launches_of(events, copies))
-    uploads = launches_of(events, np.intersect1d(copies, evidence.copies_going("HtoD")))
+    uploads = launches_of(events, copies[np.isin(copies, evidence.copies_going("HtoD"))])
     plan.stop_waiting(np.append(uploads, evidence.waits_after(uploads)))
 
 

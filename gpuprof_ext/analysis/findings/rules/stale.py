@@ -63,7 +63,7 @@ def _last_wait(evidence: Evidence, lane: int) -> int:
         for target, own in split_by(_streams_of(evidence, joins), joins)
     ]
     launches = events.launch[evidence.copies[events.lane[evidence.copies] == lane]]
-    blocking_copies = np.intersect1d(launches, evidence.waits)
+    blocking_copies = launches[np.isin(launches, evidence.waits, kind="table")]
     waits = np.concatenate([direct, blocking_copies, *passed_on, evidence.calls_named(_WAITS_FOR_ALL)])
     records = evidence.calls_named(_RECORDS_EVENT)
     if evidence.is_foreign:  # another profiler may have stopped before the wait for a recorded event

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....model.combine import intern
 from ....model.compiler_events import GRAPH_BREAK, REASON, RECOMPILE
-from ....model.events import CALL_KINDS, UNKNOWN, Events, Indices, Kind, Mask, user_frames
+from ....model.events import CALL_KINDS, UNKNOWN, Events, Indices, Kind, Mask, distinct, user_frames
 from ....model.intervals import Times
 from ....model.source.secrets import mask
 from ....model.source.stacks import REPLAY, Stack, is_backward
@@ -83,7 +83,7 @@ def _breaks(events: Events, launches: Launches, places: Places) -> Iterator[_Inc
 
 def _ends_of_runs(events: Events, chosen: Mask) -> tuple[Indices, Indices]:
     """The first and the last launch of each unbroken run of those of the chosen events."""
-    launches = np.unique(events.launch[events.launch != UNKNOWN])
+    launches = distinct(events.launch[events.launch != UNKNOWN])
     launches = launches[np.lexsort((events.start[launches], events.lane[launches]))]
     edges = np.diff(np.isin(launches, events.launch[chosen]).astype(np.int8), prepend=0, append=0)
     return launches[edges[:-1] == 1], launches[edges[1:] == -1]
