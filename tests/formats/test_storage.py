@@ -2,7 +2,10 @@ import errno
 import os
 import socket
 import tempfile
+import threading
 from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import fsspec
@@ -159,3 +162,26 @@ def test_a_missing_file_is_named(path):
 def test_a_folder_is_referred_to_the_ranks_command(tmp_path):
     with pytest.raises(TraceFileError, match=r"is a folder.*gpuprof ranks"):
         formats.read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["large.json", "large.json.gz"])
+def test_a_large_trace_comes_from_a_server_without_ranges(name, events, tmp_path, monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setenv("no_proxy", "*")
+    # More than one of fsspec's blocks of 5 MiB, also when it is packed.
+    noise = replace(
+        events, arg_sets=({}, {"noise": os.urandom(7 * 2**20).hex(" ", 4)}), args=events.args * 0 + 1
+    )
+    gp.Trace(noise.take([0])).save(tmp_path / name)
+    assert (tmp_path / name).stat().st_size > 6 * 2**20
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}"
+            assert gp.load(f"{url}/{name}").summary() == gp.load(tmp_path / name).summary()
+            with pytest.raises(TraceFileError, match=r"missing\.json"):
+                gp.load(f"{url}/missing.json")
+        finally:
+            server.shutdown()

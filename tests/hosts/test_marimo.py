@@ -99,7 +99,7 @@ def test_lines_go_by_cell_and_the_viewer_is_live(page, tmp_path):
     assert ("cell-1", 2, 'gpu.launch("matmul", 3_000_000)') in lines
 
     start, end = view.range
-    middle = next(kernel for kernel in trace.events() if kernel.name == "matmul").start_ns + 1_500_000
+    middle = int(trace.to_pandas().query("name == 'matmul'").start_ns.iloc[0]) + 1_500_000
     view.click("Stream 7", middle)
     expect(view.details).to_contain_text(re.compile("matmul.*cell-1, line 2"))
     page.mouse.wheel(0, -300)

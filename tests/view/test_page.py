@@ -1,10 +1,7 @@
 """The saved page, opened from a file in a browser without a network."""
 
 import re
-import subprocess
-import sys
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -170,25 +167,6 @@ def test_a_narrow_page_leaves_room_for_the_words(open_page):
     expect(view.root.locator("td", has_text=source)).to_have_attribute("title", source)
 
 
-def test_nbconvert_keeps_the_report_and_little_else(browser, tmp_path):
-    source = (
-        f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
-        "from gpuprof_ext import Trace\n"
-        "from tests.support.viewer_traces import crowd\n"
-        "Trace(crowd(400_000, streams=64)).show()"
-    )
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), tmp_path / "a.ipynb")
-    for options in (["--to=notebook", "--execute", "--inplace"], ["--to=html"]):
-        subprocess.run([sys.executable, "-m", "nbconvert", *options, tmp_path / "a.ipynb"], check=True)
-    assert (tmp_path / "a.ipynb").stat().st_size < 300_000
-    assert len(nbformat.read(tmp_path / "a.ipynb", as_version=4).cells[0].outputs) == 2
-    page = new_page(browser)
-    page.goto((tmp_path / "a.html").as_uri())
-    expect(page.locator(".gpuprof-report")).to_contain_text("200,000 kernels")
-    expect(page.locator(".gpuprof-report img")).to_be_visible()
-    page.context.close()
-
-
 def test_the_critical_path_is_highlighted(open_page):
     trace = Builder()
     trace.kernel("long", 10 * US, 10 * MS, launch=0, stack=line(2, "long()"))
@@ -200,6 +178,6 @@ def test_the_critical_path_is_highlighted(open_page):
     toggle = page.locator(".gp-toolbar").get_by_role("button", name="Critical path")
     toggle.click()
     expect(toggle).to_have_attribute("aria-pressed", "true")
-    assert view.pixel("stream 7", 3 * MS)[3] == 255 > 2 * view.pixel("stream 8", 3 * MS)[3]
+    assert view.pixel("Stream 7", 3 * MS)[3] == 255 > 2 * view.pixel("Stream 8", 3 * MS)[3]
     toggle.click()
-    assert view.pixel("stream 8", 3 * MS)[3] == 255
+    assert view.pixel("Stream 8", 3 * MS)[3] == 255

@@ -90,7 +90,7 @@ def filesystem_of(path: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        filesystem, inner = fsspec.core.url_to_fs(path)
+        filesystem, inner = fsspec.core.url_to_fs(path, **_web_options() if path.startswith(_WEB) else {})
     except ImportError as error:
         package = _EXTRAS.get(path.partition("://")[0])
         remedy = f"its storage needs a package: pip install {package}" if package else str(error)
@@ -121,12 +121,17 @@ def reading(path: Location) -> Iterator[tuple[Callable[[int], bytes], int]]:
         yield file.read, os.fstat(file.fileno()).st_size
 
 
-def _stream(filesystem: Any, url: str) -> Any:
-    """In one request, since not every server has ranges. It may take any time, but may not fall silent."""
+def _web_options() -> dict[str, Any]:
+    """A download may take any time, but may not fall silent."""
     from aiohttp import ClientTimeout
 
     patience = ClientTimeout(total=None, sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
-    stream = filesystem.open(url, "rb", block_size=0, timeout=patience)
+    return {"client_kwargs": {"timeout": patience}}
+
+
+def _stream(filesystem: Any, url: str) -> Any:
+    """In one request, since not every server has ranges."""
+    stream = filesystem.open(url, "rb", block_size=0)
     stream.size = stream.r.content_length
     return stream
 

@@ -19,6 +19,7 @@ from ..attach.listeners import Answer, Listeners, seconds_until_closed
 _ENLISTING_SECONDS = 3
 # For Ray to start a process on a node, or to carry its results here.
 _RAY_SECONDS = 30
+_ACTOR_FIELDS = ("ActorID", "ActorClassName", "Address", "JobID", "Name", "Pid")
 HOW_WORKERS_LISTEN = 'start Ray with runtime_env={"worker_process_setup_hook": "gpuprof_ext.listen"}'
 _NOT_LISTENING = f"this Ray actor does not listen, and is busy or another process's; {HOW_WORKERS_LISTEN}"
 
@@ -142,7 +143,9 @@ class RayAttachment:
 
 def _living_actors() -> list[Mapping[str, Any]]:
     actors = connected_ray()._private.state.actors(actor_state_name="ALIVE").values()
-    return [actor for actor in actors if actor["ActorClassName"] != _Node.__name__]
+    others = (actor for actor in actors if actor["ActorClassName"] != _Node.__name__)
+    # Some other fields are protobuf's, which cannot travel to a client.
+    return [{field: actor[field] for field in _ACTOR_FIELDS} for actor in others]
 
 
 def _drivers_handles(actors: list[Mapping[str, Any]]) -> list[Any]:

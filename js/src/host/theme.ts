@@ -19,11 +19,21 @@ function around(element: Element): Element | undefined {
   return element.parentElement ?? (element.getRootNode() as Partial<ShadowRoot>).host;
 }
 
+/** Red, green, blue and opacity. A computed style may be in any of CSS's colour spaces. */
+function channels(color: string): Uint8ClampedArray {
+  const context = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true })!;
+  context.fillStyle = color;
+  context.fillRect(0, 0, 1, 1);
+  return context.getImageData(0, 0, 1, 1).data;
+}
+
 export function themeBehind(element: Element): Theme {
   for (let behind = around(element); behind; behind = around(behind)) {
-    const background = getComputedStyle(behind).backgroundColor;
-    const [red, green, blue, alpha = 1] = background.match(/[\d.]+/g)?.map(Number) ?? [];
-    if (background.startsWith("rgb") && alpha === 1) {
+    const color = getComputedStyle(behind).backgroundColor;
+    if (color === "rgba(0, 0, 0, 0)") continue;
+    const [red, green, blue, alpha] = channels(color);
+    if (alpha === 255) {
+      const background = `rgb(${red}, ${green}, ${blue})`;
       return { ...(0.3 * red + 0.6 * green + 0.1 * blue < 128 ? DARK : LIGHT), background };
     }
   }

@@ -15,6 +15,7 @@ from IPython.core.error import UsageError
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.remote.attach.flags import in_our_spelling
 from tests.support.jobs import GPUPROF, environment, kernels_by_process, run, running, wait_for, write
 
 pytestmark = pytest.mark.usefixtures("pretend_gpu", "sockets")
@@ -118,6 +119,22 @@ def test_dynos_spellings_choose_a_job_and_start_together(capsys):
             assert any(frame.role == "library" for stack in events.stacks for frame in stack)
         assert attach("--job-id", "other", "--iterations", 1) == 0
         assert kernels_by_process(gp.load("out.json"), "pid") == {other.pid: 3}
+
+
+def test_dynos_iterations_overrule_its_duration_and_start_at_a_round_step():
+    with job(0) as (process,):
+        words = "--duration-ms 1 --iterations 4 --profile-start-iteration-roundup 50 --fail-on-no-process"
+        assert attach("--pids", process.pid, *words.split()) == 0
+        steps = gp.load("out.json").steps()
+        assert [(row.step % 50, row.kernels) for row in steps] == [(0, 3), (1, 3), (2, 3), (3, 3)]
+        assert steps[0].step >= 50
+    assert attach("--job-id", "none", "--fail-on-no-process") == 1
+    assert attach("--job-id", "none") == 2
+
+
+@pytest.mark.parametrize(("flag", "option"), [("with_flops", "shapes"), ("with_modules", "ops")])
+def test_dynos_switches_stand_for_ours(flag, option):
+    assert in_our_spelling({flag: True}) == {option: True}
 
 
 def test_it_says_who_was_busy_silent_or_gone(sockets, capsys):

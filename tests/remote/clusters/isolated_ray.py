@@ -22,7 +22,7 @@ def cluster():
     cluster = Cluster()
     try:
         small = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
-        cluster.add_node(resources={"a": 9}, include_dashboard=False, **small)
+        cluster.add_node(resources={"a": 9}, include_dashboard=False, ray_client_server_port=10001, **small)
         cluster.add_node(resources={"b": 9}, **small)
         yield cluster
     finally:
@@ -32,7 +32,7 @@ def cluster():
 
 @pytest.fixture
 def connect(cluster):
-    yield lambda **options: ray.init(address=cluster.address, **options)
+    yield lambda address=cluster.address, **options: ray.init(address=address, **options)
     ray.shutdown()
 
 
@@ -58,8 +58,9 @@ def trainers():
     return actors, ray.get([actor.train.remote(1) for actor in actors])
 
 
-def test_actors_on_both_nodes_need_no_preparation_and_then_are_traced_while_busy(shell, connect):
-    connect()
+@pytest.mark.parametrize("how", [{}, {"address": "ray://127.0.0.1:10001"}], ids=["driver", "client"])
+def test_actors_on_both_nodes_need_no_preparation_and_then_are_traced_while_busy(shell, connect, how):
+    connect(**how)
     actors, pids = trainers()
     shell.user_ns.update(ray=ray, a=actors[0], b=actors[1])
     shell.run_cell("%%gputrace --ray\nray.get([a.train.remote(11), b.train.remote(22)])").raise_error()
