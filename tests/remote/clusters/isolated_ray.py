@@ -1,13 +1,15 @@
 """A real Ray cluster of two nodes."""
 
 import json
+import sys
 import time
+from contextlib import ExitStack
 
 import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
-from tests.support.jobs import GPUPROF, environment, kernels_by_process, require_isolation, run
+from tests.support.jobs import GPUPROF, environment, kernels_by_process, require_isolation, run, running
 from tests.support.jobs_generated import US, generate, save_all
 
 require_isolation()
@@ -22,7 +24,7 @@ def cluster():
     cluster = Cluster()
     try:
         small = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
-        cluster.add_node(resources={"a": 9}, include_dashboard=False, ray_client_server_port=10001, **small)
+        cluster.add_node(resources={"a": 9}, include_dashboard=False, **small)
         cluster.add_node(resources={"b": 9}, **small)
         yield cluster
     finally:
@@ -32,8 +34,18 @@ def cluster():
 
 @pytest.fixture
 def connect(cluster):
-    yield lambda address=cluster.address, **options: ray.init(address=address, **options)
-    ray.shutdown()
+    with ExitStack() as stack:
+
+        def connect(as_client=False, **options):
+            if not as_client:
+                return ray.init(address=cluster.address, **options)
+            # Ray's usual proxy forks a server for each client, and that fork hangs now and then.
+            server = "ray.util.client.server", "--mode=legacy", "--host=127.0.0.1", "--port=10001"
+            stack.enter_context(running(sys.executable, "-m", *server, f"--address={cluster.address}"))
+            return ray.init(address="ray://127.0.0.1:10001")
+
+        yield connect
+        ray.shutdown()
 
 
 def trainers():
@@ -58,9 +70,9 @@ def trainers():
     return actors, ray.get([actor.train.remote(1) for actor in actors])
 
 
-@pytest.mark.parametrize("how", [{}, {"address": "ray://127.0.0.1:10001"}], ids=["driver", "client"])
-def test_actors_on_both_nodes_need_no_preparation_and_then_are_traced_while_busy(shell, connect, how):
-    connect(**how)
+@pytest.mark.parametrize("as_client", [False, True])
+def test_actors_on_both_nodes_need_no_preparation_and_then_are_traced_while_busy(shell, connect, as_client):
+    connect(as_client)
     actors, pids = trainers()
     shell.user_ns.update(ray=ray, a=actors[0], b=actors[1])
     shell.run_cell("%%gputrace --ray\nray.get([a.train.remote(11), b.train.remote(22)])").raise_error()
