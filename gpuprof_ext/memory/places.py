@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 from ..model.events import Frame
 from ..model.source import user_code
 from ..model.source.masking import source_line
-from ..model.source.names import CELL_HEADER, short_path
+from ..model.source.names import CELL_HEADER, function_name, short_path
 from ..model.source.notebooks import cell_label
 
 # A file, a line and a function. A plain tuple, since one is made for each line that runs.
@@ -33,4 +33,4 @@ def is_header(frame: FrameType) -> bool:
 def for_report(place: Place) -> Frame:
     file, line, function = place
     source = source_line(file, line).strip()
-    return Frame(cell_label(file) or short_path(file), line, function, "user", source)
+    return Frame(cell_label(file) or short_path(file), line, function_name(function), "user", source)

@@ -1,5 +1,6 @@
 """Which line launched what, read from the interpreter's frames."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -65,7 +66,9 @@ def step():
 with gp.record() as recording:
     step()
 print([(row.file, row.line) for row in recording.trace.lines() if row.kernels])"""
-    shown = subprocess.check_output([sys.executable, "-c", program], env=standin.environment(), text=True)
+    shown = subprocess.check_output(
+        [sys.executable, "-c", program], env=os.environ | standin.environment(), text=True
+    )
     assert shown == "[('<string>', 4)]\n"
 
 

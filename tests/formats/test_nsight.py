@@ -58,7 +58,8 @@ def test_the_public_export(shared, tmp_path):
     assert trace.operators()[0].name == "aten::copy_"
     path = trace.save(tmp_path / "trace.json.gz")
     assert gp.load(path).summary() == found
-    assert (imported(path)["kernel_ns"], imported(path)["errors"]) == (found.kernel_ns, {})
+    in_perfetto = imported(path)
+    assert (in_perfetto["kernel_ns"], in_perfetto["errors"]) == (found.kernel_ns, {})
 
 
 def test_tables_findings_and_replay(export):

@@ -35,7 +35,7 @@ def test_report_leads_with_the_verdict(run, shell, tmp_path):
     )
     assert result.success
     assert shown.startswith("GPU busy ")
-    assert ": 1 kernel, 1 copy (48 MB)\n" in shown
+    assert ": 1 kernel, 1 copy (48 MB). Untraced, it would take about " in shown
     assert "native collector" in shown
     assert shown.endswith("a run.json.gz\n")
     assert shell.user_ns["t"] is gp.last()
@@ -77,7 +77,7 @@ def test_error_keeps_its_line_and_the_trace_is_shown(run, error):
     result, shown = run(f"%%gputrace\ngpu.launch()\n\nraise {error}")
     assert type(result.error_in_exec).__name__ == error
     assert "1 kernel" in shown
-    assert ", line 4" in shown
+    assert f"--> 4 raise {error}" in shown
     assert "gpuprof_ext/" not in shown
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ...model.events import Frame
-from ...model.source.names import short_path
+from ...model.source.names import function_name, short_path
 from ...model.source.stacks import OPTIMIZER, Stack
 from ...model.source.user_code import is_users, without_generated
 from .facts import Facts
@@ -70,7 +70,7 @@ def _described(place: tuple[int, ...], strings: list[str], facts: Facts) -> Stac
         return (_MARKS[FrameRole(role)],)
     if role == FrameRole.MODULE:
         return () if name == _COMPILED_MODEL else (Frame("", line, name, "module"),)
-    label = facts.labels.get(path) or short_path(path)
+    label, name = facts.labels.get(path) or short_path(path), function_name(name)
     if role == FrameRole.USER and is_users(path, name, alone=True):
         return (Frame(label, line, name, "user", facts.source.get(path, {}).get(str(line), "")),)
     return (Frame(label, line, name, "library"),)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import NoReturn
 
+from ...model.source.names import function_name
 from ..places import Place, is_cell, is_header, is_users
 from .line_hooks import Monitoring, Tracing
 
@@ -36,7 +37,7 @@ def _frames_in_this_cell() -> list[FrameType]:
     frames = []
     for frame in users_frames(sys._getframe(1)):
         frames.append(frame)
-        if frame.f_code.co_name == "<module>" and is_cell(frame.f_code.co_filename):
+        if function_name(frame.f_code.co_name) == "<module>" and is_cell(frame.f_code.co_filename):
             break
     return frames
 

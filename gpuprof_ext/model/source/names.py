@@ -25,3 +25,8 @@ def working_folder() -> str:
         return os.getcwd()
     except FileNotFoundError:  # it has been deleted, so nothing is in it
         return os.devnull
+
+
+def function_name(name: str) -> str:
+    """Colab's IPython renames each statement of a cell, which Python calls <module>, after its line."""
+    return "<module>" if name.startswith("<cell line: ") else name

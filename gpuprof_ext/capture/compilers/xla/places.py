@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 
 from ....model.events import Frame, own_line
+from ....model.source.names import function_name
 from ....model.source.secrets import mask_credentials
 from ....model.source.stacks import BACKWARD, NAMED_SCOPES, ORIGIN, Stack, common_start, named_scopes
 from ....model.source.user_code import is_users, without_generated
@@ -116,7 +117,7 @@ class Places:
         outside = [
             at
             for at, (file, line, function) in enumerate(locations)
-            if function == "<module>" or (file, function or line) in program.callers
+            if function_name(function) == "<module>" or (file, function or line) in program.callers
         ]
         first = max(outside, default=-1) + 1
         jitted = program.name.partition("_")[2].rstrip("_")
@@ -131,7 +132,9 @@ class Places:
         if location not in self._frames:
             file, line, function = location
             text = text_of(file, line) if self._with_text else ""
-            self._frames[location] = Frame(label_of(file, self._labels), line, function, "user", text)
+            self._frames[location] = Frame(
+                label_of(file, self._labels), line, function_name(function), "user", text
+            )
         return self._frames[location]
 
 
