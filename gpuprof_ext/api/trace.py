@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from ..analysis.tables.breakdown import KindRow, kind_rows
 from ..analysis.tables.idle import IdleRow, idle_rows
 from ..analysis.tables.kernels import CopyRow, KernelRow, copy_rows, kernel_rows
 from ..analysis.tables.lines import LineRow, line_rows
@@ -46,6 +47,10 @@ class Trace:
     def copies(self) -> Rows[CopyRow]:
         """Copies by direction, with their bandwidth."""
         return self._rows(copy_rows(self._events))
+
+    def breakdown(self) -> Rows[KindRow]:
+        """GPU time by kind of work: matrix products, attention, elementwise and so on."""
+        return self._rows(kind_rows(self._events))
 
     def lines(self) -> Rows[LineRow]:
         """The GPU work that each line of the user's code launched, and the GPU's idle time there."""

@@ -46,6 +46,7 @@ _table_command("findings", "Say what to fix in a trace, costliest first.")
 _table_command("lines", "List the GPU time and idle time of each line of code.")
 _table_command("modules", "List the GPU time of each torch module.")
 _table_command("kernels", "List the kernels by total time.")
+_table_command("breakdown", "List the GPU time of each kind of work.")
 
 
 def _percentage(text: str) -> float:

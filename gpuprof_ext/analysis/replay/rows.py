@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ...model.errors import OptionError
 from ...model.events import GPU_KINDS, Events, Indices, Kind, user_frames
 from ..attribution import Charges
+from ..tables.breakdown import KindRow, kind_charges
 from ..tables.groups import covered, named, of_kind, split_by
 from ..tables.kernels import CopyRow, KernelRow, copy_charges, kernel_charges
 from ..tables.lines import LineRow, line_charges
@@ -53,6 +54,8 @@ def _find(events: Events, row: object) -> _Found:
     match row:
         case KernelRow():
             return _Found(f"kernel {row.short_name}", kernel_charges(events), [row.name])
+        case KindRow():
+            return _Found(f"{row.kind} work", kind_charges(events), [row.kind])
         case CopyRow():
             route = row.direction, row.source, row.destination
             return _Found(
@@ -78,7 +81,7 @@ def _find(events: Events, row: object) -> _Found:
         case OperatorRow():
             return _Found(f"operator {row.name}", operator_charges(events), [(row.name, row.shapes)])
     raise OptionError(
-        "what_if takes findings, and rows of kernels(), lines(), modules(), ranges(), operators() or "
-        f"copies(), not a {type(row).__name__}."
+        "what_if takes findings, and rows of kernels(), lines(), modules(), ranges(), operators(), "
+        f"copies() or breakdown(), not a {type(row).__name__}."
         + (" Unpack a list with *." if isinstance(row, list | tuple) else "")
     )

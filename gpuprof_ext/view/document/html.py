@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from .cells import clip, printable
-from .page import Advice, Block, Callout, Gap, Page, Picture, Text
+from .page import Advice, Bar, Block, Callout, Gap, Page, Picture, Text
 from .table import CODE, Cell, Column, Table
 
 ACCENT = "#3d8fd9"
@@ -61,9 +61,23 @@ def markup(block: Block) -> str:
             return (
                 f'<img src="{source}" alt="{escape(block.description)}" style="max-width:100%;margin:6px 0">'
             )
+        case Bar():
+            return _bar(block)
         case Table():
             above = markup(Text("heading", block.title)) + markup(Text("paragraph", block.caption))
             return above + _table(block) + markup(Text("note", block.left_out)) + _folded(block)
+
+
+def _bar(bar: Bar) -> str:
+    """Untrusted notebooks keep a width, but no flex box."""
+    parts, legend = "", ""
+    for label, share, color in bar.parts:
+        style = f"display:inline-block;height:12px;width:{int(share * 1e4) / 100}%;background-color:{color}"
+        parts += f'<span title="{escape(label)}" style="{style}"></span>'
+        legend += f' <span style="white-space:nowrap;margin-left:6px"><span style="color:{color}">■</span> '
+        legend += f"{escape(label)}</span>"
+    body = f'<div style="line-height:12px">{parts}</div>{escape(bar.title)}:{legend}'
+    return f'<div style="margin:8px 0">{body}</div>'
 
 
 def _folded(table: Table) -> str:

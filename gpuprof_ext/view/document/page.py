@@ -51,7 +51,18 @@ class Picture:
     text: str = ""  # stands in for it in a terminal
 
 
-Block = Text | Gap | Callout | Advice | Picture | Table
+@dataclass(frozen=True)
+class Bar:
+    """The parts of a whole."""
+
+    title: str
+    parts: list[tuple[str, float, str]]  # the label, the share from 0 to 1, and the colour
+
+    def __bool__(self) -> bool:
+        return bool(self.parts)
+
+
+Block = Text | Gap | Callout | Advice | Picture | Bar | Table
 
 
 class Page:

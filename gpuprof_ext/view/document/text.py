@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from .cells import clip, printable
-from .page import Advice, Block, Callout, Gap, Page, Picture, Text
+from .page import Advice, Bar, Block, Callout, Gap, Page, Picture, Text
 from .table import Table
 
 NARROWEST = 20  # of a column of words that is cut to fit
@@ -34,6 +34,8 @@ def _lines(block: Block, width: int | None) -> list[str]:
             return ["", *_lines(Callout(f"{block.title}: {block.message}", details), width)]
         case Picture():
             return block.text.splitlines()
+        case Bar():
+            return ["", *_sentences([f"{block.title}: {', '.join(part[0] for part in block.parts)}."], width)]
         case Table():
             above = [""] * bool(block.title) + _sentences([block.title, block.caption], width)
             return [*above, *_table(block, width), *_sentences([block.left_out], width)]

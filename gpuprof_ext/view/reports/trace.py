@@ -3,12 +3,14 @@
 from collections import Counter
 
 from ...analysis.findings import Diagnosis, Finding, shortlist
+from ...analysis.tables.breakdown import kind_rows
 from ...analysis.tables.summary import DeviceRow, Summary, summarize
 from ...model.events import GPU_KINDS, Events, Kind
 from ...model.units import counted, format_bytes, format_duration, format_share
 from ..document.cells import file_name
-from ..document.page import Advice, Callout, Page, Text
+from ..document.page import Advice, Bar, Callout, Page, Text
 from ..document.text import as_text
+from ..timeline.colors import OF_KINDS
 from .gains import all_remedies, cost_left_in, path_table, untraced_time
 from .trace_tables import TABLES
 from .unplaced import unplaced_notes
@@ -32,6 +34,7 @@ def trace_page(diagnosis: Diagnosis) -> Page:
         Text("warning", *summary.warnings),
         *map(advice, shown),
         Text("paragraph", all_remedies(diagnosis)),
+        _kinds(events),
         *tables,
         path_table(diagnosis.path),
         Text(
@@ -100,6 +103,17 @@ def _notes(events: Events, summary: Summary) -> list[str]:
             f"{format_share(summary.overlap_ns, summary.comm_ns)} of it beside other kernels."
         )
     return notes
+
+
+def _kinds(events: Events) -> Bar:
+    rows = kind_rows(events)
+    whole = sum(row.gpu_ns for row in rows)
+    parts = [
+        (f"{row.kind} {format_share(row.gpu_ns, whole)}", row.gpu_ns / whole, OF_KINDS[row.kind])
+        for row in rows
+        if row.gpu_ns
+    ]
+    return Bar("GPU time", parts if any(row.kind not in ("copy", "other") for row in rows) else [])
 
 
 def _device_name(events: Events, device: DeviceRow) -> str:

@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+from ...analysis.tables.breakdown import KINDS
 from ...model.calls import blocking_calls
 from ...model.events import CALL_KINDS, DIRECTIONS, Events, Kind
 from ...model.kernel_names import short_name
@@ -16,6 +17,7 @@ _SCOPES = ("#77aadd", "#99ddff", "#44bb99", "#bbcc33", "#eedd88", "#ffaabb")
 PALETTE = (*_WORK, *_SCOPES, "#9aa5b5")
 BLUE, _, _GREEN, _ORANGE, _PURPLE, _VERMILION = range(len(_WORK))
 _GREY = len(PALETTE) - 1
+OF_KINDS = dict(zip(KINDS, (*_WORK[:5], _SCOPES[3], _WORK[5], _SCOPES[4], PALETTE[_GREY]), strict=True))
 _STEP = "ProfilerStep#"
 _COPIES = {"HtoD": _GREEN, "DtoH": _PURPLE}
 

@@ -20,7 +20,7 @@ from ...analysis.tables.groups import classify
 from ...model.calls import blocking_calls
 from ...model.combine import intern
 from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Mask
-from ..document.page import Advice, Page
+from ..document.page import Advice, Bar, Page
 from ..document.table import Table
 from ..reports.prepared import Prepared
 from ..timeline.colors import PALETTE, ink
@@ -91,6 +91,7 @@ def _report_message(page: Page) -> Message:
         "warnings": page.lines("warning"),
         "findings": [block for block in page.blocks if isinstance(block, Advice)],
         "outlook": page.lines("paragraph"),
+        "bars": [block for block in page.blocks if isinstance(block, Bar)],
         "tables": [_table(block) for block in page.blocks if isinstance(block, Table)],
         "footer": page.lines("footer"),
     }

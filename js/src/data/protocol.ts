@@ -62,6 +62,7 @@ export interface Report {
   findings: { rule: string; cost: string; message: string; place: string; remedy: string; span: Span }[];
   /** What all the remedies gain together. */
   outlook: string[];
+  bars: { title: string; parts: [label: string, share: number, color: string][] }[];
   tables: Table[];
   footer: string[];
 }

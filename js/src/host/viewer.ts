@@ -105,5 +105,17 @@ function heading(report: Report, state: State): HTMLElement[] {
     ...report.warnings.map((warning) => make("div", "warning", make("b", "", "Warning: "), warning)),
     ...findings,
     ...report.outlook.map((sentence) => make("div", "outlook", sentence)),
+    ...report.bars.map(partsOfAWhole),
   ];
+}
+
+function partsOfAWhole({ title, parts }: Report["bars"][number]): HTMLElement {
+  const [strip, legend] = [make("div", "strip"), make("div", "parts", `${title}:`)];
+  for (const [label, share, color] of parts) {
+    const [part, swatch] = [Object.assign(make("span"), { title: label }), make("span", "", "■ ")];
+    [part.style.flexGrow, part.style.background, swatch.style.color] = [String(share), color, color];
+    strip.append(part);
+    legend.append(make("span", "", swatch, label));
+  }
+  return make("div", "whole", strip, legend);
 }

@@ -8,6 +8,7 @@ import weakref
 import pytest
 
 import gpuprof_ext as gp
+from gpuprof_ext.capture.python import autograd
 from gpuprof_ext.cli import main
 from gpuprof_ext.model import combine
 from tests.support.traces import line_holding, traced
@@ -120,6 +121,15 @@ def test_a_forward_pass_before_the_window_stays_on_backward(run, capsys):
     trace = run(lambda: loss.backward())
     assert products(line_holding(trace, "loss.backward()")) == (0, 4)
     assert "stays on backward(): its forward pass ran before the trace began." in report(trace, capsys)
+
+
+def test_with_an_unknown_torch_it_stays_on_backward(gpu, capsys, monkeypatch):
+    monkeypatch.setattr(autograd, "_found", autograd._Torch)
+    x = torch.ones(1, requires_grad=True)
+    x.register_hook(lambda _: gpu.launch_from_thread("pt_autograd_0"))
+    row = line_holding(trace := traced(lambda: x.sum().backward()), ".backward()")
+    assert row.backward_ns == row.gpu_ns > 0
+    assert "since this build of torch is not understood." in report(trace, capsys)
 
 
 def test_no_module_is_kept_alive(run):
