@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     # The slowest come first, so that no worker is left alone with them at the end.
-    items.sort(key=lambda item: not {"view", "remote"} & set(item.path.parts[-3:]))
+    items.sort(key=lambda item: not {"view", "remote", "hosts"} & set(item.path.parts[-3:]))
     if not os.path.exists("/dev/nvidiactl"):
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -248,7 +248,7 @@ def test_joined_processes_do_not_lend_each_other_launches(read):
     ("content", "cause"),
     [
         (b" \n", "empty"),
-        (gzip.compress(b""), "empty"),
+        (gzip.compress(b"", mtime=0), "empty"),
         (b"\x1f\x8b" + b"\xff" * 30, "gzip data is damaged"),
         (b"\n<html>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),

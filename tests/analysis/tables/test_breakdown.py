@@ -29,7 +29,7 @@ NAMES = {
     "elementwise": [DOUBLE, "triton_poi_fused_addmm_native_layer_norm_3", "loop_multiply_fusion", "cupy_add"],
     "reduction": [
         "void cudnn::bn_bw_1C11_kernel_new<float, float>(float)",
-        "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::MeanOps<float>>>(int)",
+        "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, MeanOps<float>>>(int)",
         "void at::native::(anonymous namespace)::vectorized_layer_norm_kernel<float, float>(int)",
         "triton_red_fused__scaled_dot_product_attention_add_1",
     ],
