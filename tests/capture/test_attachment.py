@@ -24,6 +24,9 @@ ENDLESS = 10**12
 def does_no_harm(gpu, next_trace_works, monkeypatch):
     monkeypatch.setattr(attachment, "_FIRST_PAUSE", 0.005)
     monkeypatch.setattr(attachment, "_LONGEST_PAUSE", 0.05)
+    # Other tests' libraries leave threads behind, any of which could be capturing a graph.
+    left, every = set(threading.enumerate()) - {threading.main_thread()}, threads.python_threads
+    monkeypatch.setattr(threads, "python_threads", lambda: [each for each in every() if each not in left])
     yield
     assert [gpu.get(harm) for harm in ("waited_for_gpu", "broke_capture", "broke_graph")] == [0, 0, 0]
 

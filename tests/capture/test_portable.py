@@ -15,6 +15,7 @@ def test_agrees_with_the_native_one(tmp_path):
         tmp_path,
         """
         import time, gpuprof_ext as gp
+        from gpuprof_ext.model.events import Kind
         from tests.standin import Gpu
         gpu = Gpu()
         def table(**options):
@@ -25,6 +26,7 @@ def test_agrees_with_the_native_one(tmp_path):
                 gpu.copy(64); gpu.copy(32, 10, 3, 3); gpu.memset(16); gpu.replay("node", 2); gpu.synchronize()
                 time.sleep(1.5 if "duration" in options else 0); gpu.launch("last")
             events = recording.trace._events
+            events = events.take(events.kind != Kind.SAMPLE)
             details = [str(events.details[row]) for row in events.detail]
             rows = sorted(zip(events.kind, (events.names[n] for n in events.name), details))
             return rows, recording.trace.summary().kernel_ns, recording.trace.summary().warnings

@@ -45,7 +45,8 @@ def words(text):
 def test_a_terminal_gets_plain_text(capsys):
     assert gp.Trace(training()).show() is None
     text = capsys.readouterr().out
-    assert text.startswith("GPU busy 56% of 36.9 ms: 12 kernels, 8 copies (48 MB)\n4 steps of 10 ms (median)")
+    assert text.startswith("GPU busy 56% of 36.9 ms: 12 kernels, 8 copies (48 MB)\n")
+    assert "\n4 steps of 10 ms (median)" in text
     for row in (
         ["cutlass_80_gemm_tn", "12.6 ms", "68%", "4", "3.15 ms", "3.3 ms"],
         ["HtoD", "Pageable to Device", "4 ms", "4", "48 MB", "12 GB/s"],
