@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -18,6 +19,12 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU: run scripts/gpu on one"))
+
+
+def pytest_collection_finish():
+    # Each shell's end collects garbage, and would go through all that torch and the others have imported.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

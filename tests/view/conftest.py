@@ -27,7 +27,15 @@ def jupyter(tmp_path_factory):
         yield jupyter
 
 
-@pytest.fixture(scope="module", params=["lab", "notebook"])
+def pytest_generate_tests(metafunc):
+    if "open_notebook" in metafunc.fixturenames:
+        both = metafunc.definition.get_closest_marker("in_both_apps")
+        metafunc.parametrize(
+            "open_notebook", ["lab", "notebook"] if both else ["lab"], indirect=True, scope="module"
+        )
+
+
+@pytest.fixture(scope="module")
 def open_notebook(request, browser, jupyter):
     notebook = jupyter.open(browser, request.param, height=1300)
     notebook.evaluate("None", after=SET_UP)
@@ -37,7 +45,7 @@ def open_notebook(request, browser, jupyter):
 
 @pytest.fixture
 def notebook(open_notebook):
-    """An empty notebook, in JupyterLab and then in Notebook 7."""
+    """An empty notebook, in JupyterLab and, for what depends on the app, then in Notebook 7."""
     page = open_notebook.page
     page.errors.clear()
     page.outside.clear()

@@ -54,6 +54,7 @@ def opacities(view, spots):
 # Under a user's hands
 
 
+@pytest.mark.in_both_apps
 def test_the_viewer_stands_in_for_the_static_report(view):
     expect(view.root.locator(".gp-verdict")).to_have_text(
         "GPU busy 56% of 36.9 ms: 12 kernels, 8 copies (48 MB)"
@@ -112,6 +113,7 @@ def test_the_arrow_is_drawn_from_either_end(view):
     assert view.facts()["Start"] == "11.200000 ms"
 
 
+@pytest.mark.in_both_apps
 def test_the_wheel_zooms_only_after_a_click(view):
     page = view.page
     page.evaluate("addEventListener('wheel', event => window.taken = event.defaultPrevented)")
@@ -131,6 +133,7 @@ def test_the_wheel_zooms_only_after_a_click(view):
     assert view.point("Stream 7", 13 * MS)[0] == pytest.approx(x, abs=2)
 
 
+@pytest.mark.in_both_apps
 def test_keys_move_the_view_and_do_not_reach_jupyter(notebook, view):
     keyboard, cells = view.page.keyboard, view.page.locator(".jp-Cell")
     view.click("Stream 7", 18 * MS)
@@ -214,6 +217,7 @@ def test_a_selection_redoes_the_tables_and_reaches_python(notebook, view):
     expect(view.status).to_contain_text("3 kernels, 1 copy (4 B)")
 
 
+@pytest.mark.in_both_apps
 def test_python_moves_the_view_and_sees_it_move(notebook, view):
     notebook.evaluate("None", after="viewer.visible_range = '10ms', '20ms'; viewer.selection = 0, 5_500_000")
     until(lambda: view.range == (10 * MS, 20 * MS), view.page)
@@ -316,6 +320,7 @@ def test_one_event_and_none(notebook):
     expect(notebook.run("Trace(Events.of()).show()")).to_contain_text("No GPU work")
 
 
+@pytest.mark.in_both_apps
 def test_downloads(view, tmp_path):
     with view.page.expect_download() as download:
         view.button(".json.gz").click()
@@ -457,6 +462,7 @@ def test_a_large_trace_is_sketched_first(notebook, tmp_path):
     expect(cell.locator(".gpuprof-report")).to_contain_text("the first 3,000 of 4,000 events")
 
 
+@pytest.mark.in_both_apps
 def test_it_follows_the_theme(notebook):
     view = notebook.show("Trace(training()).show()")
     for dark, text in ((True, "rgb(228, 232, 238)"), (False, "rgb(28, 33, 40)")):
@@ -464,6 +470,7 @@ def test_it_follows_the_theme(notebook):
         expect(view.root.locator(".gp-verdict")).to_have_css("color", text)
 
 
+@pytest.mark.in_both_apps
 def test_it_comes_back_after_a_reload(notebook):
     view = notebook.show("viewer = Trace(training()).show()")
     view.button("+").click()
@@ -527,6 +534,7 @@ def train_step():
 """
 
 
+@pytest.mark.in_both_apps
 def test_the_report_is_live_while_the_cell_runs_on(notebook, tmp_path):
     done = tmp_path / "done"
     notebook.evaluate("None", after=STAND_IN_GPU)
