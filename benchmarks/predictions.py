@@ -56,10 +56,10 @@ def record_loop(loop, folder):
 
 
 def record(folder):
-    from benchmarks import busy_loops
+    from benchmarks import faulty_loops
 
     began, results = time.monotonic(), {}
-    for loop in busy_loops.LOOPS:
+    for loop in faulty_loops.LOOPS:
         name = loop.make.__name__
         gc.collect()
         gc.freeze()

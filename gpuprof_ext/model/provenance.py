@@ -34,8 +34,7 @@ class TracerCost:
     call_ns: int = 0  # to the host thread, for each recorded call
     launch_ns: int = 0  # on top of that, for each call that launches work
     operator_ns: int = 0  # for each operator
-    graph_node_ns: int = 0  # to a graph's launch, for each of its kernels
-    kernel_gap_ns: int = 0  # on the GPU, between kernels that were waiting
+    first_launch_ns: int = 0  # at most, to each thread's first launch, in which CUPTI sets up its buffer
 
 
 @dataclass(frozen=True)

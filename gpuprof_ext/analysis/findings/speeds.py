@@ -8,7 +8,7 @@ from ...model.provenance import Gpu
 # The part of a kernel that no faster arithmetic shortens.
 RAMP_NS = 4_000
 # In a CUDA graph: the host's time for a node, and the pause between two kernels.
-GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 500
+GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 200
 # Pinned against pageable memory, where a trace gives no sizes.
 PINNING = 3.0
 # float32 against float64.

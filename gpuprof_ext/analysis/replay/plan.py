@@ -138,8 +138,6 @@ class Plan:
         recorded = items.of_event[:-1][events.is_kind(Kind.RUNTIME, Kind.DRIVER)]
         added = cost.call_ns * np.bincount(recorded + 1, minlength=calls + 1)[1:]
         added += cost.launch_ns * (launched > 0)
-        in_graphs = items.launch[calls:][events.detail_of("graph", items.event[calls:]) > 0]
-        added += cost.graph_node_ns * np.bincount(in_graphs + 1, minlength=calls + 1)[1:]
         operators = of_kind(events, Kind.OPERATOR)
         thread_of = {events.lane[items.event[items.bounds[at]]]: at for at in range(items.threads)}
         for lane, own in split_by(events.lane[operators], operators):
@@ -152,7 +150,10 @@ class Plan:
         gap, own = self.gap[:calls], self.own[:calls]
         left = np.maximum(1 - added / np.maximum(gap + own, 1), _LEAST_LEFT)
         gap[:], own[:] = gap * left, own * left
-        self.gap[calls:] = np.maximum(self.gap[calls:] - cost.kernel_gap_ns, 0)
+        if len(launching := np.flatnonzero(launched)) and not events.provenance.sliced_from_ns:
+            first = launching[np.diff(items.queue[launching], prepend=UNKNOWN) != 0]
+            usual = np.minimum(own[first], DISPATCH_NS)
+            own[first] = np.maximum(own[first] - cost.first_launch_ns, usual)
 
     def lengths(self) -> tuple[Times, Times]:
         """The step to each node, and the weight of each of the graph's edges."""

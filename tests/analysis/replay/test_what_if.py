@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from gpuprof_ext.model.provenance import Provenance, TracerCost
 from tests.analysis.programs import FAULTS, SGEMM, Program, idle_gap, played, unsynced_copy
 from tests.support import jobs_generated
 from tests.support.perfetto import OfflineTraceProcessor
-from tests.support.synthetic import MS, US, line
+from tests.support.synthetic import MS, US, Builder, line
 
 
 def report(trace, capsys):
@@ -97,8 +98,8 @@ def test_a_remedy_that_waits_for_another_says_so(capsys):
     assert "TF32 runs them 7 times as fast" in second.message
     assert second.cost_ns < 100 * US
     both = trace.what_if(first, second)
-    assert both.after_ns == pytest.approx(300 * 14 * US, rel=0.02)
-    assert "With all these remedies, a replay goes from 61.1 ms to 4.18 ms. Then the GPU's" in report(
+    assert both.after_ns == pytest.approx(300 * 13.6 * US, rel=0.02)
+    assert "With all these remedies, a replay goes from 61.1 ms to 4.09 ms. Then the GPU's" in report(
         trace, capsys
     )
 
@@ -114,6 +115,35 @@ def test_nothing_fires_for_a_fault_that_the_tracer_made(cost, rules, capsys):
     assert [finding.rule for finding in trace.findings()] == rules
     untraced = "30 ms" if rules else "13.5 ms"
     assert f"of 30 ms: 1,000 kernels. Untraced, it would take about {untraced}." in report(trace, capsys)
+
+
+def test_cuptis_set_up_in_the_first_launch_is_taken_out():
+    built = Builder()
+    built.kernel("first", 150 * US, 100 * US, launch=0, call_ns=MS)
+    built.kernel("second", 1010 * US, 100 * US, launch=1005 * US)
+    trace = gp.Trace(
+        built.events(provenance=Provenance("native", tracer_cost=TracerCost(first_launch_ns=MS)))
+    )
+    assert trace.summary().span_ns > 900 * US
+    assert trace.what_if().before_ns == pytest.approx(200 * US, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("models/gnn-float64", "models/gnn-float32"),
+        ("models/unet-nchw", "models/unet-nhwc"),
+        *(
+            (f"recorded/{rule}", f"recorded/{rule}-healthy")
+            for rule in ("no-tensor-cores", "pageable-copy", "small-copies", "allocator-churn", "small-grid")
+        ),
+    ],
+)
+def test_gains_agree_with_recordings_from_an_h100(before, after):
+    folder = Path(__file__).parents[1] / "findings"
+    faulty, cured = (gp.load(folder / f"{name}.json.gz") for name in (before, after))
+    measured = faulty.summary().span_ns - cured.summary().span_ns
+    assert faulty.findings()[0].cost_ns == pytest.approx(measured, rel=0.1)
 
 
 def test_another_profilers_cost_is_said_to_be_in(capsys):
