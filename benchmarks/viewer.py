@@ -9,15 +9,15 @@ import tempfile
 
 from plotly.offline import get_plotlyjs
 
-from tests.support.browser import Jupyter, chromium, new_page
-from tests.support.viewer_traces import crowd
+from tests.support.viewer.browser import Jupyter, chromium, new_page
+from tests.support.viewer.traces import crowd
 
 BAR_CHART_EVENTS = 50_000
 
 SET_UP = """
 import time
 from gpuprof_ext import Trace
-from tests.support.viewer_traces import crowd, training
+from tests.support.viewer.traces import crowd, training
 """
 
 # Notes, on the clock that the kernel shares, when the first frame with each thing in it is on screen.

@@ -16,7 +16,7 @@ from ..model.events import Events
 from ..model.units import listing, naming
 from ..view.document.output import Report
 from ..view.document.page import Page
-from ..view.reports.gains import replay_page
+from ..view.reports.trace.gains import replay_page
 from .trace import Trace
 
 

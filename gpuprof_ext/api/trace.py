@@ -119,7 +119,7 @@ class Trace:
 
     def show(self) -> Any:
         """Display the report. Returns the live viewer in a notebook, and None in a terminal."""
-        from ..view.reports.report import show
+        from ..view.reports.trace.showing import show
 
         return show(self._events)
 
@@ -137,7 +137,7 @@ class Trace:
         return Rows(rows, "Simulated, not recorded." if self._events.provenance.simulated else "")
 
     def __repr__(self) -> str:
-        from ..view.reports.trace import verdict
+        from ..view.reports.trace.page import verdict
 
         return f"<Trace: {verdict(self._events)}>"
 

@@ -16,7 +16,7 @@ from . import FILE, argument, command, print_json, switch
 @command("summary", "Show what the GPU did in a trace.", FILE, switch("--json", "Print it as a JSON object."))
 def _summary(arguments: argparse.Namespace) -> None:
     from ..api.trace import open_trace
-    from ..view.reports.trace import text_report
+    from ..view.reports.trace.page import text_report
 
     trace = open_trace(arguments.file)
     if arguments.json:
@@ -31,7 +31,7 @@ def _table_command(method: str, help: str) -> None:
     @command(method, help, FILE, switch("--json", "Print a JSON list of objects."))
     def run(arguments: argparse.Namespace) -> None:
         from ..api.trace import open_trace
-        from ..view.reports.trace import findings_text
+        from ..view.reports.trace.page import findings_text
 
         trace = open_trace(arguments.file)
         rows = getattr(trace, method)()

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..model.causes.projection import with_gpu_ranges
 from ..model.events import GPU_KINDS, UNKNOWN, Events, Kind, blank_details
-from ..model.projection import with_gpu_ranges
 from ..model.source.masking import without_secrets
 from ..model.units import counted, format_duration
 from .chrome.records import integer

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..model.causes.passes import forward_of, innermost_of
+from ..model.causes.projection import autograd_lanes, positions_by
 from ..model.combine import intern
 from ..model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind, distinct
 from ..model.intervals import Times
-from ..model.passes import forward_of, innermost_of
-from ..model.projection import autograd_lanes, positions_by
 from ..model.source.nesting import MODULE_PREFIX, named_by_nesting
 from ..model.source.stacks import BACKWARD, EARLY_BACKWARD, UNMATCHED_BACKWARD, Stack
 from ..model.source.user_code import is_users, without_generated

@@ -17,7 +17,7 @@ from ..model.source.names import short_path
 from ..model.source.notebooks import cell_label
 from ..remote.saving import joined
 from ..view.document.output import say, tell
-from ..view.reports.trace import advice, verdict
+from ..view.reports.trace.page import advice, verdict
 from .cells import Cell
 
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .causes.passes import forward_of, innermost_of
+from .causes.projection import calling_lanes, positions_by, positions_by_thread, with_callers_noted
 from .events import CALL_KINDS, COLUMNS, UNKNOWN, Counter, Events, Frame, Indices, Kind, Lane, Mask
 from .intervals import Times
-from .passes import forward_of, innermost_of
-from .projection import calling_lanes, positions_by, positions_by_thread, with_callers_noted
 from .provenance import Losses, Process
 
 _Entry = TypeVar("_Entry", bound=Hashable)

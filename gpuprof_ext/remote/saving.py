@@ -13,7 +13,7 @@ from ..model.combine import merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
 from ..view.document.output import say, tell
-from ..view.reports.trace import text_report, verdict
+from ..view.reports.trace.page import text_report, verdict
 from .handover import label
 
 

@@ -7,14 +7,14 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import ROOT, new_page
+from tests.support.viewer.browser import ROOT, new_page
 
 pytestmark = pytest.mark.browser
 
 # Large enough for the report to replace a placeholder, which both tools must follow.
 SOURCE = f"""import sys; sys.path.insert(0, {str(ROOT)!r})
 from gpuprof_ext import Trace
-from tests.support.viewer_traces import crowd
+from tests.support.viewer.traces import crowd
 Trace(crowd(300_000, streams=64)).show()"""
 
 

@@ -6,12 +6,12 @@ import nbformat
 import pytest
 
 import gpuprof_ext as gp
-from tests.support.browser import PATIENCE_S, Jupyter, free_port, until
-from tests.support.viewer_traces import training
+from tests.support.viewer.browser import PATIENCE_S, Jupyter, free_port, until
+from tests.support.viewer.traces import training
 
 pytestmark = pytest.mark.browser
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
-SHOW = "import gpuprof_ext as gp, tests.support.viewer_traces as v; viewer = gp.Trace(v.training()).show()"
+SHOW = "import gpuprof_ext as gp, tests.support.viewer.traces as v; viewer = gp.Trace(v.training()).show()"
 PANEL = "window.jupyterapp?.shell.currentWidget"
 
 

@@ -12,8 +12,8 @@ from jupyter_client.manager import start_new_kernel
 from playwright.sync_api import expect
 
 from tests import standin
-from tests.support.browser import new_page, until
-from tests.support.live_viewer import Timeline
+from tests.support.viewer.browser import new_page, until
+from tests.support.viewer.live import Timeline
 
 pytestmark = pytest.mark.browser
 VIEW = "application/vnd.jupyter.widget-view+json"

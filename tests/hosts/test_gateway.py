@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gpuprof_ext as gp
-from tests.support.browser import Jupyter
+from tests.support.viewer.browser import Jupyter
 
 pytestmark = pytest.mark.browser
 
@@ -15,7 +15,7 @@ SHOW = """
 import base64, random
 from dataclasses import replace
 from gpuprof_ext import Trace
-from tests.support.viewer_traces import training
+from tests.support.viewer.traces import training
 noise = base64.b64encode(random.Random(0).randbytes(11 * 2**20)).decode()
 events = training()
 args = (events.start == 12_000_000).astype(events.args.dtype)

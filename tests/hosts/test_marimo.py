@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 import gpuprof_ext as gp
 from tests import standin
-from tests.support.browser import free_port, is_listening, new_page, serving, until
-from tests.support.live_viewer import Timeline
+from tests.support.viewer.browser import free_port, is_listening, new_page, serving, until
+from tests.support.viewer.live import Timeline
 
 pytestmark = pytest.mark.browser
 

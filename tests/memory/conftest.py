@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.support.memory_standins import Allocator, Nvml, install_dcgmi
+from tests.support.memory.standins import Allocator, Nvml, install_dcgmi
 
 
 @pytest.fixture

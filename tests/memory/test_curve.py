@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpuprof_ext.memory.sampling.curve import Curve
 from gpuprof_ext.memory.sampling.log import Series, thinned
-from tests.support.memory_shell import GIB
+from tests.support.memory.shell import GIB
 
 torch = pytest.importorskip("torch")
 

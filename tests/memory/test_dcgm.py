@@ -5,7 +5,7 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.memory.backends import dcgm_backend
-from tests.support.memory_shell import MIB
+from tests.support.memory.shell import MIB
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from gpuprof_ext.memory.holders import arrays, search
-from tests.support.memory_shell import fail, holders, run
+from tests.support.memory.shell import fail, holders, run
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ import nbformat
 import pytest
 
 from tests.support import notebooks
-from tests.support.browser import CHROMIUM, ROOT, Jupyter, chromium, expect
+from tests.support.viewer.browser import CHROMIUM, ROOT, Jupyter, chromium, expect
 
 SETUP = """%load_ext gpuprof_ext
 import time, weakref, pytest, torch
 from gpuprof_ext.memory.holders import arrays
-from tests.support.memory_standins import Allocator, Nvml
+from tests.support.memory.standins import Allocator, Nvml
 patch = pytest.MonkeyPatch()
 patch.setattr(arrays, "DEVICE_TYPE", "cpu")
 nvml = Nvml(patch)

@@ -5,7 +5,7 @@ import pytest
 from IPython.core.error import UsageError
 
 import gpuprof_ext as gp
-from tests.support.memory_shell import fail, run
+from tests.support.memory.shell import fail, run
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.memory.sampling import sampler
 from tests.support.jobs import wait_for
-from tests.support.memory_shell import GIB, MIB, await_sampler_end, run
-from tests.support.memory_standins import OVERHEAD, RESERVE, Board
+from tests.support.memory.shell import GIB, MIB, await_sampler_end, run
+from tests.support.memory.standins import OVERHEAD, RESERVE, Board
 
 NO_SUCH_PID = 2**22 + 1
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuprof_ext.memory.holders import arrays
-from tests.support.memory_shell import GIB, fail, run
+from tests.support.memory.shell import GIB, fail, run
 
 
 def from_torch(asked, free, allocated, cached, allowed=""):

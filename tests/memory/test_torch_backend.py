@@ -9,7 +9,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.memory.sampling import line_watch
 from gpuprof_ext.model.source import user_code
-from tests.support.memory_shell import GIB, MIB, await_sampler_end, fail, run
+from tests.support.memory.shell import GIB, MIB, await_sampler_end, fail, run
 
 torch = pytest.importorskip("torch")
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuprof_ext.model.causes.projection import with_gpu_ranges
 from gpuprof_ext.model.events import Kind
-from gpuprof_ext.model.projection import with_gpu_ranges
 from tests.support.synthetic import Builder
 
 times = st.integers(0, 30)

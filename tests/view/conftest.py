@@ -1,13 +1,13 @@
 import pytest
 
-from tests.support.browser import CHROMIUM, Jupyter, chromium
+from tests.support.viewer.browser import CHROMIUM, Jupyter, chromium
 
 SET_UP = """
 import gc, time, weakref
 import gpuprof_ext as gp
 from gpuprof_ext import Trace
 from gpuprof_ext.model.events import Events
-from tests.support.viewer_traces import *
+from tests.support.viewer.traces import *
 """
 
 

@@ -12,13 +12,13 @@ from gpuprof_ext.analysis.tables.scopes import range_charges
 from gpuprof_ext.model.events import Counter, Kind
 from gpuprof_ext.model.units import SHARE, unit_named
 from gpuprof_ext.view.document.table import NUMBER, Table
-from gpuprof_ext.view.reports.prepared import Prepared
+from gpuprof_ext.view.reports.trace.prepared import Prepared
 from gpuprof_ext.view.timeline.layout import extent, lay_out
 from gpuprof_ext.view.timeline.picture import timeline_svg
-from tests.support.browser import ROOT, new_page
-from tests.support.live_viewer import Timeline
 from tests.support.synthetic import MS, US, Builder, line
-from tests.support.viewer_traces import training
+from tests.support.viewer.browser import ROOT, new_page
+from tests.support.viewer.live import Timeline
+from tests.support.viewer.traces import training
 
 
 def with_backward():

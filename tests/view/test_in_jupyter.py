@@ -11,10 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 import gpuprof_ext as gp
-from tests.support.browser import until
-from tests.support.live_viewer import Timeline
 from tests.support.synthetic import MS, US
-from tests.support.viewer_traces import GEMM, MARKUP, training
+from tests.support.viewer.browser import until
+from tests.support.viewer.live import Timeline
+from tests.support.viewer.traces import GEMM, MARKUP, training
 
 pytestmark = pytest.mark.browser
 
@@ -441,7 +441,7 @@ def test_closing_frees_the_events_in_browser_and_kernel(notebook, ending):
 
 def test_a_large_trace_is_sketched_first(notebook, tmp_path):
     hold_back = (
-        "import os, gpuprof_ext.view.reports.prepared as prepared\n"
+        "import os, gpuprof_ext.view.reports.trace.prepared as prepared\n"
         "from unittest.mock import patch\n"
         "def late(events, lay_out=prepared.lay_out):\n"
         f"    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)\n"

@@ -10,10 +10,10 @@ from gpuprof_ext.cli import main
 from gpuprof_ext.model.events import Listing
 from gpuprof_ext.model.provenance import Provenance
 from gpuprof_ext.model.units import format_bytes, format_duration
-from tests.support.browser import ROOT, new_page
-from tests.support.live_viewer import Timeline
 from tests.support.synthetic import MS, US, Builder, line
-from tests.support.viewer_traces import MARKUP, kernels, markup, training
+from tests.support.viewer.browser import ROOT, new_page
+from tests.support.viewer.live import Timeline
+from tests.support.viewer.traces import MARKUP, kernels, markup, training
 
 pytestmark = pytest.mark.browser
 

@@ -23,13 +23,13 @@ from gpuprof_ext.model.provenance import Losses, Provenance
 from gpuprof_ext.model.units import TIME
 from gpuprof_ext.view.document.html import as_html
 from gpuprof_ext.view.document.table import TEXT, Column, Table
-from gpuprof_ext.view.reports.prepared import Prepared
-from gpuprof_ext.view.reports.trace import text_report, verdict
+from gpuprof_ext.view.reports.trace.page import text_report, verdict
+from gpuprof_ext.view.reports.trace.prepared import Prepared
 from gpuprof_ext.view.timeline.layout import lay_out
 from gpuprof_ext.view.timeline.sampling import overview, pixel_edges, sample, thinned
 from gpuprof_ext.view.widget import wire
 from tests.support.synthetic import MS, US, Builder, line
-from tests.support.viewer_traces import MARKUP, crowd, kernels, markup, training
+from tests.support.viewer.traces import MARKUP, crowd, kernels, markup, training
 
 spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=30)
 

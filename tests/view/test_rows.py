@@ -8,9 +8,9 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.memory.holders.claims import Holder
 from gpuprof_ext.view.document.rows import Rows
-from tests.support.browser import ROOT
 from tests.support.synthetic import MS, US, Builder, line
-from tests.support.viewer_traces import GEMM, crowd, training
+from tests.support.viewer.browser import ROOT
+from tests.support.viewer.traces import GEMM, crowd, training
 
 TABLES = ("kernels", "copies", "lines", "ranges", "operators", "steps", "idle", "findings")
 

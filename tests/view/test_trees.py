@@ -8,10 +8,10 @@ from gpuprof_ext.analysis.findings import Diagnosis
 from gpuprof_ext.model.events import Frame, Kind
 from gpuprof_ext.model.source.stacks import BACKWARD
 from gpuprof_ext.view.document.html import as_html
-from gpuprof_ext.view.reports.trace import trace_page
-from tests.support.browser import new_page
-from tests.support.live_viewer import Timeline
+from gpuprof_ext.view.reports.trace.page import trace_page
 from tests.support.synthetic import MS, US, Builder, line
+from tests.support.viewer.browser import new_page
+from tests.support.viewer.live import Timeline
 
 LAYERS = 32
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.causes.passes import forward_of
+from ...model.causes.projection import calling_lanes, positions_by, positions_by_thread, work_by_launch
 from ...model.events import UNKNOWN, Events, Indices, Mask
 from ...model.intervals import innermost
-from ...model.passes import forward_of
-from ...model.projection import calling_lanes, positions_by, positions_by_thread, work_by_launch
 from ...model.source.stacks import is_backward
 from ..tables.groups import classify, reached_before
 from .charges import Activity, Charges, Shares, Sum, classes_of

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...model.calls import waiting_calls
+from ...model.causes.projection import autograd_lanes
 from ...model.events import (
     CALL_KINDS,
     DIRECTIONS,
@@ -20,7 +21,6 @@ from ...model.events import (
     Mask,
 )
 from ...model.intervals import Spans, Times, union
-from ...model.projection import autograd_lanes
 from ...model.provenance import Gpu
 from ...model.source.stacks import BACKWARD
 from ...model.units import format_duration, format_share

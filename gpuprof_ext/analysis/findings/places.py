@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
+from ...model.causes.passes import forward_of
 from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices
 from ...model.intervals import Times
-from ...model.passes import forward_of
 from ...model.source.callees import function_label, library_function
 from ...model.source.stacks import origins
 from ..attribution import NO_LINE, Lines

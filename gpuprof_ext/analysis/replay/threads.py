@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ...model.causes.projection import autograd_lanes, calling_lanes
 from ...model.events import UNKNOWN, Indices, Kind
-from ...model.projection import autograd_lanes, calling_lanes
 from ..tables.groups import split_by
 from .items import Edges, Items, ends_of
 

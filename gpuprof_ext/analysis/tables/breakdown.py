@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...model.causes.projection import autograd_lanes, scope_around
 from ...model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
 from ...model.kernel_names import is_communication, short_name
-from ...model.projection import autograd_lanes, scope_around
 from ...model.source.stacks import OPTIMIZER, is_backward, modules_of
 from ..attribution import Activity, Charges, Sum, by_column
 from .groups import named, of_kind

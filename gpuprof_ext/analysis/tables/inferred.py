@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...model.causes.projection import positions_by, work_by_launch
 from ...model.combine import intern
 from ...model.events import Events, Indices, Kind, Mask, user_frames
 from ...model.intervals import Times
-from ...model.projection import positions_by, work_by_launch
 from ...model.source.stacks import OPTIMIZER, modules_of
 from .groups import classify, in_order, named, of_kind, split_by
 from .modules import module_calls

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...model.causes.projection import positions_by, scope_around
 from ...model.events import UNKNOWN, Events, Kind
-from ...model.projection import positions_by, scope_around
 from ...model.source.stacks import NAMED_SCOPES, named_scopes, origins
 from ..attribution import Charges, Shares
 from .groups import classify, of_kind

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...model.causes.projection import calling_lanes, positions_by
 from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events, Indices, Kind
 from ...model.intervals import Spans, Times, innermost
-from ...model.projection import calling_lanes, positions_by
 from .groups import in_order, of_kind, split_by, sum_by
 from .idle import Gaps, gaps_in
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...model.causes.projection import positions_by, work_by_launch
 from ...model.events import UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Times
-from ...model.projection import positions_by, work_by_launch
 from .groups import amounts, busy_by, of_kind, reached_before, split_by, sum_by
 from .idle import LAUNCH_LATENCY_NS
 from .inferred import INFERRED_FROM, PHASE, with_inferred_steps

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ...model.causes.links import with_latest_links
 from ...model.events import Events, Indices
 from ...model.intervals import Times
-from ...model.links import with_latest_links
 from .host import Calls
 
 

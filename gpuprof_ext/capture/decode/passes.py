@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.causes.links import latest_before
 from ...model.combine import intern
 from ...model.events import UNKNOWN, Frame, Indices
 from ...model.intervals import Times
-from ...model.links import latest_before
 from ...model.source.stacks import (
     BACKWARD,
     EARLY_BACKWARD,

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ...model.builder import Builder
+from ...model.causes.links import with_operator_links
+from ...model.causes.projection import with_gpu_ranges
 from ...model.combine import intern
 from ...model.events import CALL_KINDS, Events
-from ...model.links import with_operator_links
-from ...model.projection import with_gpu_ranges
 from ...model.provenance import Losses, Provenance
 from ...model.source.stacks import Stack
 from ..cupti.libcupti import release_of

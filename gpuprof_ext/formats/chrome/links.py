@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.causes.projection import positions_by
 from ...model.events import CALL_KINDS, UNKNOWN, Events, Indices, Kind, Mask
-from ...model.projection import positions_by
 from .records import integer
 from .slices import BACKWARD_FLOW, Slices
 

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.causes.projection import positions_by
 from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Counter, Events, Kind, Lane, Mask, blank_details
-from ...model.projection import positions_by
 from ...model.provenance import Losses, Provenance
 from ...model.units import PLAIN
 from ..finishing import untimed_warning, with_causes, with_waited_streams

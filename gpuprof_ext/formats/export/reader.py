@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ...model.causes.projection import positions_by
 from ...model.events import UNKNOWN, Counter, Events
-from ...model.projection import positions_by
 from ...model.units import counted, unit_named
 from ..chrome.records import NO_TIME, NULL, ExportRecord, floats, nanoseconds, whole_numbers
 from ..chrome.scanner import Scanner

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...model.causes.links import latest_before, with_latest_links, with_operator_links
 from ...model.events import CALL_KINDS, GPU_KINDS, UNKNOWN, Events
-from ...model.links import latest_before, with_latest_links, with_operator_links
 from ...model.provenance import Losses, Provenance
 from ..files import limits
 from ..files.storage import is_url

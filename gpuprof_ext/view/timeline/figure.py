@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from ...model.events import Events, Indices
 from ...model.units import MEMORY, format_duration
 from ..document.cells import clip, plot_text
-from ..reports.trace import verdict
+from ..reports.trace.page import verdict
 from .colors import BLUE, PALETTE
 from .layout import Layout, Panel, extent, lay_out, panels
 from .sampling import pixel_edges, sample, thinned

@@ -8,7 +8,7 @@ import marimo
 
 from ...model.events import Events
 from ..document.html import as_html
-from ..reports.prepared import Prepared
+from ..reports.trace.prepared import Prepared
 from .live import Viewer
 
 _shown: "weakref.WeakSet[Viewer]" = weakref.WeakSet()

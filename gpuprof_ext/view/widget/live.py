@@ -19,7 +19,7 @@ from IPython.display import display
 from ...model.errors import OptionError
 from ...model.events import Events
 from ...model.units import parse_duration
-from ..reports.prepared import Prepared
+from ..reports.trace.prepared import Prepared
 from ..timeline.layout import extent
 from . import wire
 

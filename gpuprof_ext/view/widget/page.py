@@ -8,7 +8,7 @@ from ...formats.files import storage
 from ...formats.files.originals import check_keeps
 from ...model.events import Events
 from ..document import html
-from ..reports.prepared import Prepared
+from ..reports.trace.prepared import Prepared
 from . import wire
 
 _MOST_EXPORTED = 2_000_000  # events; beyond, the export would be most of a very large page

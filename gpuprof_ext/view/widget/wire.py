@@ -22,7 +22,7 @@ from ...model.combine import intern
 from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Mask
 from ..document.page import Advice, Bar, Page
 from ..document.table import Table
-from ..reports.prepared import Prepared
+from ..reports.trace.prepared import Prepared
 from ..timeline.colors import PALETTE, ink
 from ..timeline.layout import Layout, extent, lay_out, panels
 from ..timeline.sampling import overview

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import gpuprof_ext as gp
 from gpuprof_ext.analysis.tables.steps import step_spread
+from gpuprof_ext.model.causes.projection import with_gpu_ranges
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Frame, Kind
-from gpuprof_ext.model.projection import with_gpu_ranges
 from gpuprof_ext.model.source.stacks import BACKWARD, ORIGIN
 from tests.support.synthetic import MS, US, Builder, line
 

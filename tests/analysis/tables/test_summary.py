@@ -9,7 +9,7 @@ from gpuprof_ext.analysis.tables.idle import idle_rows
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.events import Kind
 from gpuprof_ext.model.provenance import Gpu, Process
-from gpuprof_ext.view.reports.trace import verdict
+from gpuprof_ext.view.reports.trace.page import verdict
 from tests.support.synthetic import MS, US, Builder
 
 WORK = st.lists(

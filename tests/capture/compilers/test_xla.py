@@ -26,7 +26,7 @@ import gpuprof_ext as gp
 from gpuprof_ext.capture.compilers.xla import with_jax
 from gpuprof_ext.capture.compilers.xla.places import scopes_in
 from gpuprof_ext.model.events import Kind
-from gpuprof_ext.view.reports.unplaced import unplaced_notes
+from gpuprof_ext.view.reports.trace.unplaced import unplaced_notes
 from tests.standin import DEVICE, DEVICE_TO_HOST, HOST_TO_DEVICE, PINNED
 from tests.support.traces import line_holding, traced
 

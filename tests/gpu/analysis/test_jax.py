@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.view.reports.unplaced import unplaced_notes
+from gpuprof_ext.view.reports.trace.unplaced import unplaced_notes
 from tests.support.notebooks import results_folder, run_cells, text_of
 from tests.support.traces import line_holding, traced
 

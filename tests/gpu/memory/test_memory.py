@@ -11,7 +11,7 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from tests.support.memory_shell import GIB, MIB, fail, holders, run
+from tests.support.memory.shell import GIB, MIB, fail, holders, run
 
 pytestmark = pytest.mark.gpu
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import gpuprof_ext as gp
-from tests.support.memory_shell import GIB, MIB, fail, run
+from tests.support.memory.shell import GIB, MIB, fail, run
 
 pytestmark = pytest.mark.gpu
 

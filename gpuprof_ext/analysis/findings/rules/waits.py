@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from ....model.causes.projection import calling_lanes
 from ....model.events import UNKNOWN, Indices, Kind, Mask
 from ....model.intervals import Times
-from ....model.projection import calling_lanes
 from ....model.units import format_duration
 from ...replay.plan import DISPATCH_NS, Plan
 from ...tables.groups import covered, durations, in_order, launches_of, named, sum_by

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....model.causes.projection import positions_by, scope_around
 from ....model.combine import intern
 from ....model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
-from ....model.projection import positions_by, scope_around
 from ....model.source.stacks import DROPPED_PROGRAM, REPLAY, UNMATCHED_KERNEL, Stack
 from .executables import Program
 from .matching import GENERATED, Kernel, match

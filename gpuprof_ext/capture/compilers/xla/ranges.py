@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ....model.causes.projection import with_gpu_ranges
 from ....model.combine import intern
 from ....model.events import COLUMNS, Events, Indices, Kind
 from ....model.intervals import reduce_slices
-from ....model.projection import with_gpu_ranges
 from ....model.source.stacks import named_scopes, origins
 from .places import call_name
 

@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 
 from ....model.calls import WAITING_FOR_JAX
+from ....model.causes.projection import positions_by
 from ....model.events import CALL_KINDS, COLUMNS, DIRECTIONS, UNKNOWN, Events, Indices, Kind, Mask, own_line
 from ....model.intervals import Times
-from ....model.projection import positions_by
 from .hlo import Location
 from .places import Places
 from .ranges import added

@@ -1,15 +1,15 @@
 """What the replay adds to a report: the untraced time, the gain of all remedies, and the critical path."""
 
-from ...analysis.findings import Diagnosis
-from ...analysis.replay.path import Path, PathRow
-from ...analysis.replay.retime import retimed
-from ...analysis.replay.simulator import Outcome, Simulator
-from ...analysis.tables.steps import step_rows, step_spread
-from ...model.events import Events
-from ...model.units import TIME, format_duration, format_share
-from ..document.cells import file_name
-from ..document.page import Page, Text
-from ..document.table import CODE, TEXT, Column, Table, values_of
+from ....analysis.findings import Diagnosis
+from ....analysis.replay.path import Path, PathRow
+from ....analysis.replay.retime import retimed
+from ....analysis.replay.simulator import Outcome, Simulator
+from ....analysis.tables.steps import step_rows, step_spread
+from ....model.events import Events
+from ....model.units import TIME, format_duration, format_share
+from ...document.cells import file_name
+from ...document.page import Page, Text
+from ...document.table import CODE, TEXT, Column, Table, values_of
 from .columns import line_place, trace_table
 
 

@@ -8,7 +8,7 @@ import gpuprof_ext as gp
 from tests.support.chrome import document, event, kernel, launch
 from tests.support.resolved import resolved
 
-RECORDINGS = sorted(Path(__file__).parents[2].glob("notebooks/recordings/*.json.gz"))
+RECORDINGS = sorted(Path(__file__).parents[3].glob("notebooks/recordings/*.json.gz"))
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
 

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from ...analysis.tables.groups import durations, named, of_kind, sum_by
-from ...model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, own_line
-from ...model.passes import forward_of
-from ...model.source.stacks import (
+from ....analysis.tables.groups import durations, named, of_kind, sum_by
+from ....model.causes.passes import forward_of
+from ....model.events import GPU_KINDS, UNKNOWN, Events, Indices, Kind, own_line
+from ....model.source.stacks import (
     BACKWARD,
     DROPPED_PROGRAM,
     EARLY_BACKWARD,
@@ -18,7 +18,7 @@ from ...model.source.stacks import (
     Stack,
     modules_of,
 )
-from ...model.units import format_duration, format_share
+from ....model.units import format_duration, format_share
 
 _CALLS_BACKWARD = re.compile(r"\b(backward|grad)\(")
 _XLA = re.compile(r"^Xla[A-Z]|^Thunk:|^jit\(|command_buffer")

@@ -4,15 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ...analysis.findings import Diagnosis
-from ...model.events import Events, Indices, Mask
-from ...model.source.masking import without_secrets
-from ...model.units import format_duration
-from ..document.page import Page, Picture, Text
-from ..document.table import Table
-from ..timeline.layout import Layout, lay_out
-from ..timeline.picture import timeline_svg
-from .trace import trace_page
+from ....analysis.findings import Diagnosis
+from ....model.events import Events, Indices, Mask
+from ....model.source.masking import without_secrets
+from ....model.units import format_duration
+from ...document.page import Page, Picture, Text
+from ...document.table import Table
+from ...timeline.layout import Layout, lay_out
+from ...timeline.picture import timeline_svg
+from .page import trace_page
 
 _MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes for each
 _SKETCHED_FROM = 300_000  # events, from which a sketch is shown while the rest is prepared

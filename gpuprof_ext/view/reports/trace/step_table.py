@@ -1,9 +1,9 @@
 """The steps, and the sentence that sums them up."""
 
-from ...analysis.tables.steps import StepRow, step_rows, step_spread
-from ...model.events import Events
-from ...model.units import TIME, counted, format_duration
-from ..document.table import TEXT, Column, Table, values_of
+from ....analysis.tables.steps import StepRow, step_rows, step_spread
+from ....model.events import Events
+from ....model.units import TIME, counted, format_duration
+from ...document.table import TEXT, Column, Table, values_of
 from .columns import COPIED, HOST_TIME, KERNELS, process_column, trace_table
 
 

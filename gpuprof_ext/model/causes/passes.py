@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .events import UNKNOWN, Events, Indices, Kind
-from .intervals import innermost
+from ..events import UNKNOWN, Events, Indices, Kind
+from ..intervals import innermost
 from .projection import positions_by
 
 # A recomputation or a higher derivative has its forward operation within another backward pass.

@@ -24,9 +24,9 @@ import psutil
 from jupyter_client import BlockingKernelClient
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.live_viewer import Timeline
+from tests.support.viewer.live import Timeline
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # The headless shell is the same engine, without the cost of a browser's own windows.
 _NAMES = ("chromium-headless-shell", "chromium", "chromium-browser")
 CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)

@@ -3,20 +3,20 @@
 import uuid
 from typing import TYPE_CHECKING
 
-from ...model.events import Events
-from ...model.source.notebooks import running_marimo
-from ...model.units import counted
-from ..document.output import both_forms, html_shell, publish
+from ....model.events import Events
+from ....model.source.notebooks import running_marimo
+from ....model.units import counted
+from ...document.output import both_forms, html_shell, publish
 from .prepared import Prepared
 
 if TYPE_CHECKING:
-    from ..widget.live import Viewer
+    from ...widget.live import Viewer
 
 
 def show(events: Events) -> "Viewer | None":
     """Text in a terminal. In a notebook, a static report, and the live viewer that covers it."""
     if marimo := running_marimo():
-        from ..widget.in_marimo import output_for
+        from ...widget.in_marimo import output_for
 
         output, viewer = output_for(events)
         marimo.output.append(output)
@@ -32,7 +32,7 @@ def _show_live(report: Prepared) -> "Viewer":
     """The two are separate outputs: without its kernel, a notebook ignores a widget's own fallback."""
     from IPython.display import display
 
-    from ..widget.live import Viewer
+    from ...widget.live import Viewer
 
     css_class = f"gpuprof-{uuid.uuid4().hex}"
     viewer = Viewer(report.events, css_class)

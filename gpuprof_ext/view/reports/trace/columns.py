@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ...analysis.replay.path import PathRow
-from ...analysis.tables.lines import LineRow
-from ...model.events import Events
-from ...model.units import BYTES, COUNT, TIME
-from ..document.cells import file_name
-from ..document.table import TEXT, Column, Row, Table
+from ....analysis.replay.path import PathRow
+from ....analysis.tables.lines import LineRow
+from ....model.events import Events
+from ....model.units import BYTES, COUNT, TIME
+from ...document.cells import file_name
+from ...document.table import TEXT, Column, Row, Table
 
 GPU_TIME = Column("GPU time", TIME, "gpu_ns", bar=True)
 KERNELS = Column("Kernels", COUNT, "kernels")

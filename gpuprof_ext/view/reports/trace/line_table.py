@@ -1,9 +1,9 @@
 """The lines as a listing, in which a line opens into the library's functions."""
 
-from ...analysis.tables.lines import LineRow, line_charges, line_rows
-from ...model.events import Events, Listing
-from ...model.units import TIME
-from ..document.table import CODE, TEXT, Column, Row, Table, values_of
+from ....analysis.tables.lines import LineRow, line_charges, line_rows
+from ....model.events import Events, Listing
+from ....model.units import TIME
+from ...document.table import CODE, TEXT, Column, Row, Table, values_of
 from .columns import BACKWARD, COPIED, GPU_TIME, KERNELS, WITH_CALLS, line_place, trace_table
 
 _WHOLE_CELL, _CELL_LINES, _OTHER_LINES = 25, 60, 10

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from statistics import median_low
 from typing import NamedTuple
 
-from ...analysis.tables.modules import Modules, Pattern, Place
-from ...model.events import Events
-from ...model.units import COUNT, TIME
-from ..document.table import TEXT, Column, Row, Table
+from ....analysis.tables.modules import Modules, Pattern, Place
+from ....model.events import Events
+from ....model.units import COUNT, TIME
+from ...document.table import TEXT, Column, Row, Table
 
 _SHOWN = 16
 # A sibling that takes this many times the usual is shown beside its folded row.

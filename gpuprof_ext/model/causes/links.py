@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .events import UNKNOWN, Events, Indices, Mask
+from ..events import UNKNOWN, Events, Indices, Mask
 
 
 def latest_before(keys: NDArray[Any], times: NDArray[Any], offers: Mask) -> Indices:

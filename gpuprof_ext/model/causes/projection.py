@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from .events import COLUMNS, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
-from .intervals import innermost, reduce_slices, union
+from ..events import COLUMNS, GPU_KINDS, UNKNOWN, Events, Indices, Kind, Mask
+from ..intervals import innermost, reduce_slices, union
 
 # An argument of a launch, so that a slice and its export know what only the whole trace could tell.
 _CALLER = "For thread"

@@ -1,16 +1,16 @@
 """The report's tables, as plain values. The static report and the viewer both draw from these."""
 
-from ...analysis.tables.idle import idle_rows
-from ...analysis.tables.kernels import copy_charges, copy_rows, kernel_charges, kernel_rows
-from ...analysis.tables.scopes import operator_charges, operator_rows, range_charges, range_rows
-from ...model.events import Events
-from ...model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, format_duration, format_share
-from ..document.table import NUMBER, TEXT, Column, Table, values_of
+from ....analysis.tables.idle import idle_rows
+from ....analysis.tables.kernels import copy_charges, copy_rows, kernel_charges, kernel_rows
+from ....analysis.tables.scopes import operator_charges, operator_rows, range_charges, range_rows
+from ....model.events import Events
+from ....model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, format_duration, format_share
+from ...document.table import NUMBER, TEXT, Column, Table, values_of
+from ..variants import distinct_labels
 from .columns import BACKWARD, COPIED, GPU_TIME, HOST_TIME, KERNELS, WITH_CALLS, process_column, trace_table
 from .line_table import line_table
 from .module_tree import module_table
 from .step_table import step_table
-from .variants import distinct_labels
 
 _COUNT = Column("Count", COUNT, "count")
 _TOTAL = Column("Total", TIME, "total_ns", bar=True)

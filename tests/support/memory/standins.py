@@ -10,7 +10,7 @@ import pynvml
 import pytest
 
 from gpuprof_ext.memory.backends import cuda
-from tests.support.memory_shell import GIB, MIB
+from tests.support.memory.shell import GIB, MIB
 
 RESERVE = 500 * MIB
 OVERHEAD = 9 * MIB
@@ -165,7 +165,7 @@ class Allocator:
 def install_dcgmi(monkeypatch, folder, behaviour):
     """Returns the file that holds the MiB in use on the GPU that NVML calls 0, and DCGM 1."""
     script, used = folder / "dcgmi", folder / "used"
-    script.write_text(f"#!{sys.executable} -S\n" + Path(__file__).with_name("memory_dcgmi.py").read_text())
+    script.write_text(f"#!{sys.executable} -S\n" + Path(__file__).with_name("dcgmi.py").read_text())
     script.chmod(0o755)
     used.write_text("1000")
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")

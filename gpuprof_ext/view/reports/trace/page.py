@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from ...analysis.findings import Diagnosis, Finding, shortlist
-from ...analysis.tables.breakdown import kind_rows
-from ...analysis.tables.summary import DeviceRow, Summary, summarize
-from ...model.events import GPU_KINDS, Events, Kind
-from ...model.units import counted, format_bytes, format_duration, format_share
-from ..document.cells import file_name
-from ..document.page import Advice, Bar, Callout, Page, Text
-from ..document.text import as_text
-from ..timeline.colors import OF_KINDS
+from ....analysis.findings import Diagnosis, Finding, shortlist
+from ....analysis.tables.breakdown import kind_rows
+from ....analysis.tables.summary import DeviceRow, Summary, summarize
+from ....model.events import GPU_KINDS, Events, Kind
+from ....model.units import counted, format_bytes, format_duration, format_share
+from ...document.cells import file_name
+from ...document.page import Advice, Bar, Callout, Page, Text
+from ...document.text import as_text
+from ...timeline.colors import OF_KINDS
 from .gains import all_remedies, cost_left_in, path_table, untraced_time
-from .trace_tables import TABLES
+from .tables import TABLES
 from .unplaced import unplaced_notes
 
 _MOST_DEVICES = 16

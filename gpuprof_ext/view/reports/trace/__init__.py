@@ -1,0 +1,1 @@
+"""The report on a trace: its page, its tables, and where it is shown."""
