@@ -1,4 +1,4 @@
-"""Summary and findings on 10 million events in memory, and the kernel table of 200,000 kernels.
+"""The kernel table and the replayed findings of 200,000 kernels, and how the findings scale.
 
 python benchmarks/analysis_speed.py
 """
@@ -71,5 +71,6 @@ def best_seconds(launches: int, *analyses: Callable[[Events], object]) -> float:
 if __name__ == "__main__":
     table = best_seconds(210_527, summarize, kernel_rows)
     print(f"200,000 kernels, summary and kernel table: {table * 1000:.0f} ms")
-    findings = best_seconds(4_878_049, summarize, find)
-    print(f"10 million events, summary and findings: {findings:.1f} s (target: 5 s)")
+    small, large = (best_seconds(launches, find) for launches in (210_527, 2_105_270))
+    print(f"200,000 kernels, findings: {small:.2f} s (target: 1 s)")
+    print(f"ten times as many: {large / small:.1f} times as long (target: 12)")

@@ -59,8 +59,9 @@ class Job(Report):
         """How far each host's clock is ahead of the first's."""
         return Rows(self._ranks.clocks)
 
-    def timeline(self, *ranks: int) -> Trace:
+    def timeline(self, *chosen: int | Iterable[int]) -> Trace:
         """These ranks side by side, their clocks corrected. Default: the worst straggler and its victim."""
+        ranks = [rank for each in chosen for rank in (each if isinstance(each, Iterable) else [each])]
         self._check(ranks)
         events = merge([part for rank in dict.fromkeys(ranks or self._pair()) for part in self._read(rank)])
         events = protecting(events, {file for own in self._places.values() for file, _ in own})

@@ -74,6 +74,7 @@ def merge(parts: Sequence[Events]) -> Events:
         origin_ns=origin,
         provenance=replace(
             parts[0].provenance,
+            begins_late=any(part.provenance.begins_late for part in parts),
             ends_early=any(part.provenance.ends_early for part in parts),
             cut_short=any(part.provenance.cut_short for part in parts),
             simulated=max(part.provenance.simulated for part in parts),

@@ -48,6 +48,8 @@ class Provenance:
     driver_version: str = ""
     # What was asked for, so that an absent kind is not read as zero. Empty if unknown.
     activities: tuple[str, ...] = ()
+    # The window opened after a warm-up, whose work is not in the trace.
+    begins_late: bool = False
     # The code ran on after the trace's end, so the absence of a later call proves nothing.
     ends_early: bool = False
     # Work that was asked for is missing: the buffer filled, a wait or process ended, or the file is cut off.

@@ -181,3 +181,16 @@ def test_the_critical_path_is_highlighted(open_page):
     assert view.pixel("Stream 7", 3 * MS)[3] == 255 > 2 * view.pixel("Stream 8", 3 * MS)[3]
     toggle.click()
     assert view.pixel("Stream 8", 3 * MS)[3] == 255
+
+
+def test_a_tables_label_is_found_and_a_finding_ends_the_search(open_page):
+    trace = Builder()
+    for at, kind in ((0, "float"), (50 * MS, "double")):
+        trace.kernel(f"void scale<{kind}>({kind}*)", at + 10 * US, MS, launch=at)
+    view = Timeline(open_page(trace.events()))
+    label = view.table("Kernels")[0]["Kernel"]
+    assert label == "scale (double)"
+    view.root.get_by_label("Find by name").fill(label)
+    expect(view.root).to_contain_text("1 match")
+    view.root.locator(".gp-finding").click()
+    expect(view.root).not_to_contain_text("1 match")

@@ -128,7 +128,7 @@ def test_a_table_that_is_listed_once_is_in_text_in_html_and_in_the_viewer(monkey
         columns = [Column("Layer", TEXT), Column("Time", TIME), Column("Unused", optional=True)]
         return Table.of(columns, [["embedding", 3 * MS, None]], title="Layers", id="layers", shown=10)
 
-    monkeypatch.setattr("gpuprof_ext.view.reports.trace.TABLES", [layers])
+    monkeypatch.setattr("gpuprof_ext.view.reports.trace.page.TABLES", [layers])
     report = Prepared(training())
     assert "\n\nLayers\nLayer      Time\nembedding  3 ms\n\n" in text_report(report.events)
     assert re.search("Layers.*embedding.*>3 ms<", static_report(report))

@@ -116,6 +116,7 @@ def _provenance(facts: Facts, status: Status) -> Provenance:
         runtime_version=facts.runtime,
         driver_version=facts.driver,
         activities=tuple(facts.activities),
+        begins_late=facts.warms_up,
         ends_early=not status.complete or status.reason != CloseReason.REQUEST or bool(facts.not_after),
         cut_short=not status.complete
         or status.reason in (CloseReason.CAP, CloseReason.FAILURE)

@@ -1,4 +1,4 @@
-/** Which rows an event is charged to. gpuprof_ext/analysis/attribution.py decides that, and names the parts. */
+/** Which rows an event is charged to. gpuprof_ext/analysis/attribution decides that, and names the parts. */
 
 import type { Sum } from "./protocol";
 import type { Timeline } from "./timeline";

@@ -2,7 +2,7 @@
 
 import { detailsPanel } from "../panels/details";
 import { fill, make } from "./dom";
-import type { Report } from "../data/protocol";
+import type { Report, Span } from "../data/protocol";
 import { Plot } from "../timeline/plot";
 import { State } from "../data/state";
 import type { Store } from "../data/store";
@@ -45,11 +45,19 @@ export function mount(
   root.style.fontFamily = FONT;
   let panes: Pane[] = [];
 
+  /** The GPU's rows come first, and an earlier highlight would dim them. */
+  const showFault = (span: Span) => {
+    state.setHighlight(null);
+    state.frame(span);
+    plot.scrollBy(-(plot.rows?.height ?? 0));
+    plot.element.scrollIntoView({ block: "nearest" });
+  };
+
   const showReport = () => {
     const { report } = store;
     if (!report) return fill(head, make("div", "verdict muted", "Adding up…"));
     if (panes.length === 0) panes = tablePanes(report.tables, state, parts.theme, signal);
-    fill(head, ...heading(report, state));
+    fill(head, ...heading(report, showFault));
     const footer = make("footer", "muted", ...report.footer.map((line) => make("div", "", line)));
     fill(foot, ...panes.map((pane) => pane.element), footer);
   };
@@ -89,7 +97,7 @@ export function mount(
   return state;
 }
 
-function heading(report: Report, state: State): HTMLElement[] {
+function heading(report: Report, showFault: (span: Span) => void): HTMLElement[] {
   const findings = report.findings.map(({ rule, cost, message, place, remedy, span }) => {
     const finding = make(
       "button",
@@ -97,7 +105,7 @@ function heading(report: Report, state: State): HTMLElement[] {
       make("div", "", make("b", "", rule), make("div", "muted", cost)),
       make("div", "", message, make("div", "muted", place && make("code", "", place), remedy)),
     );
-    return Object.assign(finding, { title: "Zoom to it", onclick: () => state.frame(span) });
+    return Object.assign(finding, { title: "Zoom to it", onclick: () => showFault(span) });
   });
   return [
     make("div", "verdict", report.verdict),

@@ -4,6 +4,7 @@ import { button, make } from "../host/dom";
 import { counted, formatCount } from "../data/format";
 import { firstAtLeast } from "../data/spans";
 import type { State } from "../data/state";
+import type { Store } from "../data/store";
 
 export class Search {
   readonly input = make("input", "search");
@@ -14,7 +15,10 @@ export class Search {
   ];
   readonly element = make("div", "bar", this.input, ...this.steps, this.count);
 
-  constructor(private readonly state: State) {
+  constructor(
+    private readonly state: State,
+    private readonly store: Store,
+  ) {
     Object.assign(this.input, { type: "search", placeholder: "Find by name", ariaLabel: "Find by name" });
     this.input.oninput = () => this.find();
     this.input.onkeydown = (event) => {
@@ -47,6 +51,10 @@ export class Search {
     const matches: boolean[] = [];
     for (const [id, name] of Object.entries(timeline.header.names)) {
       matches[+id] = `${name}\n${timeline.header.labels[+id] ?? ""}`.toLowerCase().includes(text);
+    }
+    // The table adds words that tell kernels of one short name apart.
+    for (const { key, label } of this.store.report?.tables.find(({ id }) => id === "kernels")?.rows ?? []) {
+      matches[key!] ||= (label as string).toLowerCase().includes(text);
     }
     const events = timeline.filter((event) => matches[timeline.get("name", event)]);
     this.state.setHighlight({ source: "search", events });

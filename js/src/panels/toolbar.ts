@@ -24,7 +24,7 @@ interface Parts {
 
 export function toolbar(parts: Parts): HTMLElement {
   const { state, plot } = parts;
-  const search = new Search(state);
+  const search = new Search(state, parts.store);
   const select = button("Select", "Drag to select a time range, as Shift+drag does", () =>
     setSelecting(!selecting()),
   );

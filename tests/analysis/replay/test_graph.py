@@ -124,7 +124,7 @@ def test_public_traces_replay_as_recorded(shared):
     assert len(paths) > 10
     for path in paths:
         assert_replays_as_recorded(gp.load(path))
-    assert_replays_as_recorded(gp.load(shared / "traces" / "dlrm_8_ranks").timeline(*range(8)))
+    assert_replays_as_recorded(gp.load(shared / "traces" / "dlrm_8_ranks").timeline(range(8)))
 
 
 def test_our_recordings_replay_as_recorded():

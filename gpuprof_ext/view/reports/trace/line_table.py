@@ -2,6 +2,7 @@
 
 from ....analysis.tables.lines import LineRow, line_charges, line_rows
 from ....model.events import Events, Listing
+from ....model.provenance import Provenance
 from ....model.units import TIME
 from ...document.table import CODE, TEXT, Column, Row, Table, values_of
 from .columns import BACKWARD, COPIED, GPU_TIME, KERNELS, WITH_CALLS, line_place, trace_table
@@ -62,9 +63,7 @@ def line_table(events: Events) -> Table:
     first = [each for row in shown for each in _with_functions(row, lost)]
     rest = [*cell[_CELL_LINES:], *map(values, others[_OTHER_LINES:])]
     rows = [*first, *(each for row in rest for each in _with_functions(row, lost))]
-    caption = ""
-    if events.provenance.cut_short or events.provenance.ends_early:
-        caption = "The trace ends before the code did, so each line counts only its work until then."
+    caption = _part_covered(events.provenance)
     if unrecorded:
         columns.insert(2, Column("", TEXT, "note"))
         caption += f" From line {min(unrecorded)} on, no GPU work was recorded."
@@ -78,6 +77,14 @@ def line_table(events: Events) -> Table:
         charges=charges,
         listing=True,
     )
+
+
+def _part_covered(source: Provenance) -> str:
+    if source.cut_short or source.ends_early:
+        if source.begins_late:
+            return "The trace holds a window after the warm-up, so each line counts only its work in that."
+        return "The trace ends before the code did, so each line counts only its work until then."
+    return "The warm-up is not recorded, so each line counts only its work after that." * source.begins_late
 
 
 def _with_functions(row: Row, total_ns: int) -> list[Row]:
