@@ -9,6 +9,7 @@ from typing import Any
 
 from ..cupti import library
 from ..decode.raw import FrameRole, Raw, Stream
+from .threads import frames_of_others
 
 # What torch.compile puts between a model and its children.
 _WRAPPED = "_orig_mod"
@@ -70,7 +71,7 @@ def _plain(name: str) -> str:
 
 
 def _outermost_running() -> Iterator[Any]:
-    for innermost in sys._current_frames().values():
+    for innermost in frames_of_others().values():
         calls = [frame for frame, _ in walk_stack(innermost) if frame.f_code.co_name == "_wrapped_call_impl"]
         if calls and hasattr(module := calls[-1].f_locals.get("self"), "named_modules"):
             yield module

@@ -53,14 +53,20 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def frames_of_others() -> Frames:
+    """A function that held its own frame would leave a cycle, which keeps its callers' locals alive."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return frames
+
+
 def possibly_capturing() -> set[threading.Thread]:
     """The other threads that could be in the middle of a graph capture, for all that their stacks tell."""
-    frames = sys._current_frames()
+    frames = frames_of_others()
     return {
         thread
         for thread in python_threads()
-        if thread is not threading.current_thread()
-        and (frame := frames.get(thread.ident or 0))
+        if (frame := frames.get(thread.ident or 0))
         and frame.f_code.co_name != "synchronize"
         and not all(f"{_module(each)}.".startswith(_SERVICES) for each, _ in walk_stack(frame))
     }

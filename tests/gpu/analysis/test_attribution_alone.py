@@ -141,7 +141,7 @@ def test_a_replayed_kernel_goes_to_the_line_that_captured_it(captured, capsys):
     total = sum(row.gpu_ns for row in trace.lines())
     assert line_holding(trace, "graph.replay()").inclusive_gpu_ns == total
     if captured == "unseen":
-        assert "captured" in report
+        assert "its capture was not seen" in report
         return
     heavy = line_holding(trace, "self.heavy(x)")
     assert heavy.gpu_ns > 0.8 * total

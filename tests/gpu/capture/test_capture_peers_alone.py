@@ -52,7 +52,9 @@ def test_nearly_all_time_has_a_line(step):
     print(trace.lines())
     with_line = sum(row.gpu_ns for row in trace.lines() if row.line)
     assert with_line >= 0.99 * sum(row.gpu_ns for row in trace.lines())
-    assert "loss.backward()" in max(trace.lines(), key=lambda row: row.gpu_ns).source
+    heaviest = max(trace.lines(), key=lambda row: row.gpu_ns)
+    assert "model(images)" in heaviest.source
+    assert heaviest.backward_ns > heaviest.forward_ns > 0
 
 
 def test_operator_times_match(step):

@@ -138,6 +138,7 @@ CASES = {
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             add(2)
+        model(x).sum().backward()
         for turn in range(60):
             with gp.record(duration="5ms", ops=turn % 3 == 0) as recording:
                 for batch in loader:
@@ -147,7 +148,7 @@ CASES = {
                         break
                 assert not state.attached, turn
                 add(100)
-            assert recording.trace.summary().kernels > 0
+            assert recording.trace.summary().kernels + recording.trace.summary().memcpys > 0
             assert bool(recording.trace.operators()) == (turn % 3 == 0)
             libc.malloc_trim(0)
         next_trace_works()

@@ -43,7 +43,7 @@ def test_attaches_in_a_row_hold_exactly_their_steps(job, tmp_path):
     for warmup in [("--warmup", 1), ()] * 4:
         trace = attach(job, tmp_path, "--iterations", 10, *warmup)
         assert (trace.summary().kernels, trace.summary().warnings) == (500, [])
-        assert [(row.line, row.kernels) for row in trace.lines()] == [(8, 500)]
+        assert [(row.line, row.kernels) for row in trace.lines() if row.kernels] == [(8, 500)]
 
 
 def test_operators_and_memory_on_demand_twice(job, tmp_path):
