@@ -117,7 +117,7 @@ def recurrent_cell(fixed):
 
 @loop(20, "frequent-sync")
 def loss_read_each_step(fixed):
-    train, x = trainer(mlp(2048, 6)), randn(4096, 2048)
+    train, x = trainer(mlp(4096, 4)), randn(4096, 4096)
     return lambda: train(x) if fixed else train(x).item()
 
 

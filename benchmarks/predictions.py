@@ -27,6 +27,7 @@ def measure(step, steps, path):
 
     def timed():
         began = time.perf_counter_ns()
+        torch.zeros(1, device="cuda")  # a trace begins with its first GPU event, not with the host's work
         for _ in range(steps):
             step()
             gp.step()

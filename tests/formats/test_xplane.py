@@ -1,9 +1,11 @@
 """XPlane files, and the log folders in which JAX and TensorFlow leave them."""
 
 import gzip
+import json
 import random
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,17 @@ def test_the_public_file_agrees_with_xprof(sample, tmp_path):
     assert gp.load(trace.save(tmp_path / "trace.json.gz")).summary() == found
     (tmp_path / "packed").write_bytes(gzip.compress(sample.read_bytes()))
     assert gp.load(tmp_path / "packed").summary() == found
+
+
+def test_jax_on_an_h200_agrees_with_its_own_trace_file():
+    """tests/gpu/test_formats.py recorded both."""
+    folder = Path(__file__).with_name("jax_on_an_h200")
+    listed = json.loads(gzip.decompress((folder / "vm.trace.json.gz").read_bytes()))["traceEvents"]
+    times = [round(1000 * event["dur"]) for event in listed if "kernel_details" in event.get("args", {})]
+    planes, chrome = gp.load(folder / "vm.xplane.pb"), gp.load(folder / "vm.trace.json.gz")
+    assert (planes.summary().kernels, planes.summary().kernel_ns) == (len(times), sum(times))
+    assert len(times) >= 6
+    assert (planes.kernels(), planes.copies(), len(planes.steps())) == (chrome.kernels(), chrome.copies(), 3)
 
 
 def test_a_log_folder_opens_as_it_is(sample, tmp_path):

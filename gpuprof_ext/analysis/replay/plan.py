@@ -16,6 +16,8 @@ from .network import ABSENT
 
 # What Python and torch need on the way to one call. A longer pause before it holds other work too.
 DISPATCH_NS = 10_000
+# An optimizer or zero_grad() takes up to this long to go through a model's tensors.
+_BOOKKEEPING_NS = 3 * STALL_NS
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
 _LEAST_LEFT = 0.1
 
@@ -92,7 +94,7 @@ class Plan:
         """These calls become a graph's nodes, at so much host time each and with such gaps on the GPU."""
         at = self._items_of(calls)
         self.own[at], self.waiting[at] = np.minimum(self.own[at], node_ns), False
-        self.gap[at[self.gap[at] < STALL_NS]] = 0
+        self.gap[at[self.gap[at] < _BOOKKEEPING_NS]] = 0
         captured = np.zeros(len(self.own), bool)
         captured[at] = True
         work = self.items.work[captured[self.items.launch[self.items.calls :]]]

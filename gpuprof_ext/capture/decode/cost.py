@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...model.intervals import Times
 from ...model.provenance import TracerCost
 from .facts import Facts
 from .host import Calls
@@ -11,6 +12,10 @@ from .raw import Raw, Stream
 _LONGEST_CALLBACK_NS = 20_000
 # CUPTI works inside the launch, where nothing can time it. It is taken to grow with the launch.
 _CUPTI_SHARE = 0.3
+# The more code runs between two launches, the more of it tracing pushes out of the processor's caches.
+_PAUSE_SHARE, _LONGEST_PAUSE_NS = 0.1, 50_000
+# In a model, an operator's range costs about twice what it does in the tight loop that timed it.
+_COLD_OPERATOR = 2
 # A thread's first launch took 0.2 to 1.1 ms in 30 traces on an H100. What takes longer loads a kernel.
 _FIRST_LAUNCH_NS = 1_100_000
 
@@ -19,10 +24,17 @@ def tracer_cost(raw: Raw, facts: Facts, calls: Calls) -> TracerCost | None:
     if facts.collector != "native":
         return None
     timings = np.minimum(raw.records(Stream.TIMINGS)["spent"], _LONGEST_CALLBACK_NS)
-    launches = (calls.end - calls.start)[calls.named("Launch.*Kernel")]
+    launches = calls.named("Launch.*Kernel")
     return TracerCost(
         call_ns=round(2 * timings.mean()) if len(timings) else 0,
-        launch_ns=round(_CUPTI_SHARE * np.median(launches)) if len(launches) else 0,
-        operator_ns=facts.operator_ns,
+        launch_ns=_launch_cost(calls.start[launches], calls.end[launches]),
+        operator_ns=_COLD_OPERATOR * facts.operator_ns,
         first_launch_ns=_FIRST_LAUNCH_NS,
     )
+
+
+def _launch_cost(start: Times, end: Times) -> int:
+    if not len(start):
+        return 0
+    pauses = np.clip(np.append(0, start[1:] - end[:-1]), 0, _LONGEST_PAUSE_NS)
+    return int(_CUPTI_SHARE * np.median(end - start) + _PAUSE_SHARE * np.median(pauses))

@@ -334,8 +334,8 @@ def test_public_traces(shared, name, rules):
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).with_name("recorded").iterdir()), ids=lambda path: path.name.split(".")[0]
 )
-def test_cells_recorded_on_an_h100(path):
-    """tests/gpu/analysis/test_rules_alone.py made these."""
+def test_cells_recorded_on_a_gpu(path):
+    """tests/gpu/analysis/test_rules_alone.py made these, on an H100 or an H200."""
     name = path.name.split(".")[0]
     assert [finding.rule for finding in gp.load(path).findings()] == ([] if "healthy" in name else [name])
 

@@ -117,6 +117,18 @@ def test_nothing_fires_for_a_fault_that_the_tracer_made(cost, rules, capsys):
     assert f"of 30 ms: 1,000 kernels. Untraced, it would take about {untraced}." in report(trace, capsys)
 
 
+@pytest.mark.parametrize(("pause", "left"), [(2 * MS, 0), (8 * MS, 8 * MS)])
+def test_a_graph_takes_in_an_optimizers_pause_but_not_a_stall(pause, left):
+    program = Program()
+    for _ in range(2):
+        for _ in range(500):
+            program.host(40 * US).kernel(2 * US)
+        program.host(pause)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "launch-bound")
+    assert trace.what_if(finding).after_ns == pytest.approx(max(2.2 * MS, left + 1.1 * MS), rel=0.1)
+
+
 def test_cuptis_set_up_in_the_first_launch_is_taken_out():
     built = Builder()
     built.kernel("first", 150 * US, 100 * US, launch=0, call_ns=MS)
@@ -133,13 +145,14 @@ def test_cuptis_set_up_in_the_first_launch_is_taken_out():
     [
         ("models/gnn-float64", "models/gnn-float32"),
         ("models/unet-nchw", "models/unet-nhwc"),
+        ("models/convolutions-float32", "models/convolutions-tf32"),
         *(
             (f"recorded/{rule}", f"recorded/{rule}-healthy")
             for rule in ("no-tensor-cores", "pageable-copy", "small-copies", "allocator-churn", "small-grid")
         ),
     ],
 )
-def test_gains_agree_with_recordings_from_an_h100(before, after):
+def test_gains_agree_with_recordings_from_a_gpu(before, after):
     folder = Path(__file__).parents[1] / "findings"
     faulty, cured = (gp.load(folder / f"{name}.json.gz") for name in (before, after))
     measured = faulty.summary().span_ns - cured.summary().span_ns

@@ -25,9 +25,11 @@ _TENSOR_CORES = re.compile(
     r"tf32|tensorop|tensor\d|[hs]884|[hs]1688|[hs]16816|[wg]mma|fp16|bf16|__half|bfloat"
 )
 _CONVOLUTION = re.compile(r"cudnn|fprop|dgrad|wgrad|convolve")
+# Without tensor cores, cuDNN turns to FFTs and Winograd's method. With them it does not need these.
+_TRANSFORMS = re.compile(r"fft[12]d_\w+<float|cf32cf32_f32f32_cf32|winograd\w+<float")
 _ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
-# torch's kernels have their element type as the first template argument of the kernel or of its functor.
-_TORCH_FLOAT64 = re.compile(r"at::native::.*<double\b")
+# torch's kernels have their element type as the first argument of a template, or of their lambda.
+_TORCH_FLOAT64 = re.compile(r"at::native::(.*<|(?!.*direct_copy).*lambda\()double\b")
 _PRODUCT = re.compile(r"gemm|nvjet|fprop|scudnn")
 _FLOAT64_PRODUCT = re.compile(r"[dz]gemm|d884|f64|double")
 # These go at the pace of their atomics and indices, whatever the type.
@@ -162,7 +164,8 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
     convolving = 2 * times[named(events, plain, _CONVOLUTION.search)].sum() > times.sum()
     tf32 = remedies.TF32_CONVOLUTIONS if convolving else remedies.TF32
     factor = speeds.tensor_cores(gpu.compute_capability or (generation, 0), convolving)
-    all_plain = kernels[named(events, kernels, _is_plain_float32)]
+    transforms = convolving & named(events, kernels, _TRANSFORMS.search)
+    all_plain = kernels[named(events, kernels, _is_plain_float32) | transforms]
     return evidence.fault(
         "no-tensor-cores",
         f"{len(plain):,} float32 products and convolutions, above all {_costliest(events, plain, times)[0]}, "
