@@ -3,14 +3,14 @@
 from typing import Any
 
 from ..analysis.compare.changes import Changes, changes
-from ..view.document.output import Report
+from ..view.document.output import Report, SavedReport
 from ..view.document.page import Page
 from ..view.document.rows import Rows
 from ..view.reports import comparison as view
 from .trace import Trace, open_trace
 
 
-class Comparison(Changes, Report):
+class Comparison(Changes, SavedReport):
     """The changes between two traces. It displays as tables and a chart."""
 
     def _page(self) -> Page:
@@ -33,4 +33,5 @@ def compare(before: Any, after: Any) -> Comparison:
     """Compare two traces, each a `Trace` or anything that `load` opens. Per step if both have steps."""
     old, new = (source if isinstance(source, Trace) else open_trace(source) for source in (before, after))
     found = changes(old._events, new._events)
-    return Comparison(**{**vars(found), "kernels": Rows(found.kernels), "lines": Rows(found.lines)})
+    rows: dict[str, Any] = {name: Rows(getattr(found, name)) for name in ("kernels", "lines", "modules")}
+    return Comparison(**vars(found) | rows)

@@ -12,8 +12,8 @@ from ..formats.files.originals import protecting
 from ..model.combine import by_process, merge
 from ..model.errors import OptionError
 from ..model.events import Events
-from ..model.units import naming
-from ..view.document.output import Report
+from ..model.units import in_ranks, naming
+from ..view.document.output import SavedReport
 from ..view.document.page import Page
 from ..view.document.rows import Rows
 from ..view.reports.ranks import ranks_page, ranks_verdict
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _MOST_REPLAYED = 16
 
 
-class Job(Report):
+class Job(SavedReport):
     """The ranks of a job. It holds a few numbers for each, and reads a rank's events only for `timeline`."""
 
     def __init__(self, source: str | os.PathLike[str], engine: str = "local") -> None:
@@ -107,7 +107,10 @@ class Job(Report):
         offset = next(row.clock_offset_ns for row in self._ranks.ranks if row.rank == rank) or 0
         return [
             replace(
-                part, origin_ns=part.origin_ns - offset, processes=(replace(part.processes[0], rank=rank),)
+                part,
+                origin_ns=part.origin_ns - offset,
+                processes=(replace(part.processes[0], rank=rank),),
+                warnings=tuple(in_ranks(warning, [rank]) for warning in part.warnings),
             )
             for file, process in self._places[rank]
             for part in by_process(read(file))

@@ -9,6 +9,7 @@ from typing import Any
 from ..model.combine import by_process, merge
 from ..model.errors import TraceFileError
 from ..model.events import Events
+from ..model.units import in_ranks
 from .export import writer
 from .files import storage
 from .files.originals import check_keeps, protecting
@@ -31,8 +32,13 @@ def read(source: Any) -> Events:
         return read_profile(source)
     paths, warnings = log_files(storage.locate(source))
     parts = [protecting(read_file(path), [path]) for path in paths or storage.matching(source)]
-    events = (parts[0] if len(parts) == 1 else merge(parts)).warn(*warnings)
+    events = (parts[0] if len(parts) == 1 else merge(list(map(_naming_its_rank, parts)))).warn(*warnings)
     return replace(events, provenance=replace(events.provenance, file=os.fspath(source)))
+
+
+def _naming_its_rank(part: Events) -> Events:
+    ranks = {process.rank for process in part.processes if process.rank is not None}
+    return replace(part, warnings=tuple(in_ranks(text, ranks) for text in part.warnings)) if ranks else part
 
 
 def save(events: Events, path: Location) -> str:

@@ -116,6 +116,11 @@ def numbers(ranks: Iterable[int]) -> str:
     return ", ".join(words) + (f" and {rest:,} more" if rest else "")
 
 
+def in_ranks(warning: str, ranks: Iterable[int]) -> str:
+    """One that was handed over by its process already begins with that."""
+    return warning if warning.startswith("In ") else f"In {naming(ranks)}: {warning}"
+
+
 def naming(ranks: Iterable[int]) -> str:
     """``rank 3``, ``ranks 9 and 14``, ``ranks 0–7, 9``"""
     ranks = sorted(ranks)

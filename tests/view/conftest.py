@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.viewer.browser import CHROMIUM, Jupyter, chromium
+import gpuprof_ext as gp
+from tests.support.viewer.browser import CHROMIUM, Jupyter, chromium, new_page
 
 SET_UP = """
 import gc, time, weakref
@@ -54,3 +55,20 @@ def notebook(open_notebook):
     # Jupyter has faults of its own; those of the viewer come from its blob.
     assert [error for error in page.errors if "blob:" in error or "/static/" not in error] == []
     assert page.outside == []
+
+
+@pytest.fixture
+def open_page(browser, tmp_path):
+    pages = []
+
+    def open_page(events=None, **options):
+        if events is not None:
+            gp.Trace(events).save(tmp_path / "page.html")
+        pages.append(page := new_page(browser, **options))
+        page.goto((tmp_path / "page.html").as_uri())
+        return page.locator("body")
+
+    yield open_page
+    for page in pages:
+        assert (page.errors, page.outside) == ([], [])
+        page.context.close()

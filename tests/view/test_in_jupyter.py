@@ -5,6 +5,7 @@ Opening either takes as long as ten tests. So all that need them share this file
 
 import base64
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -152,6 +153,23 @@ def test_keys_move_the_view_and_do_not_reach_jupyter(notebook, view):
     assert (view.range, cells.count()) == (WHOLE, 2)
     keyboard.press("Control+s")
     until(lambda: "GPU busy" in notebook.path.read_text(), view.page)
+
+
+@pytest.mark.in_both_apps
+def test_jupyters_keys_work_after_the_viewers(notebook, view):
+    keyboard, cells = view.page.keyboard, view.page.locator(".jp-Cell")
+    view.pane("Kernels")
+    keyboard.type("w")
+    view.click("Stream 7", 18 * MS)
+    view.page.evaluate("ran = ''; jupyterapp.commands.commandExecuted.connect((_, {id}) => ran += id)")
+    keyboard.press("Shift+Enter")
+    until(lambda: "run-cell" in view.page.evaluate("ran"), view.page)
+    view = Timeline(view.container)
+    count = cells.count()
+    view.click("Stream 7", 18 * MS)
+    keyboard.press("Escape")
+    keyboard.type("b")
+    expect(cells).to_have_count(count + 1)
 
 
 def test_dragging_pans_and_the_events_follow(view):
@@ -324,7 +342,8 @@ def test_one_event_and_none(notebook):
 def test_downloads(view, tmp_path):
     with view.page.expect_download() as download:
         view.button(".json.gz").click()
-    download.value.save_as(tmp_path / download.value.suggested_filename)
+    assert re.fullmatch(r"trace-\d{8}-\d{6}\.json\.gz", download.value.suggested_filename)
+    download.value.save_as(tmp_path / "trace.json.gz")
     assert gp.load(tmp_path / "trace.json.gz").summary() == gp.Trace(training()).summary()
 
     with view.page.expect_download() as download:
@@ -517,6 +536,19 @@ def test_a_saved_notebook_shows_its_report_without_the_kernel(notebook, browser,
             until(lambda: report.locator("img").evaluate("image => image.naturalWidth") > 500, copy.page)
             cell = "jupyterapp.shell.currentWidget.content.model.cells.get(1)"
             assert copy.page.evaluate(f"{cell}.trusted") == trusted
+        widget = copy.page.locator(".jp-OutputArea-output.lm-Panel")
+        expect(widget).to_contain_text(re.compile("Loading widget|model not found"))
+        expect(widget).to_be_hidden()
+
+
+def test_without_its_kernel_the_export_says_what_to_do(notebook, browser, jupyter):
+    with closing(jupyter.open(browser, notebook.app)) as own:
+        view = own.show(
+            "import gpuprof_ext as gp\ngp.load(f'{gp.__path__[0]}/../notebooks/recordings/h100_tour.json.gz')"
+        )
+        own.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        view.button(".json.gz").click()
+        expect(view.root.locator(".gp-news")).to_contain_text("has gone. Run the cell again, with --export")
 
 
 # The main job, typed into a cell, on the stand-in GPU

@@ -11,28 +11,11 @@ from gpuprof_ext.model.events import Listing
 from gpuprof_ext.model.provenance import Provenance
 from gpuprof_ext.model.units import format_bytes, format_duration
 from tests.support.synthetic import MS, US, Builder, line
-from tests.support.viewer.browser import ROOT, new_page
+from tests.support.viewer.browser import ROOT
 from tests.support.viewer.live import Timeline
 from tests.support.viewer.traces import MARKUP, kernels, markup, training
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture
-def open_page(browser, tmp_path):
-    pages = []
-
-    def open_page(events=None, **options):
-        if events is not None:
-            gp.Trace(events).save(tmp_path / "page.html")
-        pages.append(page := new_page(browser, **options))
-        page.goto((tmp_path / "page.html").as_uri())
-        return page.locator("body")
-
-    yield open_page
-    for page in pages:
-        assert (page.errors, page.outside) == ([], [])
-        page.context.close()
 
 
 def test_lines_after_a_cut_are_not_recorded(open_page):
@@ -161,8 +144,8 @@ def test_a_selection_of_everything_has_the_verdict_of_the_trace(open_page):
 def test_a_narrow_page_leaves_room_for_the_words(open_page):
     view = Timeline(open_page(gp.load(ROOT / "notebooks/recordings/h100_tour.json.gz")._events, width=760))
     cut = "spans => spans.filter(span => span.scrollWidth > span.clientWidth).map(span => span.textContent)"
-    view.pane("Idle")
-    assert min(map(len, view.root.locator("td span").evaluate_all(cut)), default=99) > 30
+    for table in ("Idle", "Kernels", "Lines"):
+        assert min(map(len, view.pane(table).locator("td span").evaluate_all(cut)), default=99) > 30
     source = "loss = nn.functional.mse_loss(model(tokens), tokens)"
     expect(view.root.locator("td", has_text=source)).to_have_attribute("title", source)
 
@@ -193,4 +176,4 @@ def test_a_tables_label_is_found_and_a_finding_ends_the_search(open_page):
     view.root.get_by_label("Find by name").fill(label)
     expect(view.root).to_contain_text("1 match")
     view.root.locator(".gp-finding").click()
-    expect(view.root).not_to_contain_text("1 match")
+    expect(view.root.get_by_label("Find by name")).to_have_value("")

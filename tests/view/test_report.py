@@ -3,9 +3,11 @@
 import base64
 import json
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 from html import unescape
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +18,7 @@ from IPython.utils.capture import capture_output
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.formats import read
 from gpuprof_ext.model.combine import merge
 from gpuprof_ext.model.errors import TraceFileError
 from gpuprof_ext.model.events import Counter, Events, Kind, Listing
@@ -26,6 +29,7 @@ from gpuprof_ext.view.document.table import TEXT, Column, Table
 from gpuprof_ext.view.reports.trace.page import text_report, verdict
 from gpuprof_ext.view.reports.trace.prepared import Prepared
 from gpuprof_ext.view.timeline.layout import lay_out
+from gpuprof_ext.view.timeline.picture import timeline_svg
 from gpuprof_ext.view.timeline.sampling import overview, pixel_edges, sample, thinned
 from gpuprof_ext.view.widget import wire
 from tests.support.synthetic import MS, US, Builder, line
@@ -240,3 +244,28 @@ def test_a_thinned_curve_keeps_its_extremes_and_its_ends(values):
 def test_the_overview_is_as_busy_as_the_trace():
     events = kernels(*[(at * US, 250) for at in range(10_000)], (10 * MS, 10 * MS))
     assert overview(events).duration.sum() == pytest.approx(events.duration.sum(), rel=0.01)
+
+
+def test_every_finding_is_in_the_report(monkeypatch):
+    monkeypatch.setattr("gpuprof_ext.analysis.findings._MOST_SHOWN", 1)
+    first, *others = gp.Trace(training()).findings()
+    text = text_report(training())
+    assert others
+    assert first.message in text
+    assert all(each.advice in text and each.message not in text for each in others)
+
+
+def test_a_jobs_picture_tables_and_warnings_name_every_rank(shared, tmp_path):
+    shutil.copytree(shared / "traces" / "dlrm_8_ranks", tmp_path / "job", copy_function=shutil.copyfile)
+    cut = sorted((tmp_path / "job").glob("*.gz"))[7]
+    cut.write_bytes(cut.read_bytes()[:-200])
+    job = gp.load(tmp_path / "job")
+    assert "8 ranks" in Path(job.save(tmp_path / "job.html")).read_text()
+    for rank, path in enumerate(sorted((tmp_path / "job").glob("*.gz"))):
+        shutil.copy(path, tmp_path / f"rank{rank}.json.gz")
+    for events in job.timeline(range(8))._events, read(tmp_path / "rank{rank}.json.gz"):
+        report = Prepared(events)
+        assert [text[:10] for text in report.page.lines("warning") if "cut off" in text] == ["In rank 7:"]
+        svg = timeline_svg(report.layout)[0]
+        assert all(f"Rank {rank} GPU" in svg for rank in range(8))
+        assert "pid" not in text_report(events)

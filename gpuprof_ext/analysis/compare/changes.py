@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ...model.kernel_names import short_name
 from ...model.source.masking import without_secrets
-from ...model.source.stacks import origins
+from ...model.source.secrets import mask_credentials
+from ...model.source.stacks import Stack, modules_of, origins
 from ...model.units import counted, format_duration, format_share
 from ..attribution import NO_LINE, Lines
 from ..tables.groups import amounts, busy_by, durations, of_kind, split_by, sum_by
@@ -24,6 +25,7 @@ Verdict = Literal["grew", "shrank", "came", "went", "noise", "same", "unknown"]
 _Samples = NDArray[Any]  # one value for each step, or one for the whole trace
 # Fewer kernels or lines than this can change in step by chance.
 _LEAST_IN_STEP = 3
+_NO_MODULE = "(no module)"
 _A_WINDOW = (
     "The trace ends before its code did, so faster code shows as more work, not as less time. "
     "Trace the whole cell, or give both traces steps with --iterations or gp.step()."
@@ -41,9 +43,9 @@ class Change:
 
 @dataclass(frozen=True)
 class ChangeRow:
-    """The GPU time of a kernel or of a line."""
+    """The GPU time of a kernel, a line or a module."""
 
-    label: str  # a kernel's short name, or a line's source
+    label: str  # a kernel's short name, a line's source, or a module's name and class
     name: str  # the whole name, or the file and line
     verdict: Verdict
     before_ns: int
@@ -67,6 +69,8 @@ class Changes:
     memcpy_bytes: Change
     kernels: list[ChangeRow]  # largest change first
     lines: list[ChangeRow]  # empty unless both traces have lines
+    modules: list[ChangeRow]  # each without its children; empty unless both traces have modules
+    files: tuple[str, str]  # that the two were read from; empty for a trace that was not
     warnings: list[str]
     inconclusive: list[str]  # why there is no verdict, each with its fix; empty if there is one
     simulated: bool  # one of the traces is a replay's
@@ -104,6 +108,8 @@ def changes(before: Events, after: Events) -> Changes:
     by_source = all(any(frame.source for own in side.values() for frame in own) for side in frames)
     kernel_rows = _rows(*map(_kernels, sides))
     line_rows = _rows(*map(_lines, sides, frames, [by_source] * 2)) if has_lines else []
+    modules = list(map(_modules, sides))
+    module_rows = _rows(*modules) if all(modules) else []
     totals = {name: _change(old[name], new[name], typical=name.endswith("_ns")) for name in old}
     inconclusive = []
     for label, events in ("Before", before), ("After", after):
@@ -115,8 +121,8 @@ def changes(before: Events, after: Events) -> Changes:
     # Windows that the user chose lack nothing, so all but their lengths can be compared.
     if _missing_work(before) or _missing_work(after):
         totals = {name: replace(total, fraction=None, verdict="unknown") for name, total in totals.items()}
-        kernel_rows = [replace(row, verdict="unknown") for row in kernel_rows]
-        line_rows = [replace(row, verdict="unknown") for row in line_rows]
+        for rows in (kernel_rows, line_rows, module_rows):
+            rows[:] = [replace(row, verdict="unknown") for row in rows]
     return Changes(
         per_step=per_step,
         before_steps=steps[0],
@@ -124,6 +130,8 @@ def changes(before: Events, after: Events) -> Changes:
         **totals,
         kernels=kernel_rows,
         lines=line_rows,
+        modules=module_rows,
+        files=(_file_of(before), _file_of(after)),
         warnings=[
             *inconclusive,
             *_warnings("Before", sides[0], per_step),
@@ -218,23 +226,50 @@ def _own_frames(side: _Side) -> dict[int, list[Frame]]:
     }
 
 
-def _lines(side: _Side, frames: Mapping[int, list[Frame]], by_source: bool) -> dict[Hashable, _Item]:
-    """A line is known by its text, since editing moves lines, and running a cell again renumbers it."""
-    groups: dict[Hashable, tuple[Frame, list[Indices]]] = {}
+def _shared(side: _Side, rows_of: Mapping[int, Mapping[Hashable, tuple[str, str]]]) -> dict[Hashable, _Item]:
+    """Each stack's work goes in equal parts to its rows, which are given with their labels and names."""
+    groups: dict[Hashable, tuple[tuple[str, str], list[Indices]]] = {}
     share = np.ones(len(side.events.stacks))
     for stack, same in split_by(side.events.stack[side.work], np.arange(len(side.work))):
-        share[stack] = 1 / len(frames[stack])
-        for frame in frames[stack]:
-            file = "" if frame.file.startswith("Cell In[") else re.split(r"[/\\]", frame.file)[-1]
-            key = file, frame.function, frame.source.strip() if by_source and frame.source else frame.line
-            groups.setdefault(key, (frame, []))[1].append(same)
+        share[stack] = 1 / len(rows_of[stack])
+        for key, names in rows_of[stack].items():
+            groups.setdefault(key, (names, []))[1].append(same)
     items: dict[Hashable, _Item] = {}
-    for known_as, (frame, parts) in groups.items():
-        place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE.file
+    for key, (names, parts) in groups.items():
         own = np.concatenate(parts)
-        shares = share[side.events.stack[side.work[own]]]
-        items[known_as] = _item(side, own, frame.source.strip() or place, place, shares)
+        items[key] = _item(side, own, *names, share[side.events.stack[side.work[own]]])
     return items
+
+
+def _lines(side: _Side, frames: Mapping[int, list[Frame]], by_source: bool) -> dict[Hashable, _Item]:
+    """A line is known by its text, since editing moves lines, and running a cell again renumbers it."""
+
+    def row(frame: Frame) -> tuple[Hashable, tuple[str, str]]:
+        file = "" if frame.file.startswith("Cell In[") else re.split(r"[/\\]", frame.file)[-1]
+        place = f"{frame.file}, line {frame.line}" if frame.line else NO_LINE.file
+        key = file, frame.function, frame.source.strip() if by_source and frame.source else frame.line
+        return key, (frame.source.strip() or place, place)
+
+    return _shared(side, {stack: dict(map(row, own)) for stack, own in frames.items()})
+
+
+def _modules(side: _Side) -> dict[Hashable, _Item]:
+    """Empty if there are none."""
+
+    def row(stack: Stack) -> tuple[Hashable, tuple[str, str]]:
+        if not (chain := modules_of(stack)):
+            return None, (_NO_MODULE, _NO_MODULE)
+        name, kind = chain[-1].file, chain[-1].function
+        return (name, kind), (name if name == kind else f"{name} ({kind})", name)
+
+    used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
+    items = _shared(side, {at: dict(map(row, origins(side.events.stacks[at]))) for at in used})
+    return items if any(items) else {}
+
+
+def _file_of(events: Events) -> str:
+    """A URL's query and credentials may hold a token."""
+    return mask_credentials(file).partition("?")[0] if "://" in (file := events.provenance.file) else file
 
 
 def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[ChangeRow]:

@@ -15,6 +15,6 @@ def find(events: Events) -> list[Finding]:
 
 
 def shortlist(findings: list[Finding]) -> list[Finding]:
-    """What a report shows. A bug costs no time, and must not be crowded out by what does."""
+    """What a report shows in full. A bug costs no time, and must not be crowded out by what does."""
     bugs = [finding for finding in findings if finding.rule == "unsynced-copy"]
     return [finding for finding in findings if finding not in bugs][: _MOST_SHOWN - len(bugs)] + bugs

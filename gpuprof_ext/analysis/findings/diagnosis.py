@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...model.errors import OptionError
-from ...model.events import Events
+from ...model.events import Events, Indices
 from ...model.units import format_duration, listing
 from ..replay.path import Path
 from ..replay.plan import Change
@@ -51,6 +51,16 @@ class Diagnosis:
                 raise OptionError(f"This {finding.rule} is another trace's. Give one of its own findings().")
         return self._changes(finding.rule for finding in findings) if findings else []
 
+    def culprits(self, finding: Finding) -> Indices:
+        """The events that a finding is about."""
+        assert self.simulator
+        part, fault = self._worst(finding.rule)
+        within = self.simulator.parts[part].within
+        return fault.culprits if isinstance(within, slice) else within[fault.culprits]
+
+    def _worst(self, rule: str) -> tuple[int, Fault]:
+        return max(self._faults[rule].items(), key=lambda each: each[1].finding.cost_ns)
+
     def with_all_remedies(self) -> Outcome:
         return self._run(finding.rule for finding in self.findings)
 
@@ -81,7 +91,7 @@ class Diagnosis:
         return any(gains[part] >= fault.least_gain_ns for part, fault in self._faults[rule].items())
 
     def _finding(self, rule: str, others: set[str]) -> Finding:
-        part, fault = max(self._faults[rule].items(), key=lambda each: each[1].finding.cost_ns)
+        part, fault = self._worst(rule)
         if not fault.change:
             return fault.finding
         (gain, own), remark = self._gains(rule, set()), ""

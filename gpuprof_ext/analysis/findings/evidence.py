@@ -227,7 +227,7 @@ class Evidence:
         place = frame.file, frame.line, frame.source, range_of(self.events, culprits, weights)
         message += assuming and f" The gain assumes that {assuming}."
         finding = Finding(rule, int(cost_ns), self.label + message, advice, int(start), int(end), *place)
-        return Fault(finding, change, round(least_gain * self.span_ns), always)
+        return Fault(finding, change, round(least_gain * self.span_ns), always, culprits)
 
     def stretch(self, which: Indices, count: int) -> tuple[int, int]:
         """The time of some consecutive events from the middle of a repeating pattern."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...model.events import Indices
 from ..replay.plan import Change
 
 
@@ -36,3 +37,4 @@ class Fault(NamedTuple):
     change: Change | None  # what the remedy does; None for a bug, which costs no time
     least_gain_ns: int  # with less, it is not reported
     always: bool  # reported whatever its gain
+    culprits: Indices  # among the process's events

@@ -28,6 +28,7 @@ class IdleRow:
     queued_ns: int  # between work that was already queued
     other_stream_ns: int  # launched, but held back while another stream ran
     unknown_ns: int  # the next work's launch is not in the trace
+    rank: int | None = None
 
 
 class Gaps(NamedTuple):
@@ -81,5 +82,6 @@ def idle_rows(events: Events) -> list[IdleRow]:
             busy = int(events.end[stream].max() - events.start[stream].min()) - idle
             device = UNKNOWN if lane.device is None else lane.device
             causes = host, idle - host - other - unknown, other, unknown
-            rows.append(IdleRow(events.processes[process].pid, device, lane.id, busy, idle, *causes))
+            owner = events.processes[process]
+            rows.append(IdleRow(owner.pid, device, lane.id, busy, idle, *causes, owner.rank))
     return sorted(rows, key=lambda row: -row.busy_ns)

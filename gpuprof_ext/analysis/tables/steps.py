@@ -39,6 +39,7 @@ class StepRow:
     busy_ns: int  # their union
     inferred_from: str = ""  # what repeats, where no step was marked
     phase: str = ""  # under generate(), "prefill" or "token"
+    rank: int | None = None
 
 
 @dataclass(frozen=True)
@@ -115,13 +116,13 @@ def step_rows(events: Events) -> list[StepRow]:
         ]
     )
     numbers = (_NUMBER.search(events.names[name]) for name in events.name[marks].tolist())
-    pids = (events.processes[process].pid for process in events.process_of(marks).tolist())
+    owners = (events.processes[process] for process in events.process_of(marks).tolist())
     rows = []
-    for position, (number, pid, own, row) in enumerate(
-        zip(numbers, pids, args, figures.tolist(), strict=True)
+    for position, (number, owner, own, row) in enumerate(
+        zip(numbers, owners, args, figures.tolist(), strict=True)
     ):
-        row += own.get(INFERRED_FROM, ""), own.get(PHASE, "")
-        rows.append(StepRow(int(number[1]) if number else position, pid, *row))
+        row += own.get(INFERRED_FROM, ""), own.get(PHASE, ""), owner.rank
+        rows.append(StepRow(int(number[1]) if number else position, owner.pid, *row))
     return rows
 
 

@@ -10,7 +10,7 @@ from ...formats.files import storage
 from ...formats.files.folders import File, files_in, is_folder, is_pattern
 from ...formats.finding import ENDINGS, trace_files
 from ...model.errors import TraceFileError
-from ...model.units import naming
+from ...model.units import in_ranks, naming
 from .numbering import sort_into_ranks
 from .reducing import Outcome
 
@@ -56,9 +56,7 @@ def _own_warnings(by_rank: dict[int, list[Reduced]]) -> list[str]:
         for window in windows:
             for warning in window.warnings:
                 ranks_of[warning].add(rank)
-    return [
-        text if text.startswith("In ") else f"In {naming(ranks)}: {text}" for text, ranks in ranks_of.items()
-    ]
+    return [in_ranks(text, ranks) for text, ranks in ranks_of.items()]
 
 
 def _capped(warnings: list[str]) -> list[str]:

@@ -20,6 +20,9 @@ _RULE = "1px solid rgba(128,128,128,0.25)"
 _LONGEST_TOOLTIP = 400
 _LONGEST_UNBROKEN = 24
 _MOST_FOLDED = 60  # rows, which a notebook stores
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:"
+)
 _STYLES = {
     "headline": "font-size:16px;font-weight:600;margin:4px 0",
     "heading": "font-weight:600;margin:14px 0 2px",
@@ -41,6 +44,18 @@ def as_html(page: Page, css_class: str = "") -> str:
     return f'<div class="{classes}" style="font-size:13px;line-height:1.45">{body}</div>'
 
 
+def opening(page: Page, css_class: str = "") -> str:
+    """The page in a file of its own, whose body is still open."""
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
+        f"<title>{escape(page.lines('headline')[0])}</title></head>"
+        '<body style="margin:16px min(24px,2vw);font-family:system-ui,sans-serif;background:Canvas">'
+        f"{as_html(page, css_class)}"
+    )
+
+
 def markup(block: Block) -> str:
     match block:
         case Text(style="warning"):
@@ -54,6 +69,9 @@ def markup(block: Block) -> str:
         case Callout():
             body = "".join(f"<div>{escape(line)}</div>" for line in block.lines if line)
             return _edged(ACCENT, f"<b>{escape(block.title)}</b>{body}")
+        case Advice(brief=True):
+            summary = f"<summary><b>{escape(block.title)}</b> {escape(clip(block.place, 200))}</summary>"
+            return _edged(ACCENT, f"<details>{summary}{escape(f'{block.message} {block.remedy}')}</details>")
         case Advice():
             return markup(Callout(block.title, [block.message, clip(block.place, 200), block.remedy]))
         case Picture():  # as an <img>, which untrusted notebooks keep
@@ -63,6 +81,9 @@ def markup(block: Block) -> str:
             )
         case Bar():
             return _bar(block)
+        case Table(tucked=True):
+            title = f'<summary style="font-weight:600;margin:6px 0 2px">{escape(block.title)}</summary>'
+            return f"<details>{title}{markup(replace(block, tucked=False, title=''))}</details>"
         case Table():
             above = markup(Text("heading", block.title)) + markup(Text("paragraph", block.caption))
             return above + _table(block) + markup(Text("note", block.left_out)) + _folded(block)
@@ -107,7 +128,8 @@ def _table(table: Table) -> str:
     )
     body = "".join(_row(table.columns, cells, remarks) for cells, remarks in table.lines())
     style = "border-collapse:collapse;table-layout:auto;margin:2px 0;font-size:12px"
-    return f'<table style="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    table_html = f'<table style="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div style="overflow-x:auto">{table_html}</div>'
 
 
 def _aligned(column: Column) -> str:

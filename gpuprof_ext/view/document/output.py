@@ -1,11 +1,13 @@
 """Where pages and single sentences go: a notebook, or a terminal."""
 
+import os
 import sys
 from typing import Any, TextIO
 
+from ...model.errors import TraceFileError
 from ...model.source.notebooks import running_marimo, running_shell
 from .cells import printable
-from .html import as_html
+from .html import as_html, opening
 from .page import Page
 from .text import as_text
 
@@ -32,6 +34,22 @@ class Report:
 
     def _display_(self) -> Any:
         return _for_marimo(self._page())
+
+
+class SavedReport(Report):
+    def save(self, path: str | os.PathLike[str]) -> str:
+        """Write the report as .html, for a browser, or as .txt. Returns the path."""
+        from ...formats.files import storage
+
+        name, page = storage.locate(path), self._page()
+        if not name.lower().endswith((".html", ".txt")):
+            raise TraceFileError(
+                f"Cannot write {name}: a report is saved as .html or .txt. Use one of these."
+            )
+        is_page = name.lower().endswith(".html")
+        with storage.writing(name) as file:
+            file.write((f"{opening(page)}</body></html>\n" if is_page else f"{as_text(page)}\n").encode())
+        return name
 
 
 def _for_marimo(page: Page) -> Any:

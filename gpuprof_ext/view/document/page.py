@@ -42,6 +42,8 @@ class Advice:
     place: str
     remedy: str
     span: tuple[int, int]
+    line: int | None = None  # the key of its row in the table of lines
+    brief: bool = False  # one of many, whose evidence is left for a click
 
 
 @dataclass(frozen=True)

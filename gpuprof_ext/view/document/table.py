@@ -60,6 +60,7 @@ class Table:
     widest: int = 100  # of a cell in a terminal
     longest: int = 10_000  # of a cell anywhere
     charges: "Charges | None" = None  # with these, the viewer redoes the table for a selection
+    tucked: bool = False  # in static HTML, it shows only its title until that is clicked
     listing: bool = False  # source code: a selection keeps all rows in their order, and zeros are blank
 
     def __post_init__(self) -> None:

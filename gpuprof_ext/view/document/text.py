@@ -29,6 +29,8 @@ def _lines(block: Block, width: int | None) -> list[str]:
             return [""]
         case Callout():
             return [printable(block.title), *_sentences(block.lines, width, "  ")]
+        case Advice(brief=True):
+            return ["", *_lines(Callout(block.title, [block.place, block.remedy]), width)]
         case Advice():
             details = [block.place, block.remedy]
             return ["", *_lines(Callout(f"{block.title}: {block.message}", details), width)]

@@ -1,20 +1,22 @@
-"""The report on a comparison, and its chart."""
+"""The report on a comparison."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...analysis.compare.changes import Change, ChangeRow, Changes
+from ...analysis.compare.changes import Change, ChangeRow, Changes, Verdict
 from ...model.units import TIME, counted, format_bytes, format_duration, format_share
-from ..document import drawing
-from ..document.cells import clip, plot_text
-from ..document.html import ACCENT
-from ..document.page import Block, Gap, Page, Plot, Text
+from ..document.cells import clip
+from ..document.page import Block, Gap, Page, Picture, Text
 from ..document.table import CODE, FIGURE, Cell, Column, Table
+from .comparison_chart import chart_figure, chart_svg
 from .variants import distinct_labels
 
-_SHOWN = 10
+_SHOWN, _DRAWN = 10, 3
+_STEADY = ("same", "noise")
+_NUMBER = re.compile(r"[0-9]+(?=\.| \()")
 _NEGLIGIBLE = 0.001  # of all the GPU time
 _LONGEST_LABEL = 60
 _WIDEST_CELL = 2 * _LONGEST_LABEL  # a label, and what tells it from another
@@ -35,6 +37,8 @@ def _verdict(found: Changes) -> str:
         return f"Nothing to compare. {times}."
     if time.verdict == "same":
         return f"No change. {times}."
+    if time.verdict != "noise" and _reads_alike(time.before, time.after):
+        return f"About the same. {times}."
     if time.verdict == "noise":
         spread = format_duration(time.spread or 0)
         return f"No change beyond noise. {times}, within the steps' spread of {spread}."
@@ -45,61 +49,53 @@ def _verdict(found: Changes) -> str:
     return f"{share} {'more' if time.verdict == 'grew' else 'less'} time. {times}."
 
 
-def comparison_page(found: Changes) -> Page:
-    def plot() -> Plot:
-        return chart(found), {"text/plain": "A Plotly chart of the tables above."}
+def _reads_alike(before: float, after: float, unit: Callable[[float], str] = format_duration) -> bool:
+    return unit(before) == unit(after)
 
-    blocks: list[Block] = [
-        Text("note", _basis(found)),
-        Text("warning", *found.warnings),
-        Gap(),
-        _totals(found),
-    ]
-    for noun, rows in _sections(found):
-        heading = Text("heading", f"GPU time by {noun}", only_html=True)
-        blocks += [Gap(), heading, _table(noun, rows), Text("note", _rest(noun, rows))]
+
+def comparison_page(found: Changes) -> Page:
+    tables: dict[str, list[Block]] = {
+        noun: [
+            Gap(),
+            Text("heading", f"GPU time by {noun}", only_html=True),
+            _table(noun, rows),
+            Text("note", _rest(noun, rows)),
+        ]
+        for noun, rows in _sections(found)
+    }
+    by_kernel, leading = tables.pop("kernel", []), _leading(found)
     return Page(
-        Text("headline", verdict(found)), *blocks, plot=plot if found.kernels or found.lines else None
+        Text("headline", verdict(found)),
+        Text("note", _files(found), _basis(found)),
+        Text("warning", *found.warnings),
+        Picture(chart_svg(leading), "GPU time before and after, where it changed most") if leading else None,
+        *(block for blocks in tables.values() for block in blocks),
+        Gap(),
+        Text("heading", "In all", only_html=True),
+        _totals(found),
+        *by_kernel,
     )
 
 
 def chart(found: Changes) -> dict[str, Any]:
-    """Plotly's data and layout: GPU time before and after, for the lines and kernels that changed most."""
-    sections = [(noun, _changed(rows) or list(rows[:_SHOWN])) for noun, rows in _sections(found)]
-    labels: list[str] = []
-    bars: dict[int, ChangeRow] = {}
-    for noun, rows in sections:
-        labels.append(f"<b>{noun.capitalize()}s</b>")
-        bars |= dict(enumerate(rows, len(labels)))
-        labels += (plot_text(row.label) for row in rows)
+    """Plotly's data and layout: GPU time before and after, for the rows that changed most."""
+    rows = [row for _, rows in _sections(found) for row in _changed(rows) or rows[:_SHOWN]]
+    return chart_figure(rows, found.per_step)
 
-    def series(name: str, color: str, times: list[int]) -> dict[str, Any]:
-        return {
-            "type": "bar",
-            "orientation": "h",
-            "name": name,
-            "y": list(bars),
-            "x": [time / 1e6 for time in times],
-            "marker": {"color": color},
-            "hovertext": [f"{name}: {format_duration(time)}" for time in times],
-            "hoverinfo": "text",
-        }
 
-    ticks = {
-        "tickvals": list(range(len(labels))),
-        "ticktext": [f"{label} " for label in labels],
-        "range": [len(labels) - 0.4, -0.6],
-    }
-    return drawing.plotly_figure(
-        [
-            series("before", "#a9b0b8", [row.before_ns for row in bars.values()]),
-            series("after", ACCENT, [row.after_ns for row in bars.values()]),
-        ],
-        height=90 + 24 * len(labels),
-        margin={"t": 30, "b": 45, "r": 20},
-        xaxis={"title": {"text": f"GPU time{' per step' * found.per_step} (ms)"}, "gridcolor": drawing.GRID},
-        yaxis={**ticks, "automargin": True, "zeroline": False, "showgrid": False},
-    )
+def _leading(found: Changes) -> list[ChangeRow]:
+    """Lines and modules, which users can change, or failing those kernels."""
+    changed = {noun: _changed(rows) for noun, rows in _sections(found)}
+    own = [row for noun in ("line", "module") for row in changed.get(noun, [])[:_DRAWN]]
+    return own or changed.get("kernel", [])[: 2 * _DRAWN]
+
+
+def _files(found: Changes) -> str:
+    """With no more of their paths than tells them apart, since a saved notebook is passed on."""
+    parts = [path.replace("\\", "/").split("/") for path in found.files]
+    depth = next((at for at in range(1, max(map(len, parts)) + 1) if parts[0][-at:] != parts[1][-at:]), 1)
+    before, after = ("/".join(own[-depth:]) or "a trace in memory" for own in parts)
+    return f"Before: {before}. After: {after}." if any(found.files) else ""
 
 
 def _basis(found: Changes) -> str:
@@ -120,7 +116,9 @@ def _count(value: float) -> str:
 def _totals(found: Changes) -> Table:
     def row(title: str, change: Change, unit: Callable[[float], str]) -> list[str]:
         percent = f"{change.fraction:+,.1%}" if abs(change.fraction or 0) >= 0.0005 else ""
-        return [title, unit(change.before), unit(change.after), percent, change.verdict]
+        unseen = change.verdict in ("grew", "shrank") and _reads_alike(change.before, change.after, unit)
+        word = "about the same" if unseen else change.verdict
+        return [title, unit(change.before), unit(change.after), percent, word]
 
     rows = [
         row("Step time" if found.per_step else "Span", found.span_ns, format_duration),
@@ -134,7 +132,7 @@ def _totals(found: Changes) -> Table:
 
 
 def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
-    """Lines and kernels, with the labels that are shown: short, and no two alike."""
+    """Lines, modules and kernels, with the labels that are shown: short, and no two alike."""
     lines, kernels = (
         [replace(row, label=clip(row.label, _LONGEST_LABEL)) for row in rows]
         for rows in (found.lines, found.kernels)
@@ -143,9 +141,31 @@ def _sections(found: Changes) -> Iterator[tuple[str, Sequence[ChangeRow]]]:
         uses = Counter(row.label for row in lines)
         placed = [f"{row.label} ({row.name})" if uses[row.label] > 1 else row.label for row in lines]
         yield "line", list(_labelled(lines, placed))
+    if found.modules:
+        yield "module", [replace(row, label=clip(row.label, _WIDEST_CELL)) for row in _folded(found.modules)]
     if kernels:
         labels = distinct_labels({row.name: row.label for row in kernels})
         yield "kernel", list(_labelled(kernels, [labels[row.name] for row in kernels]))
+
+
+def _folded(modules: Sequence[ChangeRow]) -> list[ChangeRow]:
+    """Numbered modules that changed the same way are one row, but for any that outweighs the others."""
+    alike: dict[tuple[str, str], list[ChangeRow]] = defaultdict(list)
+    for row in modules:
+        alike[_NUMBER.sub("*", row.label), row.verdict].append(row)
+    rows = []
+    for (label, _), own in alike.items():
+        if 2 * abs(own[0].change_ns) > sum(abs(row.change_ns) for row in own):
+            rows.append(own.pop(0))
+        rows += [_together(own, f"{label}, {len(own):,} times")] if len(own) > 1 else own
+    return sorted(rows, key=lambda row: -abs(row.change_ns))
+
+
+def _together(rows: Sequence[ChangeRow], label: str) -> ChangeRow:
+    fields = "before_ns", "after_ns", "change_ns", "before_kernels", "after_kernels"
+    return ChangeRow(
+        label, "", rows[0].verdict, *(sum(getattr(row, name) for row in rows) for name in fields)
+    )
 
 
 def _labelled(rows: Sequence[ChangeRow], labels: Sequence[str]) -> Iterator[ChangeRow]:
@@ -158,13 +178,29 @@ def _labelled(rows: Sequence[ChangeRow], labels: Sequence[str]) -> Iterator[Chan
 
 def _changed(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
     least = _NEGLIGIBLE * sum(max(row.before_ns, row.after_ns) for row in rows)
-    changed = [row for row in rows if row.verdict not in ("same", "noise")]
+    changed = (
+        row for row in rows if row.verdict not in _STEADY and not _reads_alike(row.before_ns, row.after_ns)
+    )
     return [row for row in changed if row.verdict in ("came", "went") or abs(row.change_ns) >= least][:_SHOWN]
 
 
+def _smaller(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
+    shown = set(map(id, _changed(rows)))
+    return [row for row in rows if row.verdict not in _STEADY and id(row) not in shown]
+
+
 def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
+    """The smaller changes are added up, since together they can outweigh any that is shown."""
     columns = [Column(noun, CODE), Column("before", TIME), Column("after", TIME)]
     columns += [Column("change", FIGURE), Column("kernels", FIGURE), Column("")]
+    shown, smaller = _changed(rows), _smaller(rows) if _changed(rows) else []
+    for grew in (False, True):
+        if own := [row for row in smaller if (row.change_ns > 0) == grew]:
+            total = _together(
+                own, f"{counted(len(own), f'more {noun}')} with {'more' if grew else 'less'} time"
+            )
+            way: Verdict = "unknown" if total.verdict == "unknown" else "grew" if grew else "shrank"
+            shown += [] if _reads_alike(total.before_ns, total.after_ns) else [replace(total, verdict=way)]
     grid = [
         [
             Cell(row.label, tooltip=row.name),
@@ -174,19 +210,16 @@ def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
             f"{_count(row.before_kernels)} → {_count(row.after_kernels)}",
             row.verdict,
         ]
-        for row in _changed(rows)
+        for row in shown
     ]
     return Table.of(columns, grid, widest=_WIDEST_CELL)
 
 
 def _rest(noun: str, rows: Sequence[ChangeRow]) -> str:
-    if rows and rows[0].verdict == "unknown":
-        hidden = len(rows) - len(_changed(rows))
-        return f"Not shown: {counted(hidden, noun)} with less difference." if hidden else ""
-    steady = sum(row.verdict in ("same", "noise") for row in rows)
-    smaller = len(rows) - steady - len(_changed(rows))
-    sentences = [f"{counted(smaller, f'more {noun}')} changed by less."] if smaller else []
-    if smaller and not _changed(rows):
-        sentences = [f"{counted(smaller, noun)} changed by under {_NEGLIGIBLE:.1%} of the GPU time."]
-    sentences += [f"{counted(steady, noun)} stayed the same or within noise."] if steady else []
+    sentences = []
+    if (smaller := _smaller(rows)) and not _changed(rows):
+        verb = "differed" if smaller[0].verdict == "unknown" else "changed"
+        sentences.append(f"{counted(len(smaller), noun)} {verb} too little to show.")
+    if steady := sum(row.verdict in _STEADY for row in rows):
+        sentences.append(f"{counted(steady, noun)} stayed the same or within noise.")
     return " ".join(sentences)

@@ -96,6 +96,11 @@ def lay_out(events: Events) -> Layout:
         bands.append(Band(group, lane, label, sort, _rows(events, which)))
     calls = {band.lane: sum(map(len, band.rows)) for band in bands if band.sort == "CUDA calls"}
     stepping = {band.lane for band in bands if band.sort == "steps"}
+    if any(band.group.is_gpu and band.sort == "steps" for band in bands):
+        bands = [
+            band._replace(label="Steps launched") if band.sort == "steps" and not band.group.is_gpu else band
+            for band in bands
+        ]
     bands.sort(key=lambda band: _place(events, band.lane, band.lane in stepping, calls.get(band.lane, 0)))
     texts = labels(events)
     return Layout(events, bands, texts, colors(events, texts))
@@ -166,6 +171,6 @@ def process_label(process: Process) -> str:
 
 
 def _label(lane: Lane, sort: str) -> str:
-    if lane.device is None:
+    if lane.device is None or sort == "steps":
         return sort[0].upper() + sort[1:]
     return f"Stream {lane.id}" + ("" if sort == "kernels" else f" {sort}")

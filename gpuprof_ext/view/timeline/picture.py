@@ -3,19 +3,20 @@
 import base64
 import struct
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...analysis.tables.groups import covered
+from ...analysis.tables.groups import covered, durations
 from ...model.events import Indices
 from ...model.units import counted
 from ..document.cells import clip
 from ..document.html import MUTED, escape
 from .colors import BLUE, PALETTE, ink
-from .layout import Band, Layout, Panel, extent, panels
+from .layout import Band, Group, Layout, Panel, extent, panels
 from .sampling import pixel_edges, sample, thinned
 
 _WIDTH, _GUTTER, _MARGIN = 980, 130, 10
@@ -25,6 +26,7 @@ _AXIS, _ROW, _CURVE = 20, 18, 70
 _LETTER = 6.2
 _SHADES = 8
 _MOST_ROWS = {True: 18, False: 12}  # of GPUs, and of host threads
+_MOST_TAKERS = {True: 16, False: 8}  # with more GPUs or processes, there is room for a row of each
 _DEEPEST = 3
 _MOST_LABELS = 12  # in a row
 _MOST_CURVES = 4
@@ -32,7 +34,7 @@ _MOST_CURVES = 4
 
 def timeline_svg(layout: Layout) -> tuple[str, str]:
     """The picture, and a sentence on what it leaves out, if anything."""
-    picture, depths = _Picture(layout), _depths(layout.bands)
+    picture, depths = _Picture(layout), _depths(layout)
     shown = [
         band._replace(rows=band.rows[:depth])
         for band, depth in zip(layout.bands, depths, strict=True)
@@ -48,15 +50,26 @@ def timeline_svg(layout: Layout) -> tuple[str, str]:
     return picture.svg(), left_out if hidden else ""
 
 
-def _depths(bands: list[Band]) -> list[int]:
-    """How many rows each band gets. Work and calls come first to the room, then the scopes around them."""
-    room, depths, headed = dict(_MOST_ROWS), [0] * len(bands), set()
-    wishes = sorted(
-        (depth + (not band.is_work and band.sort != "CUDA calls"), number)
+def _depths(layout: Layout) -> list[int]:
+    """How many rows each band gets. Work and calls come first to the room, then the scopes around them.
+
+    GPUs and processes take turns, each with its busiest band first, or later ranks would be crowded out.
+    """
+    bands, turns = layout.bands, Counter[Group | str]()
+    times = [int(durations(layout.events, band.rows[0]).sum()) for band in bands]
+    wishes = []
+    for level, _, number in sorted(
+        (depth + (not band.is_work and band.sort != "CUDA calls"), -times[number], number)
         for number, band in enumerate(bands)
         for depth in range(min(len(band.rows), _DEEPEST))
-    )
-    for _, number in wishes:
+    ):
+        taker = bands[number].group if bands[number].group.is_gpu else bands[number].group.process
+        wishes.append((level, turns[taker], number))
+        turns[taker] += 1
+    room, depths, headed = dict(_MOST_ROWS), [0] * len(bands), set()
+    for is_gpu, takers in Counter(isinstance(taker, Group) for taker in turns).items():
+        room[is_gpu] = max(room[is_gpu], 2 * min(takers, _MOST_TAKERS[is_gpu]))
+    for *_, number in sorted(wishes):
         group = bands[number].group
         if (needed := 1 if group in headed else 2) <= room[group.is_gpu]:
             room[group.is_gpu] -= needed

@@ -12,9 +12,6 @@ from ..reports.trace.prepared import Prepared
 from . import wire
 
 _MOST_EXPORTED = 2_000_000  # events; beyond, the export would be most of a very large page
-_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:"
-)
 
 
 def save_page(events: Events, path: str | os.PathLike[str], ending: bytes = b"") -> str:
@@ -29,14 +26,7 @@ def save_page(events: Events, path: str | os.PathLike[str], ending: bytes = b"")
 
 
 def _page(report: Prepared) -> Iterator[str]:
-    yield (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
-        f"<title>{html.escape(report.verdict)}</title></head>"
-        '<body style="margin:16px 24px;font-family:system-ui,sans-serif;background:Canvas">'
-        f"{html.as_html(report.with_timeline(), 'gpuprof-static')}<main></main>"
-    )
+    yield html.opening(report.with_timeline(), "gpuprof-static") + "<main></main>"
     if len(report.events) or report.events.counters:
         yield from map(_embedded, _messages(report))
         yield f'<script type="module">{wire.script("page.js")}</script>'

@@ -5,6 +5,8 @@ A packet is the length of a JSON header, that header, and then the arrays that i
 
 import base64
 import json
+import re
+import time
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
@@ -20,9 +22,11 @@ from ...analysis.tables.groups import classify
 from ...model.calls import blocking_calls
 from ...model.combine import intern
 from ...model.events import DETAIL, DIRECTIONS, MEMORY_KINDS, UNKNOWN, Events, Frame, Indices, Mask
-from ..document.page import Advice, Bar, Page
+from ..document.cells import file_name
+from ..document.page import Advice, Bar
 from ..document.table import Table
 from ..reports.trace.prepared import Prepared
+from ..reports.trace.stack_tree import stack_table
 from ..timeline.colors import PALETTE, ink
 from ..timeline.layout import Layout, extent, lay_out, panels
 from ..timeline.sampling import overview
@@ -76,23 +80,37 @@ def trace_messages(report: Prepared) -> Iterator[Message]:
         yield from _timeline_messages(
             sketch, _classes(sketch.events, {}), {"sketch": True, "extent": extent(report.events)}
         )
-    yield _report_message(report.page)
-    tables = [block for block in report.page.blocks if isinstance(block, Table)]
-    classes = _classes(report.events, {table.id: table.charges for table in tables if table.charges})
+    tables = [
+        block
+        for block in (*report.page.blocks, stack_table(report.events))
+        if isinstance(block, Table) and block
+    ]
+    yield _report_message(report, tables)
+    classes = _classes(report.with_steps, {table.id: table.charges for table in tables if table.charges})
     drawn = classes._replace(of_event=classes.of_event[report.drawn])
     more = {"notice": report.notice}
-    yield from _timeline_messages(report.layout, drawn, more, report.on_path[report.drawn])
+    yield from _timeline_messages(report.layout, drawn, more, report.on_path, report.culprits())
 
 
-def _report_message(page: Page) -> Message:
+def _name(events: Events) -> str:
+    """For downloads: that of the file, or else the time at which the recording began."""
+    if file := file_name(events.provenance.file or ""):
+        return re.sub(r"(\.pt\.trace)?\.(json|sqlite|nsys-rep|xplane\.pb)(\.gz)?$", "", file)
+    began = time.localtime(events.origin_ns // 10**9) if events.provenance.is_ours else time.localtime()
+    return time.strftime("trace-%Y%m%d-%H%M%S", began)
+
+
+def _report_message(prepared: Prepared, tables: list[Table]) -> Message:
+    page = prepared.page
     report = {
+        "name": _name(prepared.events),
         "verdict": page.lines("headline")[0],
         "notes": page.lines("note"),
         "warnings": page.lines("warning"),
         "findings": [block for block in page.blocks if isinstance(block, Advice)],
         "outlook": page.lines("paragraph"),
         "bars": [block for block in page.blocks if isinstance(block, Bar)],
-        "tables": [_table(block) for block in page.blocks if isinstance(block, Table)],
+        "tables": list(map(_table, tables)),
         "footer": page.lines("footer"),
     }
     return _packet("report", report)
@@ -123,15 +141,25 @@ def _classes(events: Events, tables: Mapping[str, Charges]) -> _Classes:
 
 
 def _timeline_messages(
-    layout: Layout, classes: _Classes, more: Mapping[str, Any], on_path: Mask | bool = False
+    layout: Layout,
+    classes: _Classes,
+    more: Mapping[str, Any],
+    on_path: Mask | bool = False,
+    culprits: Mapping[str, Indices] = {},
 ) -> Iterator[Message]:
     """The rows and the tables that events index, and then the events themselves, row after row."""
     events = layout.events
     rows = [row for band in layout.bands for row in band.rows]
     order = np.concatenate([np.empty(0, np.intp), *rows])
     used_details = _used(events.detail)
-    columns = _columns(layout, order, used_details, on_path) | {"class": classes.of_event}
+    position = np.zeros(len(events) + 1, np.int32)  # from 1; the last entry is that of UNKNOWN
+    position[order] = np.arange(1, len(events) + 1, dtype=np.int32)
+    columns = _columns(layout, position, used_details, on_path) | {"class": classes.of_event}
     arrays = _details(events.details[used_details]) | dict(classes.arrays)
+    # As steps, which are small numbers.
+    arrays |= {
+        f"{rule} culprits": np.diff(np.sort(position[own]), prepend=1) for rule, own in culprits.items()
+    }
     header = {
         "count": len(events),
         "extent": extent(events),
@@ -174,12 +202,10 @@ def _bands(layout: Layout) -> list[dict[str, Any]]:
 
 
 def _columns(
-    layout: Layout, order: Indices, used_details: Indices, on_path: Mask | bool
+    layout: Layout, position: NDArray[np.int32], used_details: Indices, on_path: Mask | bool
 ) -> dict[str, NDArray[Any]]:
     """Zero stands for none, so `launch` counts from 1. Columns of zeros are left out."""
     events = layout.events
-    position = np.zeros(len(events) + 1, np.int32)  # the last entry is that of UNKNOWN
-    position[order] = np.arange(1, len(events) + 1, dtype=np.int32)
     detail = np.zeros(len(events.details), np.int32)
     detail[used_details] = np.arange(len(used_details))
     columns = {

@@ -20,6 +20,8 @@ export interface TableRow {
   /** In a tree. A row with others beneath it says whether it starts open. */
   depth?: number;
   open?: boolean;
+  /** Its time is also in its siblings. */
+  again?: boolean;
   [field: string]: Value | Span | boolean;
 }
 
@@ -55,11 +57,26 @@ export interface CounterPanel {
   curves: [label: string, number: number][];
 }
 
+export interface Finding {
+  rule: string;
+  cost: string;
+  message: string;
+  place: string;
+  remedy: string;
+  span: Span;
+  /** The key of its row in the table of lines. */
+  line: number | null;
+  /** One of many, whose evidence is left for a click. */
+  brief: boolean;
+}
+
 export interface Report {
+  /** For downloads. */
+  name: string;
   verdict: string;
   notes: string[];
   warnings: string[];
-  findings: { rule: string; cost: string; message: string; place: string; remedy: string; span: Span }[];
+  findings: Finding[];
   /** What all the remedies gain together. */
   outlook: string[];
   bars: { title: string; parts: [label: string, share: number, color: string][] }[];

@@ -5,9 +5,11 @@ import type { Span } from "./protocol";
 import type { Store } from "./store";
 import type { Timeline } from "./timeline";
 
-/** Events that stand out, in the order of their indices. `source` is the search, or a table's row. */
+/** Events that stand out, in the order of their indices. `source` is the search, a finding or a row. */
 interface Highlight {
   source: string;
+  /** The row that is marked, if that is not the source. */
+  row?: string;
   events: Uint32Array;
 }
 

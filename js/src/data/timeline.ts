@@ -191,6 +191,12 @@ export class Timeline {
     return found.slice(0, count);
   }
 
+  /** The events that show a rule's finding. */
+  culprits(rule: string): Uint32Array {
+    let event = 0;
+    return Uint32Array.from(this.arrays[`${rule} culprits`] ?? [], (step) => (event += step));
+  }
+
   samples(curve: number) {
     return { time: this.arrays[`time${curve}`]!, value: this.arrays[`value${curve}`]! };
   }

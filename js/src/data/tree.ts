@@ -2,12 +2,8 @@
 
 import type { TableRow } from "./protocol";
 
-/** The rows that are not beneath a closed one. With `compare`, siblings are sorted. */
-export function unfolded(
-  rows: TableRow[],
-  isOpen: (row: TableRow) => boolean,
-  compare?: (a: TableRow, b: TableRow) => number,
-): TableRow[] {
+/** The rows directly beneath each. The roots are beneath `undefined`. */
+export function childrenOf(rows: TableRow[]): Map<TableRow | undefined, TableRow[]> {
   const children = new Map<TableRow | undefined, TableRow[]>();
   const path: TableRow[] = [];
   for (const row of rows) {
@@ -16,6 +12,16 @@ export function unfolded(
     children.get(path.at(-1))!.push(row);
     path.push(row);
   }
+  return children;
+}
+
+/** The rows that are not beneath a closed one. With `compare`, siblings are sorted. */
+export function unfolded(
+  rows: TableRow[],
+  isOpen: (row: TableRow) => boolean,
+  compare?: (a: TableRow, b: TableRow) => number,
+): TableRow[] {
+  const children = childrenOf(rows);
   const beneath = (parent?: TableRow): TableRow[] => {
     const own = children.get(parent) ?? [];
     return (compare ? own.sort(compare) : own).flatMap((row) =>

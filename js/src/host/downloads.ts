@@ -9,8 +9,11 @@ import { ticksFor } from "../timeline/ticks";
 
 const PERFETTO = "https://ui.perfetto.dev";
 const PERFETTO_PATIENCE_MS = 60_000;
-const FILE_NAME = "trace.json.gz";
+const NO_KERNEL =
+  "The kernel that held this trace has gone. Run the cell again, with --export to keep the trace.";
 const TITLE_HEIGHT = 32;
+
+const fileName = (store: Store, ending: string) => `${store.report?.name ?? "trace"}${ending}`;
 
 /** The trace as .json.gz. `request` asks for it, and the store announces it. */
 export function exported(store: Store, request: () => void): Promise<Uint8Array<ArrayBuffer>> {
@@ -23,7 +26,12 @@ export function exported(store: Store, request: () => void): Promise<Uint8Array<
       else reject(new Error(store.failure));
     };
     store.on(["export"], settle, answered.signal);
-    request();
+    try {
+      request();
+    } catch {
+      answered.abort();
+      reject(new Error(NO_KERNEL));
+    }
   });
 }
 
@@ -33,21 +41,22 @@ function download(file: Blob, name: string): void {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-export function downloadTrace(bytes: Uint8Array<ArrayBuffer>): void {
-  download(new Blob([bytes], { type: "application/gzip" }), FILE_NAME);
+export function downloadTrace(bytes: Uint8Array<ArrayBuffer>, store: Store): void {
+  download(new Blob([bytes], { type: "application/gzip" }), fileName(store, ".json.gz"));
 }
 
 /** Perfetto's hand-over: PING until it answers PONG, then post the bytes. They stay in the browser. */
 export async function openInPerfetto(
   trace: () => Promise<Uint8Array<ArrayBuffer>>,
-  title: string,
+  store: Store,
 ): Promise<void> {
   // At once, while the click still counts, or it would be blocked as a pop-up.
   const tab = window.open(PERFETTO);
   if (!tab)
     throw new Error(`The browser blocked the new tab. Allow it, or open the .json.gz at ${PERFETTO}.`);
   const [bytes] = await Promise.all([trace(), answer(tab)]);
-  tab.postMessage({ perfetto: { buffer: bytes.slice().buffer, title, fileName: FILE_NAME } }, PERFETTO);
+  const names = { title: store.report?.verdict ?? "GPU trace", fileName: fileName(store, ".json.gz") };
+  tab.postMessage({ perfetto: { buffer: bytes.slice().buffer, ...names } }, PERFETTO);
 }
 
 function answer(tab: Window): Promise<void> {
@@ -103,5 +112,5 @@ export async function downloadPicture(plot: Plot, store: Store, theme: Theme): P
       );
     });
   });
-  download(await canvas.convertToBlob(), "timeline.png");
+  download(await canvas.convertToBlob(), fileName(store, ".png"));
 }

@@ -13,6 +13,7 @@ export const FONT = "system-ui, -apple-system, 'Segoe UI', sans-serif";
 
 const LIGHT = { dark: false, text: "#1c2128", muted: "#5f6975", grid: "#e8ebef", accent: "#1f74c4" };
 const DARK = { dark: true, text: "#e4e8ee", muted: "#9aa4b1", grid: "#2c3138", accent: "#62aef0" };
+export const PAPER = { ...LIGHT, background: "#ffffff" };
 
 /** marimo puts a widget in a shadow tree. */
 function around(element: Element): Element | undefined {
@@ -37,7 +38,7 @@ export function themeBehind(element: Element): Theme {
       return { ...(0.3 * red + 0.6 * green + 0.1 * blue < 128 ? DARK : LIGHT), background };
     }
   }
-  return { ...LIGHT, background: "#ffffff" };
+  return PAPER;
 }
 
 export function onThemeChange(listener: () => void, signal: AbortSignal): void {

@@ -2,15 +2,16 @@
 
 import { detailsPanel } from "../panels/details";
 import { fill, make } from "./dom";
-import type { Report, Span } from "../data/protocol";
+import { heading } from "../panels/heading";
+import type { Finding } from "../data/protocol";
 import { Plot } from "../timeline/plot";
 import { State } from "../data/state";
 import type { Store } from "../data/store";
 import reportStyle from "../styles/report.css";
 import tablesStyle from "../styles/tables.css";
 import timelineStyle from "../styles/timeline.css";
-import { tablePanes, type Pane } from "../panels/tables";
-import { FONT, onThemeChange, themeBehind } from "./theme";
+import { Pane } from "../panels/tables";
+import { FONT, PAPER, onThemeChange, themeBehind } from "./theme";
 import { statusLine, toolbar } from "../panels/toolbar";
 
 export { Store } from "../data/store";
@@ -43,31 +44,33 @@ export function mount(
   root.append(statusLine(parts), notice, detailsPanel(state), foot);
   root.classList.add("tex2jax_ignore", "mathjax_ignore");
   root.style.fontFamily = FONT;
-  let panes: Pane[] = [];
+  let pane: Pane | undefined;
 
-  /** The GPU's rows come first, and an earlier highlight would dim them. */
-  const showFault = (span: Span) => {
-    state.setHighlight(null);
+  const showFault = ({ rule, span, line }: Finding) => {
+    const events = state.detail?.culprits(rule);
+    state.pick(-1);
+    state.select(null);
+    state.setHighlight(events?.length ? { source: rule, row: `lines ${line}`, events } : null);
     state.frame(span);
-    plot.scrollBy(-(plot.rows?.height ?? 0));
-    plot.element.scrollIntoView({ block: "nearest" });
+    if (line !== null) pane?.openAt("lines", line);
+    plot.showHighlight();
   };
 
   const showReport = () => {
     const { report } = store;
     if (!report) return fill(head, make("div", "verdict muted", "Adding up…"));
-    if (panes.length === 0) panes = tablePanes(report.tables, state, parts.theme, signal);
+    if (report.tables.length > 0) pane ??= new Pane(report.tables, state, plot, parts.theme, signal);
     fill(head, ...heading(report, showFault));
     const footer = make("footer", "muted", ...report.footer.map((line) => make("div", "", line)));
-    fill(foot, ...panes.map((pane) => pane.element), footer);
+    fill(foot, pane?.element, footer);
   };
 
   /** Until there is a timeline to draw, the static report stays, and the viewer takes no room. */
-  let appearance = "";
+  let [appearance, printing] = ["", false];
   const refresh = () => {
     if (!store.timeline || !host.isConnected) return;
     if (!root.parentNode) host.append(root);
-    theme = themeBehind(root);
+    theme = printing ? PAPER : themeBehind(root);
     notice.textContent = store.timeline.header.notice ?? "";
     const now = JSON.stringify([theme, root.clientWidth, devicePixelRatio]);
     if (now === appearance) return;
@@ -77,7 +80,7 @@ export function mount(
     }
     root.style.colorScheme = root.dataset.theme = theme.dark ? "dark" : "light";
     plot.layOut();
-    for (const pane of panes) if (pane.element.dataset.table === "steps") pane.draw();
+    if (pane?.element.dataset.table === "steps") pane.draw();
     if (plot.isDrawn) hider.textContent = `.${CSS.escape(staticClass)} { display: none !important }`;
   };
 
@@ -85,6 +88,13 @@ export function mount(
   observer.observe(host);
   onThemeChange(refresh, signal);
   addEventListener("resize", refresh, { signal });
+  for (const type of ["beforeprint", "afterprint"]) {
+    const print = () => {
+      printing = type === "beforeprint";
+      refresh();
+    };
+    addEventListener(type, print, { signal });
+  }
   store.on(["report"], showReport, signal);
   store.on(["timeline"], refresh, signal);
   signal.addEventListener("abort", () => {
@@ -95,35 +105,4 @@ export function mount(
   showReport();
   refresh();
   return state;
-}
-
-function heading(report: Report, showFault: (span: Span) => void): HTMLElement[] {
-  const findings = report.findings.map(({ rule, cost, message, place, remedy, span }) => {
-    const finding = make(
-      "button",
-      "finding",
-      make("div", "", make("b", "", rule), make("div", "muted", cost)),
-      make("div", "", message, make("div", "muted", place && make("code", "", place), remedy)),
-    );
-    return Object.assign(finding, { title: "Zoom to it", onclick: () => showFault(span) });
-  });
-  return [
-    make("div", "verdict", report.verdict),
-    ...report.notes.map((note) => make("div", "muted", note)),
-    ...report.warnings.map((warning) => make("div", "warning", make("b", "", "Warning: "), warning)),
-    ...findings,
-    ...report.outlook.map((sentence) => make("div", "outlook", sentence)),
-    ...report.bars.map(partsOfAWhole),
-  ];
-}
-
-function partsOfAWhole({ title, parts }: Report["bars"][number]): HTMLElement {
-  const [strip, legend] = [make("div", "strip"), make("div", "parts", `${title}:`)];
-  for (const [label, share, color] of parts) {
-    const [part, swatch] = [Object.assign(make("span"), { title: label }), make("span", "", "■ ")];
-    [part.style.flexGrow, part.style.background, swatch.style.color] = [String(share), color, color];
-    strip.append(part);
-    legend.append(make("span", "", swatch, label));
-  }
-  return make("div", "whole", strip, legend);
 }

@@ -64,6 +64,10 @@ export function detailsPanel(state: State): HTMLElement {
         make("b", "", timeline.label(picked)),
         make("span", "muted grow", where.filter(Boolean).join(" · ")),
         linkButton(state),
+        timeline.duration(picked) > 0 &&
+          button("Select its time", "Redo the tables for exactly this time", () =>
+            state.select([timeline.start[picked], timeline.end(picked)]),
+          ),
         button("×", "Close (Esc)", () => state.pick(-1)),
       ),
       timeline.name(picked) !== timeline.label(picked) && make("div", "full-name", timeline.name(picked)),

@@ -25,6 +25,7 @@ export class Search {
       if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
     };
     state.on(["timeline"], () => this.find());
+    state.on(["selection"], () => this.input.value && this.find());
     state.on(["highlight", "pick"], () => this.update());
     this.update();
   }
@@ -56,7 +57,10 @@ export class Search {
     for (const { key, label } of this.store.report?.tables.find(({ id }) => id === "kernels")?.rows ?? []) {
       matches[key!] ||= (label as string).toLowerCase().includes(text);
     }
-    const events = timeline.filter((event) => matches[timeline.get("name", event)]);
+    const [start, end] = this.state.selection ?? [-Infinity, Infinity];
+    const isSelected = (event: number) =>
+      timeline.start[event] < end && (timeline.end(event) > start || timeline.start[event] >= start);
+    const events = timeline.filter((event) => matches[timeline.get("name", event)] && isSelected(event));
     this.state.setHighlight({ source: "search", events });
   }
 

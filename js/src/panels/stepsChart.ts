@@ -6,7 +6,6 @@ import { make } from "../host/dom";
 import { formatDuration } from "../data/format";
 import { PLOT_CONFIG, plotStyle } from "../timeline/axes";
 import type { TableRow } from "../data/protocol";
-import type { State } from "../data/state";
 import type { Theme } from "../host/theme";
 import { roundStep } from "../timeline/ticks";
 
@@ -17,7 +16,7 @@ export class StepsChart {
   private steps?: TableRow[];
 
   constructor(
-    private readonly state: State,
+    private readonly choose: (step: TableRow) => void,
     private readonly theme: () => Theme,
     signal: AbortSignal,
   ) {
@@ -56,9 +55,7 @@ export class StepsChart {
     };
     void Plotly.react(this.element, [points], layout, PLOT_CONFIG);
     if (!isFirst) return;
-    this.element.on("plotly_click", ({ points: [point] }) =>
-      this.state.frame(this.steps![point.pointIndex].span!, 0.02),
-    );
+    this.element.on("plotly_click", ({ points: [point] }) => this.choose(this.steps![point.pointIndex]));
   }
 }
 

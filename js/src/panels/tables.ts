@@ -1,28 +1,23 @@
-/** The tables under the timeline. Each pane shows one of its tables at a time. */
+/** The tables under the timeline. One is shown at a time. */
 
 import { eventsOf } from "../data/charges";
 import { button, fill, make } from "../host/dom";
 import { counted, formatCount, formatValue } from "../data/format";
-import type { Table, TableRow, Value } from "../data/protocol";
+import type { Span, Table, TableRow, Value } from "../data/protocol";
 import type { State } from "../data/state";
+import { flameGraph } from "./flame";
+import type { Plot } from "../timeline/plot";
 import { StepsChart } from "./stepsChart";
 import type { Theme } from "../host/theme";
 import { within } from "../data/totals";
 import { unfolded } from "../data/tree";
 
-/** The work, and what else took time. All other tables say what caused the work, and share the first pane. */
-const PANE_OF: Record<string, number> = { kernels: 1, copies: 2, idle: 2 };
 const MORE_ROWS = 50;
-
-export function tablePanes(tables: Table[], state: State, theme: () => Theme, signal: AbortSignal): Pane[] {
-  return [0, 1, 2]
-    .map((pane) => tables.filter(({ id }) => (PANE_OF[id] ?? 0) === pane))
-    .filter((own) => own.length > 0)
-    .map((own) => new Pane(own, state, new StepsChart(state, theme, signal), signal));
-}
+const WITH_FLAME = ["modules", "stacks"];
 
 export class Pane {
   readonly element = make("section", "pane");
+  private readonly chart: StepsChart;
   private whole: Table;
   /** The same, for the selection if there is one. */
   private table: Table;
@@ -34,9 +29,11 @@ export class Pane {
   constructor(
     private readonly tables: Table[],
     private readonly state: State,
-    private readonly chart: StepsChart,
+    private readonly plot: Plot,
+    theme: () => Theme,
     signal: AbortSignal,
   ) {
+    this.chart = new StepsChart((step) => this.choose(step, ""), theme, signal);
     for (const { rows } of tables) rows.forEach((row, number) => (row.number = number));
     this.whole = this.table = tables[0];
     state.on(["selection", "timeline"], () => this.open(this.whole), signal);
@@ -67,6 +64,7 @@ export class Pane {
       make("div", "tabs", ...this.tables.map((own) => this.tab(own))),
       table.caption && make("div", "caption", table.caption),
       hasChart && this.chart.element,
+      WITH_FLAME.includes(table.id) && flameGraph(table.rows, (row, frame) => this.link(row, frame)),
       rows.length > 0
         ? make("div", "scrolls", make("table", "", head, body))
         : make("div", "muted", "None in the selection."),
@@ -75,6 +73,14 @@ export class Pane {
     );
     if (hasChart) this.chart.draw(table.rows);
     this.markHighlight();
+  }
+
+  /** Shows a table, as far as the row with this key. */
+  openAt(id: string, key: number): void {
+    this.open(this.tables.find((table) => table.id === id)!);
+    const beyond = this.sorted().findIndex((row) => row.key === key) + 1 - this.table.shown;
+    this.extraRows = Math.max(this.extraRows, beyond);
+    this.draw();
   }
 
   private open(table: Table): void {
@@ -88,7 +94,7 @@ export class Pane {
   private tab(table: Table): HTMLElement {
     const tab = button(table.title, "", () => this.open(table), "tab");
     const rows = (table === this.whole ? this.table : table).rows;
-    if (!table.listing && table.id !== "idle" && table.id !== "modules")
+    if (!table.listing && table.id !== "idle" && !WITH_FLAME.includes(table.id))
       tab.append(make("span", "muted", formatCount(rows.length)));
     tab.ariaPressed = String(table === this.whole);
     return tab;
@@ -151,11 +157,12 @@ export class Pane {
   }
 
   private row(row: TableRow, largest: number[], isTree: boolean): HTMLElement {
-    const cells = this.table.columns.map(([field, , unit, bar], column) => {
+    const cells = this.table.columns.map(([field, title, unit, bar], column) => {
       const text = formatValue(row[field] as Value, unit);
       if (unit === "text" || unit === "code")
         return Object.assign(make("td", unit, make("div", "", make("span", "", text))), { title: text });
       const cell = make("td", bar ? "barred" : "", text);
+      cell.dataset.title = title;
       if (bar) cell.style.setProperty("--share", String(Number(row[field] ?? 0) / (largest[column] || 1)));
       return cell;
     });
@@ -163,28 +170,46 @@ export class Pane {
     if (isTree) this.branch(row, line.querySelector<HTMLElement>(".gp-code") ?? cells[0]);
     const fullName = this.table.id === "kernels" ? this.state.detail?.header.names[row.key!] : row.tooltip;
     if (fullName) cells[0].title = fullName;
+    if (row.span) cells[0].prepend(this.selectButton(row.span));
     if (row.key !== undefined || row.span) {
       line.tabIndex = 0;
-      line.dataset.source = `${this.table.id} ${row.key}`;
-      line.onclick = () => this.choose(row, line.dataset.source!);
-      line.onkeydown = (event) => event.key !== "Enter" || line.click();
+      line.onkeydown = (event) => event.key !== "Enter" || event.target !== line || line.click();
+      this.link(row, line);
     }
     return line;
+  }
+
+  private selectButton(span: Span): HTMLElement {
+    const select = button(
+      "",
+      "Redo the tables for exactly this step",
+      () => this.state.select(span),
+      "exactly",
+    );
+    select.ariaLabel = "Select this step";
+    return select;
+  }
+
+  private link(row: TableRow, element: HTMLElement): void {
+    const source = (element.dataset.source = `${this.table.id} ${row.key}`);
+    element.onclick = () => this.choose(row, source);
   }
 
   private choose(row: TableRow, source: string): void {
     const { state } = this;
     if (row.span) state.frame(row.span, 0.02);
-    else if (state.highlight?.source === source) state.setHighlight(null);
+    else if (state.highlight?.source === source) return state.setHighlight(null);
     else if (state.detail) {
       const events = eventsOf(this.table.id, row.key!, state.detail);
       state.setHighlight({ source, events });
     }
+    this.plot.showHighlight();
   }
 
   private markHighlight(): void {
-    for (const line of this.element.querySelectorAll<HTMLElement>("tr[data-source]")) {
-      line.classList.toggle("gp-chosen", line.dataset.source === this.state.highlight?.source);
+    const { row, source } = this.state.highlight ?? {};
+    for (const line of this.element.querySelectorAll<HTMLElement>("[data-source]")) {
+      line.classList.toggle("gp-chosen", line.dataset.source === (row ?? source));
     }
   }
 }

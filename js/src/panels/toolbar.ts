@@ -73,13 +73,15 @@ function pathButton(state: State): HTMLElement {
 function downloadButtons({ store, plot, theme, requestExport }: Parts, news: HTMLElement): HTMLElement[] {
   const task = (text: string, title: string, waiting: string, run: () => Promise<void>) => {
     const control = button(text, title, () => {
-      [control.disabled, news.textContent] = [true, waiting];
+      // A button that is really disabled would lose the focus.
+      if (control.ariaDisabled) return;
+      [control.ariaDisabled, news.textContent] = ["true", waiting];
       void run()
         .then(
           () => (news.textContent = ""),
           (error: Error) => (news.textContent = error.message),
         )
-        .finally(() => (control.disabled = false));
+        .finally(() => (control.ariaDisabled = null));
     });
     return control;
   };
@@ -91,9 +93,11 @@ function downloadButtons({ store, plot, theme, requestExport }: Parts, news: HTM
   const waiting = "Waiting for the export. A kernel that is busy sends it when its cell has ended.";
   return [
     picture,
-    task(".json.gz", "Download the trace", waiting, () => trace().then(downloadTrace)),
+    task(".json.gz", "Download the trace", waiting, () =>
+      trace().then((bytes) => downloadTrace(bytes, store)),
+    ),
     task("Open in Perfetto", "Hand the trace to ui.perfetto.dev in a new tab", waiting, () =>
-      openInPerfetto(trace, store.report?.verdict ?? "GPU trace"),
+      openInPerfetto(trace, store),
     ),
   ];
 }

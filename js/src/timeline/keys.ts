@@ -11,6 +11,7 @@ interface Parts {
   signal: AbortSignal;
 }
 
+const SUPPRESS = "data-lm-suppress-shortcuts";
 const KEY_ZOOM = 0.8;
 const KEY_PAN = 0.12;
 
@@ -33,18 +34,19 @@ export function attachKeys(
     n: () => search.step(1),
     p: () => search.step(-1),
     "/": () => search.input.focus(),
-    escape: () => clearChoice(state) || (root.querySelector<HTMLElement>(":focus") ?? root).blur(),
+    escape: () => clearChoice(state) || leave(root),
   };
 
   /** Saving the notebook and running the cell stay the host's. */
   const isOurs = ({ ctrlKey, metaKey, altKey, shiftKey, key, target }: KeyboardEvent) =>
     !(ctrlKey || metaKey || altKey || (shiftKey && key === "Enter" && target !== search.input));
 
-  // Notebook 7 sees a key before the viewer does, and looks for this attribute on the focused element.
+  // Jupyter sees a key before the viewer does, and looks for this attribute on and around the focused element.
+  let marked: Element | undefined;
   const mark = (event: KeyboardEvent) => {
-    const { target } = event;
-    if (target instanceof Element && root.contains(target))
-      target.toggleAttribute("data-lm-suppress-shortcuts", isOurs(event));
+    marked?.removeAttribute(SUPPRESS);
+    marked = event.target instanceof Element && root.contains(event.target) ? event.target : undefined;
+    marked?.toggleAttribute(SUPPRESS, isOurs(event));
   };
   addEventListener("keydown", mark, { capture: true, signal });
   root.addEventListener("keydown", (event) => {
@@ -59,6 +61,14 @@ export function attachKeys(
   // A control that is redrawn by its own click takes the focus away with it.
   root.tabIndex = -1;
   root.addEventListener("click", () => root.matches(":focus-within") || root.focus({ preventScroll: true }));
+}
+
+/** On the page's body, the focus would leave a notebook's keys dead. */
+function leave(root: HTMLElement): void {
+  (root.querySelector<HTMLElement>(":focus") ?? root).blur();
+  const cell =
+    root.closest<HTMLElement>(".jp-Cell") ?? root.parentElement?.closest<HTMLElement>("[tabindex]");
+  cell?.focus({ preventScroll: true });
 }
 
 /** Pick the picked event's neighbour or, if none is picked, pan. */

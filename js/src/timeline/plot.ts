@@ -7,7 +7,7 @@ import { Overview } from "./overview";
 import { Painter, type Viewport } from "./paint";
 import type { CounterPanel, Span } from "../data/protocol";
 import { Rows, type Row } from "./rows";
-import { nearest } from "../data/spans";
+import { firstAtLeast, nearest, overlapping } from "../data/spans";
 import type { State } from "../data/state";
 import type { Theme } from "../host/theme";
 import { ticksFor } from "./ticks";
@@ -106,6 +106,31 @@ export class Plot {
     this.scroller.scrollTop += pixels;
   }
 
+  /** Brings the timeline onto the screen, and into it the first row with a highlighted event in view. */
+  showHighlight(): void {
+    const { detail, highlight, range } = this.state;
+    const events = highlight?.events ?? new Uint32Array();
+    const inView = detail?.tracks.flatMap((track) => {
+      const [first, stop] = overlapping(track, range);
+      const event = events[firstAtLeast(events, first)];
+      return event < stop ? event : [];
+    });
+    this.element.scrollIntoView({ block: "nearest" });
+    if (inView?.length && this.isDrawn) {
+      const { group } = detail!.trackOf(inView[0]).band;
+      // A stall is the host's doing, but it shows on the GPU, whose rows come first.
+      const first = this.rows!.all.find((row) => row.group?.process === group.process);
+      this.scroller.scrollTop = first?.top ?? 0;
+      this.showRowOf(inView[0]);
+      // The timeline can be taller than the screen.
+      const { top, height } = this.rows!.of(inView[0]);
+      const row = make("div", "label");
+      row.style.cssText = `top:${top}px;height:${height}px`;
+      this.labels.appendChild(row).scrollIntoView({ block: "nearest" });
+      row.remove();
+    }
+  }
+
   spotAt({ clientX, clientY }: MouseEvent): Spot {
     const { range, width, rowsHeight, scroll } = this.view;
     const box = this.canvas.getBoundingClientRect();
@@ -147,14 +172,15 @@ export class Plot {
   }
 
   private showPick(): void {
-    const { picked } = this.state;
-    if (picked >= 0 && this.isDrawn) {
-      if (this.rows!.unfoldTo(picked)) this.relabel();
-      const { top, height } = this.rows!.of(picked);
-      const lowest = top + height - this.view.rowsHeight;
-      this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, lowest), top);
-    }
+    if (this.state.picked >= 0 && this.isDrawn) this.showRowOf(this.state.picked);
     this.requestPaint();
+  }
+
+  private showRowOf(event: number): void {
+    if (this.rows!.unfoldTo(event)) this.relabel();
+    const { top, height } = this.rows!.of(event);
+    const lowest = top + height - this.view.rowsHeight;
+    this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, lowest), top);
   }
 
   private pan(range: Span, ended: boolean): void {

@@ -1,11 +1,15 @@
+import base64
 import json
+import re
 from dataclasses import replace
 from html import unescape
+from xml.etree import ElementTree
 
 import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.model.events import Frame
 from gpuprof_ext.model.provenance import Losses, Provenance
 from tests.support.synthetic import MS, US, Builder, line
 
@@ -111,12 +115,15 @@ def test_a_notebook_gets_tables_and_a_chart_in_which_names_stay_text(shell):
     shell.display_formatter.active_types = shell.display_formatter.format_types
     with capture_output() as shown:
         gp.compare(run(10), run(4, extra=["<b>$x$"])).show()
-    page, chart = (output.data for output in shown.outputs)
+    (page,) = (output.data for output in shown.outputs)
     assert "50% less time" in page["text/plain"]
     assert "&lt;b&gt;$x$" in page["text/html"]
-    figure = chart["application/vnd.plotly.v1+json"]
-    assert "&#60;b&#62;&#36;x&#36; " in figure["layout"]["yaxis"]["ticktext"]
-    assert [series["x"][0] for series in figure["data"]] == [10, 4]
+    chart = base64.b64decode(re.search('base64,([^"]+)', page["text/html"])[1])
+    texts = [each.text for each in ElementTree.fromstring(chart) if each.text]
+    assert texts == ["gemm()", "10 ms before", "4 ms after", "<b>$x$()", "0 ns before", "1 ms after"]
+    figure = gp.compare(run(10), run(4, extra=["<b>$x$"])).figure()
+    assert "&#60;b&#62;&#36;x&#36;" in [label.text for label in figure.layout.annotations]
+    assert [series.x[0] for series in figure.data] == [10, 4]
 
 
 def test_the_chart_is_a_plotly_figure():
@@ -232,9 +239,7 @@ def labels_shown(found):
     """Of the rows that changed, which must read the same in the table and in the chart."""
     rows = [text for text in str(found).splitlines() if " → " in text]
     labels = [text.split("  ")[0] for text in rows]
-    assert labels == [
-        unescape(tick).strip() for tick in found.figure().layout.yaxis.ticktext if "<b>" not in tick
-    ]
+    assert labels == [unescape(label.text) for label in found.figure().layout.annotations]
     return labels
 
 
@@ -297,5 +302,45 @@ def test_a_step_is_cut_if_the_slice_begins_after_some_of_its_launches():
 def test_a_negligible_change_gets_no_row(capsys):
     gp.compare(run(10, steps=False), run(10.001, steps=False)).show()
     shown = capsys.readouterr().out
-    assert "1 kernel changed by under 0.1% of the GPU time." in shown
+    assert "1 kernel changed too little to show." in shown
     assert "gemm" not in shown
+    assert shown.startswith("About the same.")
+    assert "grew" not in shown
+
+
+def layers(times, kernel="gemm"):
+    trace = Builder()
+    for number, time in enumerate(times):
+        stack = (
+            *line(1, "model(x)"),
+            Frame("Net", 0, "Net", "module"),
+            Frame(f"layers.{number}", number, "Linear", "module"),
+        )
+        trace.kernel(f"{kernel}_{number}", 100 * MS * number, round(time * MS), launch=number, stack=stack)
+    return gp.Trace(trace.events())
+
+
+def test_lines_and_modules_lead_and_the_rows_add_up():
+    found = gp.compare(layers([2] * 29 + [50]), layers([1] * 30))
+    assert (found.modules[0].name, sum(row.change_ns for row in found.modules)) == ("layers.29", -78 * MS)
+    rows = [re.split("  +", text)[:4] for text in str(found).splitlines() if " → " in text]
+    assert rows[:3] == [
+        ["model(x)", "108 ms", "30 ms", "-78 ms"],
+        ["layers.29 (Linear)", "50 ms", "1 ms", "-49 ms"],
+        ["layers.* (Linear), 29 times", "58 ms", "29 ms", "-29 ms"],
+    ]
+    assert rows[-1] == ["20 more kernels with less time", "40 ms", "20 ms", "-20 ms"]
+
+
+def test_it_names_its_files_and_is_saved(tmp_path):
+    for name, time in ("main", 10), ("branch", 4):
+        (tmp_path / name).mkdir()
+        run(time).save(tmp_path / name / "run.json")
+    found = gp.compare(tmp_path / "main" / "run.json", tmp_path / "branch" / "run.json")
+    for name in ("report.html", "report.txt"):
+        assert found.save(tmp_path / name) == str(tmp_path / name)
+        text = (tmp_path / name).read_text()
+        assert "Before: main/run.json. After: branch/run.json." in text
+        assert str(tmp_path) not in text
+    with pytest.raises(gp.GpuprofError, match=r"saved as \.html or \.txt"):
+        found.save(tmp_path / "main" / "run.json")

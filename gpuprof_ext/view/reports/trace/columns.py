@@ -3,12 +3,15 @@
 from typing import Any
 
 from ....analysis.replay.path import PathRow
+from ....analysis.tables.idle import IdleRow
 from ....analysis.tables.lines import LineRow
+from ....analysis.tables.steps import StepRow
 from ....model.events import Events
 from ....model.units import BYTES, COUNT, TIME
 from ...document.cells import file_name
 from ...document.table import TEXT, Column, Row, Table
 
+_LEADING = ("lines", "kernels")
 GPU_TIME = Column("GPU time", TIME, "gpu_ns", bar=True)
 KERNELS = Column("Kernels", COUNT, "kernels")
 COPIED = Column("Copied", BYTES, "memcpy_bytes", optional=True)
@@ -20,11 +23,16 @@ BACKWARD = Column("In backward", TIME, "backward_ns", optional=True)
 def trace_table(
     id: str, title: str, columns: list[Column], rows: list[Row], *, shown: int = 10, **more: Any
 ) -> Table:
-    return Table(columns, rows, title, id=id, shown=shown, widest=56, longest=100, **more)
+    tucked = id not in _LEADING
+    return Table(columns, rows, title, id=id, shown=shown, widest=56, longest=100, tucked=tucked, **more)
 
 
 def process_column(events: Events) -> list[Column]:
-    return [Column("Process", TEXT, "pid")] if len(events.processes) > 1 else []
+    return [Column("Process", TEXT, "process")] if len(events.processes) > 1 else []
+
+
+def process_name(row: StepRow | IdleRow) -> str:
+    return f"pid {row.pid}" if row.rank is None else f"rank {row.rank}"
 
 
 def line_place(row: LineRow | PathRow) -> Row:

@@ -61,6 +61,9 @@ def _tree(modules: Modules) -> list[_Node]:
             return _Node(single(places[0]), children)
         among_models = len({place.model for place in places}) > 1
         each = [_Node(single(place, among_models), []) for place in places]
+        # The members and the children are two views of one time, and a flame graph takes only one.
+        for one in each:
+            one.row["again"] = bool(children)
         usual = median_low(one.row["gpu_ns"] for one in each)
         outliers = [one for one in each if one.row["gpu_ns"] > _OUTLIER * usual][:_MOST_OUTLIERS]
         if rest := each[len(outliers) :] if children or outliers else []:

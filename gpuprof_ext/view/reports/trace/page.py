@@ -1,6 +1,7 @@
 """The report on a trace."""
 
 from collections import Counter
+from dataclasses import replace
 
 from ....analysis.findings import Diagnosis, Finding, shortlist
 from ....analysis.tables.breakdown import kind_rows
@@ -21,7 +22,12 @@ _MOST_DEVICES = 16
 def trace_page(diagnosis: Diagnosis) -> Page:
     events, simulator, findings = diagnosis.events, diagnosis.simulator, diagnosis.findings
     summary, shown, tables = summarize(events), shortlist(findings), [build(events) for build in TABLES]
-    more = len(findings) - len(shown)
+    lines = next((table.charges.keys for table in tables if table.id == "lines" and table.charges), ())
+    keys = {(frame.file, frame.line): key for key, frame in enumerate(lines)}
+    said = (
+        replace(advice(each), line=keys.get((each.file, each.line)), brief=each not in shown)
+        for each in sorted(findings, key=lambda each: each not in shown)
+    )
     return Page(
         Text("headline", ". ".join(filter(None, (_verdict(events, summary), untraced_time(simulator))))),
         Text(
@@ -32,17 +38,12 @@ def trace_page(diagnosis: Diagnosis) -> Page:
             *unplaced_notes(events),
         ),
         Text("warning", *summary.warnings),
-        *map(advice, shown),
+        *said,
         Text("paragraph", all_remedies(diagnosis)),
         _kinds(events),
         *tables,
         path_table(diagnosis.path),
-        Text(
-            "footer",
-            f"trace.findings() has {counted(more, 'more finding')}." if more else "",
-            _provenance(events),
-            _record_counts(events),
-        ),
+        Text("footer", _provenance(events), _record_counts(events)),
     )
 
 

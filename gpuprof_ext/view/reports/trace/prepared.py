@@ -5,13 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from ....analysis.findings import Diagnosis
-from ....model.events import Events, Indices, Mask
+from ....model.events import UNKNOWN, Events, Indices, Mask
 from ....model.source.masking import without_secrets
 from ....model.units import format_duration
 from ...document.page import Page, Picture, Text
 from ...document.table import Table
 from ...timeline.layout import Layout, lay_out
 from ...timeline.picture import timeline_svg
+from ...timeline.steps import with_timed_steps
 from .page import trace_page
 
 _MOST_EVENTS = 20_000_000  # in a timeline: a browser tab needs about 30 bytes for each
@@ -27,11 +28,12 @@ class Prepared:
         return len(self.events) >= _SKETCHED_FROM
 
     @cached_property
-    def _analysed(self) -> tuple[Page, Mask]:
-        """Both at once, so that the replay's graph, which is larger than the events, need not be kept."""
+    def _analysed(self) -> tuple[Page, Indices, dict[str, Indices]]:
+        """All at once, so that the replay's graph, which is larger than the events, need not be kept."""
         diagnosis = Diagnosis(self.events)
-        on_path = diagnosis.path.events if diagnosis.path else np.zeros(len(self.events), bool)
-        return trace_page(diagnosis), on_path
+        on_path = np.flatnonzero(diagnosis.path.events if diagnosis.path else [])
+        culprits = {finding.rule: diagnosis.culprits(finding) for finding in diagnosis.findings}
+        return trace_page(diagnosis), on_path, culprits
 
     @property
     def page(self) -> Page:
@@ -39,8 +41,27 @@ class Prepared:
 
     @property
     def on_path(self) -> Mask:
-        """Whether each event is on the critical path."""
-        return self._analysed[1]
+        """Whether each drawn event is on the critical path."""
+        return self._among_drawn(self._analysed[1])
+
+    def culprits(self) -> dict[str, Indices]:
+        """By rule, the drawn events that show a finding: its own, with their launches and their work."""
+        launch, found = self.layout.events.launch, {}
+        for rule, own in self._analysed[2].items():
+            chosen = np.append(self._among_drawn(own), False)  # the spare entry answers for UNKNOWN
+            chosen[launch[chosen[:-1] & (launch != UNKNOWN)]] = True
+            found[rule] = np.flatnonzero(chosen[:-1] | chosen[launch])
+        return found
+
+    def _among_drawn(self, which: Indices) -> Mask:
+        chosen = np.zeros(len(self.with_steps), bool)
+        chosen[which] = True
+        return chosen[self.drawn]
+
+    @cached_property
+    def with_steps(self) -> Events:
+        steps = (block.rows for block in self.page.blocks if isinstance(block, Table) and block.id == "steps")
+        return with_timed_steps(self.events, next(steps, []))
 
     @property
     def verdict(self) -> str:
@@ -58,20 +79,20 @@ class Prepared:
 
     @cached_property
     def drawn(self) -> Indices | slice:
-        """The events that the timeline has."""
-        if len(self.events) <= _MOST_EVENTS:
+        """Those of `with_steps` that the timeline has."""
+        if len(self.with_steps) <= _MOST_EVENTS:
             return slice(None)
-        return np.sort(np.argpartition(self.events.start, _MOST_EVENTS)[:_MOST_EVENTS])
+        return np.sort(np.argpartition(self.with_steps.start, _MOST_EVENTS)[:_MOST_EVENTS])
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.events if isinstance(self.drawn, slice) else self.events.take(self.drawn))
+        return lay_out(self.with_steps if isinstance(self.drawn, slice) else self.with_steps.take(self.drawn))
 
     @property
     def notice(self) -> str:
         """Empty if the timeline has every event."""
         shown = self.layout.events
-        if len(shown) == len(self.events):
+        if len(shown) == len(self.with_steps):
             return ""
         return (
             f"The timeline shows the first {len(shown):,} of {len(self.events):,} events, those up to "

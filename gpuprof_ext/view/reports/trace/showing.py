@@ -37,7 +37,7 @@ def _show_live(report: Prepared) -> "Viewer":
     css_class = f"gpuprof-{uuid.uuid4().hex}"
     viewer = Viewer(report.events, css_class)
     if not report.is_large:
-        display(both_forms(report.with_timeline(), css_class), raw=True)
+        display(_static(report, css_class), raw=True)
         viewer._display_and_push(report)
         return viewer
     # Plain text: a notebook's first HTML output loads MathJax, which would hold up the first paint.
@@ -47,4 +47,13 @@ def _show_live(report: Prepared) -> "Viewer":
         viewer._display_and_push(report)
         return viewer
     finally:
-        output.update(both_forms(report.with_timeline(), css_class), raw=True)
+        output.update(_static(report, css_class), raw=True)
+
+
+def _static(report: Prepared, css_class: str) -> dict[str, str]:
+    """In a trusted notebook that is opened again, the widget would say "Loading" or "not found" for good."""
+    forms, output = both_forms(report.with_timeline(), css_class), ".jp-OutputArea-child"
+    widget = f"{output}:has(.{css_class}) + {output}:has(>.lm-Panel.jp-OutputArea-output)"
+    return forms | {
+        "text/html": f"{forms['text/html']}<style>{widget}:not(:has(.gp-viewer)){{display:none}}</style>"
+    }

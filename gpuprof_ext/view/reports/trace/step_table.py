@@ -4,7 +4,7 @@ from ....analysis.tables.steps import StepRow, step_rows, step_spread
 from ....model.events import Events
 from ....model.units import TIME, counted, format_duration
 from ...document.table import TEXT, Column, Table, values_of
-from .columns import COPIED, HOST_TIME, KERNELS, process_column, trace_table
+from .columns import COPIED, HOST_TIME, KERNELS, process_column, process_name, trace_table
 
 
 def step_table(events: Events) -> Table:
@@ -19,12 +19,21 @@ def step_table(events: Events) -> Table:
         KERNELS,
         COPIED,
     ]
-    rows = [values_of(row, columns, span=(row.start_ns, row.end_ns)) for row in steps]
+    rows = [
+        values_of(
+            row,
+            columns,
+            span=(row.start_ns, row.end_ns),
+            owner=(row.pid, row.rank),
+            process=process_name(row),
+        )
+        for row in steps
+    ]
     sentence = ""
     if (spread := step_spread(steps)) and spread.count > 1:
-        slowest, processes = spread.slowest, len({step.pid for step in steps})
+        slowest, processes = spread.slowest, len(set(map(process_name, steps)))
         where, whose = (
-            (f", in {processes} processes,", f" of pid {slowest.pid}") if processes > 1 else ("", "")
+            (f", in {processes} processes,", f" of {process_name(slowest)}") if processes > 1 else ("", "")
         )
         sentence = (
             f"{spread.count:,} steps{where} of {format_duration(spread.median_ns)} (median) "

@@ -7,7 +7,17 @@ from ....model.events import Events
 from ....model.units import BANDWIDTH, BYTES, COUNT, SHARE, TIME, format_duration, format_share
 from ...document.table import NUMBER, TEXT, Column, Table, values_of
 from ..variants import distinct_labels
-from .columns import BACKWARD, COPIED, GPU_TIME, HOST_TIME, KERNELS, WITH_CALLS, process_column, trace_table
+from .columns import (
+    BACKWARD,
+    COPIED,
+    GPU_TIME,
+    HOST_TIME,
+    KERNELS,
+    WITH_CALLS,
+    process_column,
+    process_name,
+    trace_table,
+)
 from .line_table import line_table
 from .module_tree import module_table
 from .step_table import step_table
@@ -96,13 +106,20 @@ def _idle(events: Events) -> Table:
         Column("Idle", TIME, "idle_ns", bar=True),
         *causes,
     ]
-    rows = [values_of(row, columns, place=f"GPU {row.device}, stream {row.stream}") for row in streams]
+    rows = [
+        values_of(row, columns, place=f"GPU {row.device}, stream {row.stream}", process=process_name(row))
+        for row in streams
+    ]
     caption = ""
     if streams:
         first = streams[0]
         parts = [(getattr(first, cause.field), cause.title.lower()) for cause in causes]
         shares = ", ".join(f"{format_share(ns, first.idle_ns)} {cause}" for ns, cause in parts if ns)
-        stream = f"Stream {first.stream}" + (", the busiest," if len(streams) > 1 else "")
+        stream = (
+            f"Stream {first.stream}"
+            + f" of {process_name(first)}" * (len(events.processes) > 1)
+            + (", the busiest," if len(streams) > 1 else "")
+        )
         caption = f"{stream} was idle for {format_duration(first.idle_ns)}: {shares}."
     return trace_table("idle", "Idle time", columns, rows, caption=caption, shown=4)
 
