@@ -88,7 +88,7 @@ def test_lines_go_by_cell_and_the_viewer_is_live(page, tmp_path):
     expect(as_last_value.root).to_contain_text("2 kernels")
     expect(view.root).to_have_attribute("data-theme", "dark")
     expect(cells.nth(4)).to_contain_text("GPU time by kernel")
-    expect(cells.nth(4).locator(".main-svg").first).to_be_visible()
+    expect(cells.nth(4).get_by_alt_text("GPU time before and after")).to_be_visible()
 
     with page.expect_download() as download:
         view.button(".json.gz").click()
