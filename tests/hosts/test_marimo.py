@@ -54,7 +54,8 @@ def _(recording):
 
 @app.cell
 def _(gp, recording):
-    gp.compare(recording.trace, recording.trace)
+    _trace = recording.trace
+    gp.compare(_trace, _trace.what_if(_trace.kernels()[0], speedup=3).trace)
     return
 """
 SETTINGS = """
