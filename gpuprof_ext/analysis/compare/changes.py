@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, Kind
 from ...model.kernel_names import short_name
 from ...model.source.masking import without_secrets
-from ...model.source.secrets import mask_credentials
+from ...model.source.secrets import public_path
 from ...model.source.stacks import Stack, modules_of, origins
 from ...model.units import counted, format_duration, format_share
 from ..attribution import NO_LINE, Lines
@@ -131,7 +131,7 @@ def changes(before: Events, after: Events) -> Changes:
         kernels=kernel_rows,
         lines=line_rows,
         modules=module_rows,
-        files=(_file_of(before), _file_of(after)),
+        files=(public_path(before.provenance.file), public_path(after.provenance.file)),
         warnings=[
             *inconclusive,
             *_warnings("Before", sides[0], per_step),
@@ -218,12 +218,16 @@ def _kernels(side: _Side) -> dict[Hashable, _Item]:
     return {name: _item(side, same, short_name(name), name) for name, same in groups}
 
 
+def _origins(side: _Side) -> dict[int, list[Stack]]:
+    """Of each stack in use."""
+    used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
+    return {at: origins(side.events.stacks[at]) for at in used}
+
+
 def _own_frames(side: _Side) -> dict[int, list[Frame]]:
     """The lines that share the work of each stack in use."""
-    used, lines = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist(), Lines()
-    return {
-        at: list(dict.fromkeys(lines.of(each)[-1] for each in origins(side.events.stacks[at]))) for at in used
-    }
+    lines = Lines()
+    return {at: list(dict.fromkeys(lines.of(each)[-1] for each in own)) for at, own in _origins(side).items()}
 
 
 def _shared(side: _Side, rows_of: Mapping[int, Mapping[Hashable, tuple[str, str]]]) -> dict[Hashable, _Item]:
@@ -262,14 +266,8 @@ def _modules(side: _Side) -> dict[Hashable, _Item]:
         name, kind = chain[-1].file, chain[-1].function
         return (name, kind), (name if name == kind else f"{name} ({kind})", name)
 
-    used = np.flatnonzero(np.bincount(side.events.stack[side.work])).tolist()
-    items = _shared(side, {at: dict(map(row, origins(side.events.stacks[at]))) for at in used})
+    items = _shared(side, {at: dict(map(row, own)) for at, own in _origins(side).items()})
     return items if any(items) else {}
-
-
-def _file_of(events: Events) -> str:
-    """A URL's query and credentials may hold a token."""
-    return mask_credentials(file).partition("?")[0] if "://" in (file := events.provenance.file) else file
 
 
 def _rows(old: Mapping[Hashable, _Item], new: Mapping[Hashable, _Item]) -> list[ChangeRow]:

@@ -57,6 +57,11 @@ def mask_credentials(text: str) -> str:
     return _ISSUED.sub(MASK, _URL.sub(_mask_url, text) if "://" in text else text)
 
 
+def public_path(path: str) -> str:
+    """A URL without its credentials and its query, which may hold a token. Any other path as it is."""
+    return mask_credentials(path).partition("?")[0] if "://" in path else path
+
+
 def _mask_url(match: re.Match[str]) -> str:
     url = match[0][3:].rstrip(".,:;)")
     after = match[0][3 + len(url) :]

@@ -2,7 +2,7 @@
 
 import re
 
-from ...model.source.secrets import mask_credentials
+from ...model.source.secrets import mask_credentials, public_path
 
 # Control characters, overrides of the writing direction, and what cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -28,7 +28,5 @@ def clip(text: str, length: int) -> str:
 
 
 def file_name(path: str) -> str:
-    """The last part of a path from any system, or of a URL, whose query may hold a token."""
-    if "://" in path:
-        path = mask_credentials(path).partition("?")[0]
-    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    """The last part of a path from any system, or of a URL."""
+    return public_path(path).replace("\\", "/").rstrip("/").rpartition("/")[2]

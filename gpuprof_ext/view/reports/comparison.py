@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,11 +37,11 @@ def _verdict(found: Changes) -> str:
         return f"Nothing to compare. {times}."
     if time.verdict == "same":
         return f"No change. {times}."
-    if time.verdict != "noise" and _reads_alike(time.before, time.after):
-        return f"About the same. {times}."
     if time.verdict == "noise":
         spread = format_duration(time.spread or 0)
         return f"No change beyond noise. {times}, within the steps' spread of {spread}."
+    if _reads_alike(time.before, time.after):
+        return f"About the same. {times}."
     ratio = max(time.before, time.after) / min(time.before, time.after)
     if ratio >= 2:
         return f"{ratio:,.1f} times {'slower' if time.verdict == 'grew' else 'faster'}. {times}."
@@ -54,6 +54,7 @@ def _reads_alike(before: float, after: float, unit: Callable[[float], str] = for
 
 
 def comparison_page(found: Changes) -> Page:
+    sections = dict(_sections(found))
     tables: dict[str, list[Block]] = {
         noun: [
             Gap(),
@@ -61,9 +62,9 @@ def comparison_page(found: Changes) -> Page:
             _table(noun, rows),
             Text("note", _rest(noun, rows)),
         ]
-        for noun, rows in _sections(found)
+        for noun, rows in sections.items()
     }
-    by_kernel, leading = tables.pop("kernel", []), _leading(found)
+    by_kernel, leading = tables.pop("kernel", []), _leading(sections)
     return Page(
         Text("headline", verdict(found)),
         Text("note", _files(found), _basis(found)),
@@ -83,9 +84,9 @@ def chart(found: Changes) -> dict[str, Any]:
     return chart_figure(rows, found.per_step)
 
 
-def _leading(found: Changes) -> list[ChangeRow]:
+def _leading(sections: Mapping[str, Sequence[ChangeRow]]) -> list[ChangeRow]:
     """Lines and modules, which users can change, or failing those kernels."""
-    changed = {noun: _changed(rows) for noun, rows in _sections(found)}
+    changed = {noun: _changed(rows) for noun, rows in sections.items()}
     own = [row for noun in ("line", "module") for row in changed.get(noun, [])[:_DRAWN]]
     return own or changed.get("kernel", [])[: 2 * _DRAWN]
 
@@ -189,18 +190,22 @@ def _smaller(rows: Sequence[ChangeRow]) -> list[ChangeRow]:
     return [row for row in rows if row.verdict not in _STEADY and id(row) not in shown]
 
 
-def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
-    """The smaller changes are added up, since together they can outweigh any that is shown."""
-    columns = [Column(noun, CODE), Column("before", TIME), Column("after", TIME)]
-    columns += [Column("change", FIGURE), Column("kernels", FIGURE), Column("")]
-    shown, smaller = _changed(rows), _smaller(rows) if _changed(rows) else []
+def _added_up(noun: str, smaller: Sequence[ChangeRow]) -> Iterator[ChangeRow]:
+    """Together, the smaller changes can outweigh any that is shown."""
     for grew in (False, True):
         if own := [row for row in smaller if (row.change_ns > 0) == grew]:
-            total = _together(
-                own, f"{counted(len(own), f'more {noun}')} with {'more' if grew else 'less'} time"
-            )
+            label = f"{counted(len(own), f'more {noun}')} with {'more' if grew else 'less'} time"
+            total = _together(own, label)
             way: Verdict = "unknown" if total.verdict == "unknown" else "grew" if grew else "shrank"
-            shown += [] if _reads_alike(total.before_ns, total.after_ns) else [replace(total, verdict=way)]
+            if not _reads_alike(total.before_ns, total.after_ns):
+                yield replace(total, verdict=way)
+
+
+def _table(noun: str, rows: Sequence[ChangeRow]) -> Table:
+    columns = [Column(noun, CODE), Column("before", TIME), Column("after", TIME)]
+    columns += [Column("change", FIGURE), Column("kernels", FIGURE), Column("")]
+    if shown := _changed(rows):
+        shown += _added_up(noun, _smaller(rows))
     grid = [
         [
             Cell(row.label, tooltip=row.name),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.tables.groups import of_kind
 from ...model.events import COLUMNS, GPU_KINDS, UNKNOWN, Events, Kind, Lane
 from ..document.table import Row
 
@@ -15,7 +16,7 @@ _ALIKE = 0.1
 
 def with_timed_steps(events: Events, steps: Sequence[Row]) -> Events:
     """`steps` are the rows of their table. The new events come last, so the others keep their indices."""
-    if not steps or not (work := np.flatnonzero(events.is_kind(*GPU_KINDS))).size:
+    if not steps or not len(work := of_kind(events, *GPU_KINDS)):
         return events
     start, end = np.array([row["span"] for row in steps], np.int64).T
     marked = np.sort(events.end[events.kind == Kind.STEP])

@@ -1,5 +1,6 @@
 """The lines as a listing, in which a line opens into the library's functions."""
 
+from ....analysis.attribution import Charges
 from ....analysis.tables.lines import LineRow, line_charges, line_rows
 from ....model.events import Events, Listing
 from ....model.provenance import Provenance
@@ -29,7 +30,7 @@ def line_table(events: Events) -> Table:
         return trace_table("lines", "Lines", columns, [])
     if all(row.inclusive_gpu_ns == row.gpu_ns for row in found):
         columns.remove(WITH_CALLS)
-    keys = {(frame.file, frame.line): key for key, frame in enumerate(charges.keys)}
+    keys = line_keys(charges)
 
     def values(row: LineRow) -> Row:
         numbers = {name: value or None for name, value in values_of(row, columns, place=None).items()}
@@ -77,6 +78,11 @@ def line_table(events: Events) -> Table:
         charges=charges,
         listing=True,
     )
+
+
+def line_keys(charges: Charges) -> dict[tuple[str, int], int]:
+    """The key of each row, by file and line."""
+    return {(frame.file, frame.line): key for key, frame in enumerate(charges.keys)}
 
 
 def _part_covered(source: Provenance) -> str:

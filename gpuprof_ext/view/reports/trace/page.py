@@ -13,6 +13,7 @@ from ...document.page import Advice, Bar, Callout, Page, Text
 from ...document.text import as_text
 from ...timeline.colors import OF_KINDS
 from .gains import all_remedies, cost_left_in, path_table, untraced_time
+from .line_table import line_keys
 from .tables import TABLES
 from .unplaced import unplaced_notes
 
@@ -22,8 +23,7 @@ _MOST_DEVICES = 16
 def trace_page(diagnosis: Diagnosis) -> Page:
     events, simulator, findings = diagnosis.events, diagnosis.simulator, diagnosis.findings
     summary, shown, tables = summarize(events), shortlist(findings), [build(events) for build in TABLES]
-    lines = next((table.charges.keys for table in tables if table.id == "lines" and table.charges), ())
-    keys = {(frame.file, frame.line): key for key, frame in enumerate(lines)}
+    keys = next((line_keys(table.charges) for table in tables if table.id == "lines" and table.charges), {})
     said = (
         replace(advice(each), line=keys.get((each.file, each.line)), brief=each not in shown)
         for each in sorted(findings, key=lambda each: each not in shown)

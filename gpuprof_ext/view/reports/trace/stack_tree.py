@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from ....analysis.attribution import NO_LINE, Activity, Sum, by_stack
 from ....analysis.tables.groups import of_kind
 from ....model.events import GPU_KINDS, UNKNOWN, Events, Frame
@@ -34,7 +36,8 @@ def stack_table(events: Events) -> Table:
             path.append(nodes.setdefault((path[-1], known_as), len(nodes)))
         return path[1:]
 
-    charges = by_stack(events, of_kind(events, *GPU_KINDS), nodes_of, _SUMS)
+    work = of_kind(events, *GPU_KINDS) if len(events.stacks) > 1 else np.empty(0, np.intp)
+    charges = by_stack(events, work, nodes_of, _SUMS)
     totals = dict(zip(charges.keys, charges.totals(events), strict=True))
     within: dict[int, list[tuple[int, Frame]]] = defaultdict(list)
     whole = sum(totals[node]["gpu_ns"] for (parent, _), node in nodes.items() if parent < 0)
