@@ -59,3 +59,8 @@ def test_flight_recorder_of_nccl(job, tmp_path):
     print(done.stdout, done.stderr)
     hang = json.loads(done.stdout)
     assert (hang["ranks"], hang["culprits"], hang["warnings"]) == ([0], [], [])
+
+
+def test_an_attach_starts_at_a_round_step(job, tmp_path):
+    trace = attach(job, tmp_path, "--iterations", 3, "--profile-start-iteration-roundup", 50)
+    assert [(row.step % 50, row.kernels) for row in trace.steps()] == [(0, 50), (1, 50), (2, 50)]
