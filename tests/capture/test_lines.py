@@ -1,9 +1,11 @@
 """Which line launched what, read from the interpreter's frames."""
 
 import os
+import random
 import subprocess
 import sys
 import threading
+import traceback
 
 import pytest
 
@@ -129,6 +131,58 @@ def test_stacks_and_module_names(gpu):
     assert {"nn.Module: Sequential_0", "nn.Module: Block_0", "nn.Module: Block_1"} <= slices
     assert any(name.startswith("torch/nn/modules/container.py(") for name in slices)
     assert not any("gpuprof_ext/" in name for name in slices)
+
+
+@pytest.mark.parametrize("options", [{}, {"stacks": True}], ids=["default", "stacks"])
+def test_stacks_within_modules_are_pythons_own(gpu, options):
+    """The collector reads the frames outside a module's call only once."""
+    torch, chance, expected = pytest.importorskip("torch"), random.Random(5), {}
+
+    def launch():
+        stack = [(each.f_code, line, each) for each, line in traceback.walk_stack(sys._getframe().f_back)]
+        expected[name := f"k{len(expected)}"] = [
+            line if code.co_filename == __file__ else type(each.f_locals["self"]).__name__
+            for code, line, each in stack[::-1]
+            if code.co_filename == __file__ or code.co_name == "_wrapped_call_impl"
+        ]
+        gpu.launch(name)
+
+    class Wanderer(torch.nn.Module):
+        def forward(self, depth):
+            for choice in chance.choices(range(6), k=4):
+                if choice == 0:
+                    gpu.synchronize(7)
+                elif choice == 1 and depth:
+                    chance.choice(wanderers)(depth - 1)
+                elif choice == 2 and depth:
+                    with gp.annotate("range"):
+                        chance.choice(wanderers)(depth=depth - 1)
+                elif choice == 3:
+                    launch()
+                else:
+                    launch()
+
+    def work():
+        for _ in range(20):
+            wanderers[0](5)
+            launch()
+            wanderers[0](5)
+
+    wanderers = [type(name, (Wanderer,), {})() for name in ("One", "Other", "Third")]
+    for _ in range(2):
+        expected.clear()
+        events = traced(work, **options)._events
+        kernels = events.is_kind(Kind.KERNEL)
+        found = {
+            events.names[name]: [
+                frame.function if frame.role == "module" else frame.line
+                for frame in events.stacks[stack]
+                if frame.role == "module" or frame.file.endswith("test_lines.py")
+            ][:-1]
+            for name, stack in zip(events.name[kernels], events.stack[events.launch[kernels]], strict=True)
+        }
+        assert len(found) > 500
+        assert found == expected
 
 
 def test_no_lines_and_no_source(gpu, tmp_path):

@@ -36,6 +36,11 @@ static _Thread_local struct {
 
 static uint32_t result_of(const CallbackData *data) { return *(const uint32_t *)data->functionReturnValue; }
 
+/* Under host_lock, so that it needs no locked instruction of its own. */
+static void count_in(_Atomic int *count, int change) {
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change, memory_order_release);
+}
+
 /* The period is a prime, so that it falls on every call of a loop in turn. */
 static void time_a_few(uint32_t call, uint64_t began) {
     if (call % 31 == 30) store_append(TIMINGS, &(TimingRecord){now() - began}, sizeof(TimingRecord));
@@ -55,9 +60,9 @@ static uint64_t record_call(const CallbackData *data, Call *call, uint64_t start
         note_caller(call->traits & LAUNCHES_WORK ? start : 0, record.thread, stack);
     }
     if (index != NONE) {
-        in_flight.calls++;
+        count_in(&in_flight.calls, 1);
         if (!(call->traits & POLLS)) time_a_few(index, start);
-        if (call->traits & LAUNCHES_WORK) in_flight.launches++;
+        if (call->traits & LAUNCHES_WORK) count_in(&in_flight.launches, 1);
     }
     uint64_t ticket = index == NONE ? 0 : (uint64_t)window.generation << 32 | index;
     pthread_mutex_unlock(&host_lock);
@@ -76,8 +81,8 @@ static void record_return(const CallbackData *data, uint16_t traits, uint64_t ti
             record.event = table_serial(&events, &handles[!!(traits & EVENT_SECOND)], sizeof *handles) + 1;
         store_append(RETURNS, &record, sizeof record);
         if (!(traits & POLLS)) time_a_few(record.call, record.end);
-        in_flight.calls--;
-        if (traits & LAUNCHES_WORK) in_flight.launches--;
+        count_in(&in_flight.calls, -1);
+        if (traits & LAUNCHES_WORK) count_in(&in_flight.launches, -1);
     }
     pthread_mutex_unlock(&host_lock);
 }

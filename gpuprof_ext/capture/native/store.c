@@ -117,6 +117,8 @@ uint32_t store_append(Stream stream, const void *record, size_t size) {
     void *place = accepting ? extend(&streams[stream].data, size) : NULL;
     if (!place) return NONE;
     memcpy(place, record, size);
+    /* Else the unlock that follows would wait for a line of memory to arrive. */
+    __builtin_prefetch((char *)place + 128, 1);
     return streams[stream].count++;
 }
 
@@ -141,8 +143,9 @@ static void reset(bool accept) {
     table_clear(&strings);
     table_clear(&kernel_names);
     /* Touched now, the first pages cost no launch a fault. */
-    for (Stream stream = CALLS; stream <= RETURNS && accept; stream++) {
-        Bytes *data = &streams[stream].data;
+    const Stream busiest[] = {CALLS, RETURNS, CONTEXTS, FRAMES};
+    for (size_t index = 0; index < COUNT(busiest) && accept; index++) {
+        Bytes *data = &streams[busiest[index]].data;
         if ((data->bytes = malloc(WARM_BYTES))) explicit_bzero(data->bytes, data->capacity = WARM_BYTES);
     }
     out_of_memory = false;

@@ -25,8 +25,11 @@ static uint32_t ask(void *handle) {
 
 uint32_t local_memory(void *handle, const char *name, uint32_t generation) {
     /* An unloaded kernel's handle can come back as another's. */
-    static _Thread_local struct { void *handle; const char *name; uint32_t generation, answer; } known[256];
-    size_t at = (uintptr_t)handle * GOLDEN_RATIO >> 56;
+    static _Thread_local struct { void *handle; const char *name; uint32_t generation, answer; } known[512];
+    size_t at = (uintptr_t)handle * GOLDEN_RATIO >> 55;
+    /* Two kernels of a loop that shared a place would ask the driver at each launch. */
+    for (int tries = 0; tries < 4 && known[at].handle != handle && known[at].generation == generation; tries++)
+        at = (at + 1) % COUNT(known);
     if (known[at].handle != handle || known[at].name != name || known[at].generation != generation) {
         known[at].handle = handle, known[at].name = name, known[at].generation = generation;
         known[at].answer = ask(handle);

@@ -45,7 +45,7 @@ void note_context(uint64_t time, uint32_t thread, Stack stack) {
     ContextRecord now = {time, 0, NEVER, thread, stack.node, 0, 0, stack.continued, 0};
     if (torch.next_number && python.thread_state) {
         now.next_number = torch.next_number();
-        now.torch_thread = (uint32_t)torch.thread_number();
+        now.torch_thread = last.record.torch_thread ? last.record.torch_thread : (uint32_t)torch.thread_number();
         size_t size;
         const char *storage = torch.number ? gp_torch_storage(&size) : NULL;
         const char *node = storage ? *(const char *const *)(storage + torch.node_slot) : NULL;

@@ -15,7 +15,7 @@ enum { OWN_CODE = FRAME_ROLE_COUNT, SHELL_CODE };
 
 /* What tells one node of the tree of stacks from another. */
 typedef struct { uint32_t parent, file, function, lines, first_line; int offset; } NodeKey;
-typedef struct { const char *code; NodeKey key; uint32_t role; } Level;
+typedef struct { const char *code; NodeKey key; uint32_t role; uint64_t invocation; } Level;
 typedef struct { const char *address, *type; } ModuleKey;
 
 Interpreter python;
@@ -24,11 +24,19 @@ static Table files, functions, line_tables, nodes;
 static Table modules;
 
 /* What is known of code objects, by address. `identity` tells one from its successor at that address. */
-typedef struct { Level level; uintptr_t identity; bool described; } Known;
+typedef struct { _Alignas(64) Level level; uintptr_t identity; bool described; } Known;
 static Known known[1024];
-/* The stack that is being read, innermost first; and the last, outermost first, which mostly begins alike. */
+/* The stack that is being read, innermost first. */
 static Level levels[MAX_DEPTH];
-static struct { NodeKey key; uint32_t node; } last[MAX_DEPTH];
+/* In front of `nodes`. A model's step empties the processor's caches, and this takes one load where that takes three. */
+static struct { _Alignas(32) NodeKey key; uint32_t node; } likely[4096];
+static uint32_t resets;
+
+/* A call of a module or an optimizer. The frames outside it cannot change while it lasts, so they are read once.
+   `node` ends with it, and is 0 where it must be read again: an optimizer's frame has a line, which moves on. */
+typedef struct { uint64_t invocation; uint32_t node, depth, root, modules; } Scope;
+/* Those of this thread's last call, outermost first. */
+static _Thread_local struct { uint32_t count, resets; Scope scopes[MOST_SCOPES]; } before;
 
 typedef struct { const char *data; size_t count; int width; } Text;
 
@@ -102,7 +110,7 @@ static Known *recognise(const char *code) {
     uintptr_t identity = numbered ? AT(uint32_t, code, python.version) : AT(uintptr_t, code, python.filename);
     if (entry->level.code != code || entry->identity != identity || !identity) {
         uint32_t file = look_up(&files, AT(char *, code, python.filename));
-        Level level = {code, {.file = file >> ROLE_BITS}, role_of_code(code, file & ((1 << ROLE_BITS) - 1))};
+        Level level = {code, {.file = file >> ROLE_BITS}, role_of_code(code, file & ((1 << ROLE_BITS) - 1)), 0};
         bool lasting = numbered || (level.role != USER_FRAME && level.role != COMPILED_FRAME);
         *entry = (Known){level, lasting ? identity : 0, false};
     }
@@ -132,7 +140,7 @@ static uint32_t serial_of(const Entry *module) { return module ? (uint32_t)(modu
 /* A module has no line: its instance's number goes there. `code` is its type. */
 static Level module_level(const char *module) {
     const char *type = AT(char *, module, OBJECT_TYPE);
-    return (Level){type, {.file = NONE, .lines = serial_of(module_entry(module, type))}, MODULE_FRAME};
+    return (Level){type, {.file = NONE, .lines = serial_of(module_entry(module, type))}, MODULE_FRAME, 0};
 }
 
 static FrameRecord record_of(const Level *level) {
@@ -145,23 +153,19 @@ static FrameRecord record_of(const Level *level) {
     return (FrameRecord){key.parent, key.file, key.function, line < 0 ? key.first_line : (uint32_t)line, level->role};
 }
 
-static uint32_t innermost_node(size_t depth) {
-    uint32_t node = 0;
-    for (size_t at = 0; at < depth; at++) {
-        Level *level = &levels[depth - 1 - at];
-        level->key.parent = node;
-        if (!last[at].node || memcmp(&last[at].key, &level->key, sizeof level->key)) {
-            Entry *entry = table_find(&nodes, &level->key, sizeof level->key);
-            if (entry && entry->value == NONE) {
-                FrameRecord record = record_of(level);
-                entry->value = store_append(FRAMES, &record, sizeof record);
-            }
-            last[at].key = level->key;
-            last[at].node = entry ? entry->value + 1 : 0;
-        }
-        node = last[at].node;
+static uint32_t child_of(uint32_t parent, Level *level) {
+    NodeKey *key = &level->key;
+    key->parent = parent;
+    uint64_t mixed = ((uint64_t)parent << 40) + ((uint64_t)key->lines << 20) + (uint32_t)key->offset;
+    __typeof__(*likely) *guess = &likely[(mixed * GOLDEN_RATIO >> 40) % COUNT(likely)];
+    if (guess->node && !memcmp(&guess->key, key, sizeof *key)) return guess->node;
+    Entry *entry = table_find(&nodes, key, sizeof *key);
+    if (entry && entry->value == NONE) {
+        FrameRecord record = record_of(level);
+        entry->value = store_append(FRAMES, &record, sizeof record);
     }
-    return node;
+    guess->key = *key;
+    return guess->node = entry ? entry->value + 1 : 0;
 }
 
 /* Each call makes a new dictionary of keywords, and up to 3.13 each dictionary has a number of its own. */
@@ -170,13 +174,11 @@ static uint64_t invocation_of(const char *frame, int keywords) {
     return dict && AT(void *, dict, OBJECT_TYPE) == python.dict_type ? AT(uint64_t, dict, DICT_TAG) : 0;
 }
 
-/* How many of the outer calls of modules and optimizers were under way at this thread's last look too. */
-static uint32_t continued_scopes(const uint64_t *invocations, uint32_t count) {
-    static _Thread_local uint64_t before[MOST_SCOPES];
-    uint32_t same = 0;
-    while (same < count && before[same] == invocations[count - 1 - same]) same++;
-    for (uint32_t at = same; at < count; at++) before[at] = invocations[count - 1 - at];
-    return same == count ? NONE : same;
+/* How many of the last call's scopes lead up to this one, if it was among them. */
+static uint32_t place_before(uint64_t invocation) {
+    uint32_t count = before.count;
+    while (count && before.scopes[count - 1].invocation != invocation) count--;
+    return count;
 }
 
 static bool wants_name(uint32_t module) {
@@ -184,14 +186,10 @@ static bool wants_name(uint32_t module) {
     return asked && *asked != NAMED && *asked + 1 < MOST_CALLS_FOR_A_NAME && (++*asked, true);
 }
 
-Stack python_stack(Reading reading) {
-    Stack stack = {.continued = NONE, .thread_state = python.thread_state ? python.thread_state() : NULL};
-    const char *frame = stack.thread_state ? AT(char *, stack.thread_state, python.top) : NULL;
-    if (frame && python.top_indirection != ABSENT) frame = AT(char *, frame, python.top_indirection);
-    bool keep_libraries = python.keep_libraries || reading == OF_A_WAIT;
-
-    uint64_t invocations[MOST_SCOPES];
-    uint32_t depth = 0, scopes = 0, module_count = 0, root = NONE;
+/* Fills `levels`, up to a scope that is already known. Returns their number; `*outer` is that of the known scopes. */
+static uint32_t read_levels(const char *frame, bool keep_libraries, uint32_t *outer) {
+    bool as_usual = keep_libraries == python.keep_libraries && before.resets == resets;
+    uint32_t depth = 0;
     for (; frame && depth < MAX_DEPTH; frame = AT(char *, frame, python.previous)) {
         Position position = position_in(&python, frame);
         if (!position.code || AT(void *, position.code, OBJECT_TYPE) != python.code_type) continue;
@@ -201,15 +199,43 @@ Stack python_stack(Reading reading) {
         if (role == OWN_CODE || (role == LIBRARY_FRAME && !keep_libraries)) continue;
         bool is_module = role == MODULE_FRAME;
         if (is_module && !untagged(frame, python.locals)) continue;
-        if ((is_module || role == OPTIMIZER_FRAME) && scopes < MOST_SCOPES)
-            invocations[scopes++] = invocation_of(frame, is_module ? 2 : 1);
+        uint64_t invocation = is_module || role == OPTIMIZER_FRAME ? invocation_of(frame, is_module ? 2 : 1) : 0;
+        uint32_t place = invocation && as_usual ? place_before(invocation) : 0;
+        if (place && before.scopes[place - 1].node && before.scopes[place - 1].depth + depth < MAX_DEPTH) {
+            *outer = place;
+            break;
+        }
         levels[depth] = is_module ? module_level(untagged(frame, python.locals)) : level_at(entry, position.offset);
-        if (is_module) root = levels[depth].key.lines, module_count++;
-        depth++;
+        levels[depth++].invocation = invocation;
     }
-    if (reading != OF_A_RANGE && scopes) stack.continued = continued_scopes(invocations, scopes);
-    stack.wants_names = module_count > 1 && wants_name(root);
-    stack.node = innermost_node(depth);
+    return depth;
+}
+
+Stack python_stack(Reading reading) {
+    Stack stack = {.continued = NONE, .thread_state = python.thread_state ? python.thread_state() : NULL};
+    const char *frame = stack.thread_state ? AT(char *, stack.thread_state, python.top) : NULL;
+    if (frame && python.top_indirection != ABSENT) frame = AT(char *, frame, python.top_indirection);
+    if (!frame) return stack;
+    bool keep_libraries = python.keep_libraries || reading == OF_A_WAIT;
+    uint32_t scopes = 0, depth = read_levels(frame, keep_libraries, &scopes);
+    bool reusable = keep_libraries == python.keep_libraries && depth < MAX_DEPTH;
+
+    Scope now = scopes ? before.scopes[scopes - 1] : (Scope){.root = NONE};
+    for (Level *level = levels + depth; level-- > levels; now.depth++) {
+        now.node = child_of(now.node, level);
+        if (level->role == MODULE_FRAME && !now.modules++) now.root = level->key.lines;
+        bool is_scope = level->role == MODULE_FRAME || level->role == OPTIMIZER_FRAME;
+        if (!is_scope || reading == OF_A_RANGE || scopes == MOST_SCOPES) continue;
+        Scope *scope = &before.scopes[scopes];
+        if (stack.continued == NONE && scope->invocation != level->invocation) stack.continued = scopes;
+        *scope = now;
+        scope->invocation = level->invocation;
+        if (!reusable || level->role != MODULE_FRAME) scope->node = 0;
+        scopes++;
+    }
+    if (reading != OF_A_RANGE) before.count = scopes, before.resets = resets;
+    stack.wants_names = now.modules > 1 && wants_name(now.root);
+    stack.node = now.node;
     return stack;
 }
 
@@ -221,14 +247,17 @@ uint32_t stack_of(const Position *positions, size_t count) {
         if (entry->level.role == USER_FRAME || entry->level.role == LIBRARY_FRAME)
             levels[depth++] = level_at(entry, position->offset);
     }
-    return innermost_node(depth);
+    uint32_t node = 0;
+    while (depth) node = child_of(node, &levels[--depth]);
+    return node;
 }
 
 void stacks_reset(void) {
     Table *tables[] = {&files, &functions, &line_tables, &nodes, &modules};
     for (size_t index = 0; index < COUNT(tables); index++) table_clear(tables[index]);
     memset(known, 0, sizeof known);
-    memset(last, 0, sizeof last);
+    memset(likely, 0, sizeof likely);
+    resets++;
 }
 
 /* NULL stops the reading of frames. The strings must live until then. */
