@@ -37,6 +37,7 @@ class TracerCost:
     launch_ns: int = 0  # on top of that, for each call that launches work
     operator_ns: int = 0  # for each operator
     first_launch_ns: int = 0  # at most, to each thread's first launch, in which CUPTI sets up its buffer
+    kernel_ns: int = 0  # on the GPU, to each kernel
 
 
 @dataclass(frozen=True)

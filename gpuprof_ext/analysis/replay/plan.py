@@ -157,6 +157,8 @@ class Plan:
         gap, own = self.gap[:calls], self.own[:calls]
         left = np.maximum(1 - added / np.maximum(gap + own, 1), _LEAST_LEFT)
         gap[:], own[:] = gap * left, own * left
+        kernels = items.of_event[of_kind(events, Kind.KERNEL)]
+        self.own[kernels] -= np.minimum(self.own[kernels] // 2, cost.kernel_ns)
         if len(launching := np.flatnonzero(launched)) and not events.provenance.sliced_from_ns:
             first = launching[np.diff(items.queue[launching], prepend=UNKNOWN) != 0]
             usual = np.minimum(own[first], DISPATCH_NS)

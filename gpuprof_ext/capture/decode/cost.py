@@ -14,8 +14,10 @@ _LONGEST_CALLBACK_NS = 20_000
 _CUPTI_SHARE = 0.3
 # The more code runs between two launches, the more of it tracing pushes out of the processor's caches.
 _PAUSE_SHARE, _LONGEST_PAUSE_NS = 0.1, 50_000
-# In a model, an operator's range costs about twice what it does in the tight loop that timed it.
-_COLD_OPERATOR = 2
+# An operator's range was timed in a tight loop, and not stored. Among this many kinds of them it costs more.
+_STORING_NS, _MODELS_KINDS, _COLD_OPERATOR = 450, 20, 1.8
+# On an H100, a graph of 500 tiny kernels takes this much longer for each.
+_KERNEL_NS = 160
 # A thread's first launch took 0.2 to 1.1 ms in 30 traces on an H100. What takes longer loads a kernel.
 _FIRST_LAUNCH_NS = 1_100_000
 
@@ -28,9 +30,15 @@ def tracer_cost(raw: Raw, facts: Facts, calls: Calls) -> TracerCost | None:
     return TracerCost(
         call_ns=round(2 * timings.mean()) if len(timings) else 0,
         launch_ns=_launch_cost(calls.start[launches], calls.end[launches]),
-        operator_ns=_COLD_OPERATOR * facts.operator_ns,
+        operator_ns=_operator_cost(facts.operator_ns, len(np.unique(raw.records(Stream.RANGES)["name"]))),
         first_launch_ns=_FIRST_LAUNCH_NS,
+        kernel_ns=_KERNEL_NS,
     )
+
+
+def _operator_cost(timed_ns: int, kinds: int) -> int:
+    coldness = np.interp(kinds, [1, _MODELS_KINDS], [1, _COLD_OPERATOR])
+    return round(max(timed_ns * coldness, timed_ns + _STORING_NS)) if timed_ns else 0
 
 
 def _launch_cost(start: Times, end: Times) -> int:
