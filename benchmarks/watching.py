@@ -3,9 +3,11 @@
     python -m benchmarks.watching [SECONDS]
 
 A host's own speed varies by far more than a percent from run to run, so each cost is set against its close
-neighbours within one watched run. The watch's thread takes one look, a quarter of a second, and then rests
-for as many steps: that pair gives its steady cost. The steps of each window are set against those nearby.
-Noting a step's time, a microsecond, is in both halves of a pair.
+neighbours within one watched run. The watch's thread takes one look, half a second, and then rests for
+as many steps. A look against the rests on either side gives the steady cost. The steps of each window are set
+against those nearby. Noting a step's time, a microsecond, is in both halves of a pair.
+
+Target: under 1% in all.
 """
 
 import sys
@@ -20,6 +22,7 @@ import gpuprof_ext as gp
 from benchmarks import workloads
 from gpuprof_ext.api.watch import signals
 from gpuprof_ext.capture.cupti.state import state
+from gpuprof_ext.capture.watch import host
 
 _NEIGHBOURS = 8
 
@@ -53,10 +56,13 @@ def watched_by_turns(step, seconds):
         ends.append(time.perf_counter())
         opened.append(bool(state.session))
 
+    # Looks of full length, wherever the rest before them ends.
+    clock = mock.Mock(time_ns=int)
     # The thread is awake for half of the time, and is to read NVML as often in that as it always does.
     with (
         mock.patch.object(signals.Signals, "look", look_when_woken),
         mock.patch.object(signals, "_VITALS_EVERY_NS", 2 * signals._VITALS_EVERY_NS),
+        mock.patch.object(host, "time", clock),
         gp.record(watch=True) as recording,
     ):
         resting.wait()
@@ -82,12 +88,13 @@ def report(times, opened, turns):
         nearby = np.append(times[max(first - _NEIGHBOURS, 0) : first], times[last + 2 :][:_NEIGHBOURS])
         in_window[own] = True
         added.append(times[own].sum() - np.median(nearby) * len(times[own]))
-    pairs = np.add.reduceat(times, turns[:-1]).reshape(-1, 2)
-    clean = ~np.logical_or.reduceat(in_window, turns[:-1:2])
+    sums = np.add.reduceat(times, turns[:-1])
+    pace, clean = sums / np.diff(turns), ~np.logical_or.reduceat(in_window, turns[:-1])
     # The first look also starts NVML, which happens once in a run.
-    once, pairs = max(pairs[0, 0] - pairs[0, 1], 0) * clean[0], pairs[1:][clean[1:]]
+    once = max(sums[0] - sums[1], 0) * clean[:2].all()
+    looks, rests = pace[2::2], (pace[1:-2:2] + pace[3::2]) / 2
     # Not a mean of ratios, which a noisy host would raise.
-    more = 100 * (pairs[:, 0] - pairs[:, 1]) / pairs[:, 1].mean()
+    more = 100 * (looks - rests)[clean[1:-2:2] & clean[2::2] & clean[3::2]] / rests.mean()
     low, middle, high = np.percentile(more, [25, 50, 75])
     margin, windows = 2 * more.std() / len(more) ** 0.5, 100 * (sum(added) + once) / times.sum()
     print(f"  steady: {more.mean():.2f}% ± {margin:.2f} (95%), over {len(more)} pairs")

@@ -21,6 +21,7 @@ _SAMPLE_NS = 25 * 10**6
 _SLOWER_CLOCK = 0.92
 # NVML's figures, and our own readings of them, are up to this old.
 _LAG_NS = 10**9
+_LONGEST_LOOK_NS = 650 * 10**6
 
 
 class Look(NamedTuple):
@@ -63,7 +64,7 @@ class Surroundings:
 
     def explain(self, stretch: Stretch) -> Stretch:
         start, end = stretch.start_ns, stretch.end_ns
-        collecting = sum(ns for time, ns in self._collecting if start < time < end + _LAG_NS / 2)
+        collecting = sum(ns for time, ns in self._collecting if start < time < end + _LONGEST_LOOK_NS)
         stretch = replace(stretch, host=self._host(stretch), collecting_ns=min(collecting, stretch.lost_ns))
         readings = [vitals for time, vitals in self._readings if start < time < end + _LAG_NS]
         clock, usual = _clock(readings), _clock(self._usual_readings)

@@ -29,7 +29,7 @@ _NO_OPERATORS = "Operators were not recorded: under --watch they need gp.step().
 class Watch:
     """Has the methods of `Session`. Both callbacks run on the watch's own thread.
 
-    `on_look` is called a few times a second, and `on_close` if the watch ends while the code runs on.
+    `on_look` is called twice a second, and `on_close` if the watch ends while the code runs on.
     """
 
     def __init__(

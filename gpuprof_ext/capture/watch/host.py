@@ -4,6 +4,7 @@ import ctypes
 import gc
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from ctypes import PYFUNCTYPE, byref, c_int, c_uint64, c_void_p, py_object, pythonapi
@@ -25,7 +26,8 @@ from ..settings import Settings
 
 # Not a round number, with which a loop's steps could keep time.
 _INTERVAL_US = 24_700
-_SAMPLES_A_LOOK = 10
+# Each look holds the code up for over half a millisecond.
+_LOOK_US = 500_000
 _MOST_REMEMBERED = 8192
 _POSITION = np.dtype({"names": ["code", "offset"], "formats": ["<u8", "<i4"], "itemsize": 16})
 _COPY = np.dtype([("time", "<u8"), ("thread", "<u4"), ("depth", "<u4"), ("positions", _POSITION, 256)])
@@ -56,7 +58,7 @@ class Host:
             return
         native = library.load()
         self._memory = undo.enter_context(open("/proc/self/mem", "rb", buffering=0))  # noqa: SIM115
-        self._copies = np.zeros(_SAMPLES_A_LOOK, _COPY)
+        self._copies = np.zeros(2 * _LOOK_US // _INTERVAL_US, _COPY)
         # A code object that is held here keeps its address to itself.
         self._frames: dict[tuple[int, int], tuple[CodeType, Frame | None]] = {}
         self._sites: dict[bytes, Site | None] = {}
@@ -81,13 +83,17 @@ class Host:
         return int(self._collecting_ns()) if self._layout else 0
 
     def look(self, stopping: threading.Event) -> list[tuple[int, Site]]:
-        """Takes a quarter of a second, nearly all of it without the GIL."""
+        """Takes about half a second, nearly all of it without the GIL.
+
+        It ends by the wall clock, so that a job's ranks see a slowdown at the same step.
+        """
+        length_us = 1.25 * _LOOK_US - (time.time_ns() / 1000 + _LOOK_US / 4) % _LOOK_US
         if not (self._samples and self._layout):
-            stopping.wait(_SAMPLES_A_LOOK * _INTERVAL_US / 1e6)
+            stopping.wait(length_us / 1e6)
             return []
         where = self._memory.fileno(), byref(self._layout), byref(self._followed)
         count = library.load().gp_watch_thread(
-            *where, _INTERVAL_US, self._copies.ctypes.data, _SAMPLES_A_LOOK
+            *where, _INTERVAL_US, self._copies.ctypes.data, round(length_us / _INTERVAL_US)
         )
         for remembered in (self._frames, self._sites):
             if len(remembered) > _MOST_REMEMBERED:
@@ -95,7 +101,7 @@ class Host:
                 self._sites.clear()
         copies = self._copies[:count]
         seen = zip(copies["time"].tolist(), copies["depth"].tolist(), copies["positions"], strict=True)
-        return [(time, site) for time, depth, stack in seen if depth and (site := self._site(stack[:depth]))]
+        return [(at, site) for at, depth, stack in seen if depth and (site := self._site(stack[:depth]))]
 
     def _site(self, positions: NDArray[Any]) -> Site | None:
         key = positions["code"].tobytes() + positions["offset"].tobytes()

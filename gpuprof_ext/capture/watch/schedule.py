@@ -15,7 +15,7 @@ _WINDOW_NS, _MOST_STEPS = 60 * 10**6, 16
 _LEAST_COST_NS = 60 * 10**6
 _DEFAULT_BUDGET = 0.01
 # The rest is for the samples, the chart, the export and the windows in slow stretches.
-_FOR_WINDOWS = 0.5
+_FOR_WINDOWS = 0.4
 _FOR_SLOW_WINDOWS, _FREE_SLOW_WINDOWS = 0.2, 3
 # Only a few are kept, so a long run needs them less and less often.
 _THINNING = 32
