@@ -154,11 +154,13 @@ class Trace:
         )
 
     def _rows(self, rows: list[Row], note: str | None = None) -> Rows[Row]:
-        from ..view.reports.watch.words import coverage
-
         if self._events.provenance.simulated:
             return Rows(rows, "Simulated, not recorded.")
-        return Rows(rows, coverage(self._events.runs) if note is None and self._events.runs else note or "")
+        if note is not None or not self._events.runs:
+            return Rows(rows, note or "")
+        from ..view.reports.watch.words import coverage
+
+        return Rows(rows, coverage(self._events.runs))
 
     def __repr__(self) -> str:
         from ..view.reports.trace.page import verdict
