@@ -296,8 +296,8 @@ def open_measurement(source: Any) -> Measurement:
     try:
         if not isinstance(values, dict) or memory_files.KEY not in values:
             summary = from_snapshot(values)
-        elif values[memory_files.KEY] == memory_files.VERSION:
-            summary = msgspec.convert(values.get("measurement"), Summary)
+        elif msgspec.convert(values[memory_files.KEY], int, strict=False) == memory_files.VERSION:
+            summary = msgspec.convert(values.get("measurement"), Summary, strict=False)
         else:
             raise ValueError("a later release wrote it. Update gpuprof_ext")
         return Measurement(summary=summary, file=public_path(path))

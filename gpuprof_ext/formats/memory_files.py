@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import re
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from .flight_recorder import PlainUnpickler
 
 KEY = "gpuprof_memory"
 VERSION = 1
+# A tool that rewrites JSON can put either key first.
+START = rb'\s*{\s*"(?:gpuprof_memory"|measurement"\s*:\s*{)'
 SUFFIXES = (".json.gz", ".json", ".html", ".txt")
 _LARGEST = 2 * 2**30
 
@@ -41,7 +44,7 @@ def _values(content: io.BytesIO, head: bytes) -> Any:
     try:
         if head.startswith(pickle.PROTO):
             return PlainUnpickler(content).load()
-        if KEY.encode() in head[:100] or b'"segments"' in head:
+        if re.match(START, head) or b'"segments"' in head:
             limits.guard_stack(text := content.getvalue())
             return msgspec.json.decode(text)
     except Exception as error:  # a damaged pickle can raise almost anything

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..model.errors import MemoryFileError, TraceFileError
 from ..model.events import Events
-from . import json_trace
+from . import json_trace, memory_files
 from .chrome.hip import with_grids_in_blocks
 from .files import limits
 from .files.unpack import Source, opened
@@ -43,7 +43,7 @@ _MEMORY_FILES = {
         "it is a pickle, not a trace. For flight-recorder dumps, use `gpuprof hang`, and for torch's memory "
         "snapshots `gpuprof memory` or %gpumem --open."
     ),
-    rb'\s*{\s*"gpuprof_memory"': "it is a measurement of memory. Use `gpuprof memory` or %gpumem --open.",
+    memory_files.START: "it is a measurement of memory. Use `gpuprof memory` or %gpumem --open.",
 }
 
 

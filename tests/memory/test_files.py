@@ -47,6 +47,14 @@ def test_a_measurement_reopens_whole(notebook, name):
         assert opened.largest_batch(512) == memory.largest_batch(512) > 512
 
 
+def test_a_measurement_that_another_tool_has_rewritten_is_the_same(tmp_path):
+    text = gzip.decompress((RECORDED / "h100-mlp.json.gz").read_bytes())
+    rewritten = json.loads(text, object_pairs_hook=lambda pairs: dict(pairs[::-1]), parse_int=float)
+    (tmp_path / "run.json").write_text(json.dumps(rewritten, indent=2))
+    opened, original = gp.load(tmp_path / "run.json"), gp.load(RECORDED / "h100-mlp.json.gz")
+    assert (opened.peak_bytes, opened.peak_parts) == (original.peak_bytes, original.peak_parts)
+
+
 def test_the_page_has_the_curve_and_keeps_code_as_text(notebook):
     page = Path(run(notebook, "%gpumem -q -o result step(512)").save("run.html")).read_text()
     assert "GPU memory over time" in page
