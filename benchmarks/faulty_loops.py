@@ -408,7 +408,7 @@ def exchange_then_compute(fixed):
     return step
 
 
-@loop(50, "graph-break")
+@loop(400, "graph-break")
 def broken_graph(fixed):
     x = randn(1024, 1024)
     pause = (lambda: None) if fixed else torch._dynamo.graph_break

@@ -57,7 +57,7 @@ def record_loop(loop, folder):
 
 
 def record(folder):
-    from benchmarks import faulty_loops
+    from benchmarks import faulty_loops, model_loops  # noqa: F401  (it adds to LOOPS)
 
     began, results = time.monotonic(), {}
     for loop in faulty_loops.LOOPS:

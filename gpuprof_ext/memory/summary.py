@@ -7,6 +7,10 @@ from typing import Literal
 from ..model.events import Frame
 
 
+# From the narrowest to the widest. The first that a GPU has gives its start, peak and end.
+_COURSES = ("allocated", "active", "reserved", "this process", "whole device")
+
+
 def _check_lengths(*columns: Sized) -> None:
     if len(set(map(len, columns))) > 1:
         raise ValueError("its lists differ in length")
@@ -144,7 +148,7 @@ class GpuSummary:
     device: int | None
     name: str
     uuid: str
-    courses: dict[str, Course]  # the first gives the start, peak and end
+    courses: dict[str, Course]
     retries: int | None = None
     peak_line: Frame | None = None
     peak_line_is_exact: bool = False
@@ -157,6 +161,10 @@ class GpuSummary:
     remedies: list[Remedy] = field(default_factory=list)
     leaks: list[Leak] = field(default_factory=list)
     steps: list[Lifetimes] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # A tool that rewrites JSON can sort its keys.
+        self.courses = {name: self.courses[name] for name in _COURSES if name in self.courses} | self.courses
 
     @property
     def main(self) -> Course:

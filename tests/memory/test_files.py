@@ -52,7 +52,8 @@ def test_a_measurement_that_another_tool_has_rewritten_is_the_same(tmp_path):
     rewritten = json.loads(text, object_pairs_hook=lambda pairs: dict(pairs[::-1]), parse_int=float)
     (tmp_path / "run.json").write_text(json.dumps(rewritten, indent=2))
     opened, original = gp.load(tmp_path / "run.json"), gp.load(RECORDED / "h100-mlp.json.gz")
-    assert (opened.peak_bytes, opened.peak_parts) == (original.peak_bytes, original.peak_parts)
+    assert opened.peak_bytes == original.peak_bytes
+    assert repr(opened).splitlines()[2:] == repr(original).splitlines()[2:]
 
 
 def test_the_page_has_the_curve_and_keeps_code_as_text(notebook):
