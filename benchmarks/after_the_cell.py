@@ -33,7 +33,7 @@ def measure(tool, task, path):
     from torch.profiler import ProfilerActivity, profile
 
     import gpuprof_ext as gp
-    from benchmarks import workloads
+    from benchmarks.loops import workloads
 
     ops = task == "operators"
     run = workloads.resnet() if ops else workloads.launch(KERNELS)

@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from benchmarks import predictions
-from benchmarks.faulty_loops import Loop, encoder, mlp, randn, trainer
+from benchmarks.loops.faulty import Loop, encoder, mlp, randn, trainer
 
 LOOPS: dict[str, Loop] = {}
 
@@ -269,7 +269,7 @@ def resnet18_in_float16(fixed):
 
 
 def own_kernel(name, fixed, faulty, sound):
-    from benchmarks import own_kernels
+    from benchmarks.loops import own_kernels
 
     return getattr(own_kernels, name)(**sound if fixed else faulty)
 

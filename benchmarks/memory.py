@@ -16,7 +16,7 @@ import psutil
 import torch
 from IPython.core.interactiveshell import InteractiveShell
 
-from benchmarks import workloads
+from benchmarks.loops import workloads
 
 # (rounds in the cell, pairs of cells with and without the magic)
 SIZES = ((1, 151), (8, 25))

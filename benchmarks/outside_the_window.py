@@ -13,7 +13,8 @@ from contextlib import contextmanager
 import torch
 
 import gpuprof_ext as gp
-from benchmarks import overhead, workloads
+from benchmarks import overhead
+from benchmarks.loops import workloads
 from gpuprof_ext.capture.cupti import libcupti
 
 _KERNEL_RECORDS = 10

@@ -21,7 +21,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import gpuprof_ext as gp
-from benchmarks import workloads
+from benchmarks.loops import workloads
 from gpuprof_ext.capture.cupti import libcupti
 
 HOST_BOUND = ("launch", "resnet", "gpt")

@@ -17,7 +17,7 @@ from statistics import median
 import torch
 
 import gpuprof_ext as gp
-from benchmarks import workloads
+from benchmarks.loops import workloads
 from benchmarks.overhead import seconds
 
 

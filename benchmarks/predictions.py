@@ -57,10 +57,10 @@ def record_loop(loop, folder):
 
 
 def record(folder):
-    from benchmarks import faulty_loops, model_loops  # noqa: F401  (it adds to LOOPS)
+    from benchmarks.loops import faulty, models  # noqa: F401  (it adds to LOOPS)
 
     began, results = time.monotonic(), {}
-    for loop in faulty_loops.LOOPS:
+    for loop in faulty.LOOPS:
         name = loop.make.__name__
         gc.collect()
         gc.freeze()

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import gpuprof_ext as gp
-from benchmarks import workloads
+from benchmarks.loops import workloads
 from gpuprof_ext.api.watch import signals
 from gpuprof_ext.capture.cupti.state import state
 from gpuprof_ext.capture.watch import host

@@ -6,7 +6,6 @@ from typing import Literal
 
 from ..model.events import Frame
 
-
 # From the narrowest to the widest. The first that a GPU has gives its start, peak and end.
 _COURSES = ("allocated", "active", "reserved", "this process", "whole device")
 

@@ -186,7 +186,7 @@ def test_the_line_that_starves_the_gpu():
 
 
 def test_generate_shows_its_prefill_and_its_tokens():
-    from benchmarks import workloads
+    from benchmarks.loops import workloads
 
     run = workloads.gpt(tokens=8)
     run()

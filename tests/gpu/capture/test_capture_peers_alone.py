@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch")
 
 @pytest.fixture(scope="module")
 def step():
-    from benchmarks import workloads
+    from benchmarks.loops import workloads
 
     run = workloads.resnet(steps=1)
     for _ in range(3):

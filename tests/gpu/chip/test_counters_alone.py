@@ -22,7 +22,7 @@ pytestmark = pytest.mark.gpu
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 pytest.importorskip("cupy")
-from benchmarks import own_kernels as own  # noqa: E402
+from benchmarks.loops import own_kernels as own  # noqa: E402
 
 FIVE = """
 import torch

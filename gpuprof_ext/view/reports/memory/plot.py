@@ -76,9 +76,9 @@ def lines_of(summary: Summary) -> list[Line]:
     for position, gpu in enumerate(summary.gpus):
         prefix = f"GPU {'?' if gpu.device is None else gpu.device}: " if len(summary.gpus) > 1 else ""
         stack = gpu.stack if gpu is fullest and gpu.peak else None
-        for kind, (label, color, _) in KINDS.items():
+        for kind, (title, color, _) in KINDS.items():
             if stack and any(sizes := stack.parts.get(kind, [])):
-                lines.append(Line(prefix + label.lower(), color, "area", stack.seconds, sizes))
+                lines.append(Line(prefix + title.lower(), color, "area", stack.seconds, sizes))
         for name, course in gpu.courses.items():
             is_drawn = name == "active" or (stack and name == "allocated")
             if not is_drawn and max(course.sizes, default=UNKNOWN) != UNKNOWN:

@@ -8,7 +8,7 @@ import torchvision
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from benchmarks.faulty_loops import convolving, encoder, graphed, loop, mlp, precision, randn, trainer
+from benchmarks.loops.faulty import convolving, encoder, graphed, loop, mlp, precision, randn, trainer
 
 
 def vision(name):

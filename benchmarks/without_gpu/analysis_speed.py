@@ -1,6 +1,6 @@
 """The kernel table and the replayed findings of 200,000 kernels, and how the findings scale.
 
-python benchmarks/analysis_speed.py
+python -m benchmarks.without_gpu.analysis_speed
 """
 
 import time

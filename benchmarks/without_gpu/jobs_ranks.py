@@ -1,6 +1,6 @@
 """Time and memory of `gpuprof ranks` over generated ranks, with a planted straggler and clock offsets.
 
-python -m benchmarks.jobs_ranks
+python -m benchmarks.without_gpu.jobs_ranks
 """
 
 import json

@@ -1,4 +1,6 @@
-"""Times every output on traces of awkward shapes, at two sizes: python benchmarks/scaling.py [SHAPE...]
+"""Times every output on traces of awkward shapes, at two sizes.
+
+python -m benchmarks.without_gpu.scaling [SHAPE...]
 
 Ten times the input should take about ten times as long. A ratio above 25 is marked.
 """

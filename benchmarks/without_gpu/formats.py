@@ -1,9 +1,11 @@
 """Opening, analysing and exporting traces. No GPU is needed.
 
-    python benchmarks/formats.py open TRACE --hta PYTHON   against Holistic Trace Analysis 0.5
-    python benchmarks/formats.py scale TRACE               the trace, ten times over, and 2 GB of it
-    python benchmarks/formats.py analyse TRACE             summary and findings on 10 million events
-    python benchmarks/formats.py export                    200,000 kernels with launches and flows
+    python -m benchmarks.without_gpu.formats TASK
+
+    open TRACE --hta PYTHON   against Holistic Trace Analysis 0.5
+    scale TRACE               the trace, ten times over, and 2 GB of it
+    analyse TRACE             summary and findings on 10 million events
+    export                    200,000 kernels with launches and flows
 
 TRACE is a .json.gz from torch.profiler with whole microseconds. Every measurement runs in a fresh
 process. Times leave out imports; peak memory is that of the whole process. The work is all on one

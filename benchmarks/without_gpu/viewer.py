@@ -1,6 +1,6 @@
 """The viewer in JupyterLab in Chromium, beside a plain Plotly bar chart of the same events.
 
-Run from the project's root: python -m benchmarks.viewer
+Run from the project's root: python -m benchmarks.without_gpu.viewer
 """
 
 import argparse

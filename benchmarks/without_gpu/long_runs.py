@@ -1,6 +1,6 @@
 """Whether memory stays level in a very long run. It uses the tests' stand-in, and so needs no GPU.
 
-python -m benchmarks.long_runs [WINDOWS]
+python -m benchmarks.without_gpu.long_runs [WINDOWS]
 """
 
 import json
