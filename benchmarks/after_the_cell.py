@@ -4,7 +4,7 @@
 
 Each tool runs in a process of its own. So does the operator table of five ResNet-50 steps.
 
-Targets, as ratios to torch.profiler: 50 for the kernel table, 5 for the export, 8 for memory, and 20 for the
+Targets, as ratios to torch.profiler: 100 for the kernel table, 5 for the export, 8 for memory, and 20 for the
 operator table. The last has little margin on a busy host.
 """
 

@@ -5,8 +5,8 @@
 The ways take turns, with CUPTI detached in between. Each timed run is divided by the mean of the untraced
 runs on either side of it, which cancels the drift of a shared machine. Figures are medians.
 
-Targets: at most 0.6 of the time that torch.profiler adds (the further aim is 0.45), and 1.0 of it with
---ops. At most 1.02 times the untraced time for gemm, and for a run just after a trace.
+Targets: at most 0.5 of the time that torch.profiler adds, and 1.0 of it with --ops.
+At most 1.02 times the untraced time for gemm, and for a run just after a trace.
 """
 
 import ctypes

@@ -3,7 +3,7 @@
 python -m benchmarks.without_gpu.analysis_speed
 """
 
-import time
+import resource
 from collections.abc import Callable
 
 import numpy as np
@@ -56,21 +56,23 @@ def training_run(launches: int) -> Events:
     )
 
 
-def best_seconds(launches: int, *analyses: Callable[[Events], object]) -> float:
-    """Processor time, on fresh events each round, so that nothing is cached."""
+def best_seconds(launches: int, *analyses: Callable[[Events], object]) -> np.ndarray:
+    """Processor time in all, and without the system's page faults. Each round has fresh events."""
     rounds = []
     for _ in range(ROUNDS):
         events = training_run(launches)
-        began = time.process_time()
+        began = np.array(resource.getrusage(resource.RUSAGE_SELF)[:2])
         for analysis in analyses:
             analysis(events)
-        rounds.append(time.process_time() - began)
-    return min(rounds)
+        user, system = resource.getrusage(resource.RUSAGE_SELF)[:2] - began
+        rounds.append((user + system, user))
+    return np.min(rounds, axis=0)
 
 
 if __name__ == "__main__":
     table = best_seconds(210_527, summarize, kernel_rows)
-    print(f"200,000 kernels, summary and kernel table: {table * 1000:.0f} ms")
+    print(f"200,000 kernels, summary and kernel table: {table[0] * 1000:.0f} ms")
     small, large = (best_seconds(launches, find) for launches in (210_527, 2_105_270))
-    print(f"200,000 kernels, findings: {small:.2f} s (target: 1 s)")
-    print(f"ten times as many: {large / small:.1f} times as long (target: 12)")
+    print(f"200,000 kernels, findings: {small[0]:.2f} s (target: 1 s)")
+    whole, own = large / small
+    print(f"ten times as many: {whole:.1f} times as long (target: 12), {own:.1f} without page faults")

@@ -6,6 +6,7 @@ A tensor would keep its memory, and a CUDA graph that is collected during a capt
 import gc
 import time
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +68,13 @@ def test_a_cell_frees_its_functions_locals(shell, gpu, magic):
     )
     assert shell.run_cell(f"{magic}\nreference = work()").success
     assert shell.user_ns["reference"]() is None
+
+
+def test_a_trace_that_was_shown_and_replayed_frees_its_events(capsys):
+    trace = gp.load(Path(__file__).parents[2] / "notebooks" / "recordings" / "gpt_written.json.gz")
+    trace.show()
+    assert trace.what_if(*trace.findings()).trace.modules()
+    assert trace.critical_path()
+    events = weakref.ref(trace._events.start)
+    del trace
+    assert events() is None

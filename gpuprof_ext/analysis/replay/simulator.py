@@ -30,6 +30,13 @@ class Part(NamedTuple):
     within: Indices | slice  # where those are among all
 
 
+class Solution(NamedTuple):
+    plans: list[Plan]
+    steps: Times
+    weights: Times
+    time: Times  # of each node
+
+
 class Simulator:
     """It has at least one part."""
 
@@ -61,12 +68,20 @@ class Simulator:
         work = self.events.is_kind(*GPU_KINDS)
         return int(self.events.end[work].max() - self.events.start[work].min())
 
-    @cached_property
+    @property
     def untraced(self) -> "Outcome":
-        return self.run(())
+        return Outcome(self, self._unchanged, ())
+
+    @cached_property
+    def _unchanged(self) -> Solution:
+        """An Outcome here would be a cycle, and keep all of this until a garbage collection."""
+        return self._solve((), ())
 
     def run(self, changes: Changes, without: Collection[int] = ()) -> "Outcome":
         """Nobody waits for the parts that are left out."""
+        return Outcome(self, self._solve(changes, without), without)
+
+    def _solve(self, changes: Changes, without: Collection[int]) -> Solution:
         of_part = defaultdict[int, list[Change]](list)
         for part, change in changes:
             of_part[part].append(change)
@@ -77,17 +92,15 @@ class Simulator:
             waits = _joined([plan.waiting for plan in plans])[target // 2]
             waits &= ~np.isin(self.part_of(source), list(without))
             weights = np.append(weights, np.where(waits, steps[target], ABSENT))
-        return Outcome(self, plans, without, steps, weights)
+        return Solution(plans, steps, weights, self.network.solve(steps, weights))
 
 
 class Outcome:
     """The time of every node. As in a report, the wall time runs from the first GPU event to the last."""
 
-    def __init__(
-        self, simulator: Simulator, plans: list[Plan], without: Collection[int], steps: Times, weights: Times
-    ) -> None:
-        self.simulator, self.plans, self._lengths = simulator, plans, (steps, weights)
-        self.time = time = simulator.network.solve(steps, weights)
+    def __init__(self, simulator: Simulator, solution: Solution, without: Collection[int]) -> None:
+        plans, steps, weights, time = solution
+        self.simulator, self.plans, self._lengths, self.time = simulator, plans, (steps, weights), time
         self.kept = [part for part in range(len(plans)) if part not in without]
         starts, lasts = [], []
         for plan, offset in zip(plans, simulator.offsets, strict=False):

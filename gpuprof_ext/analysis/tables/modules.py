@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +79,9 @@ class Modules:
         self.calls: Counter[Place] = Counter()
         for chain, count in called.items():
             self.calls[self._place(chain)] += count
-        self._around, self.pattern = cache(self._places_around), cache(self._pattern)
+        # Not functools.cache, whose cycle would keep the events until a garbage collection.
+        self._around: dict[Stack, list[Place | Pattern]] = {}
+        self._patterns: dict[Place, Pattern] = {}
         self.charges: Charges = by_stack(events, work if chains else work[:0], self._rows, _SUMS, folded)
         if chains:
             self._count_unseen_calls(work[events.launch[work] != UNKNOWN])
@@ -106,6 +107,11 @@ class Modules:
         model = chain[0]._replace(line=UNKNOWN) if chain[0] in self._temporary else chain[0]
         return Place(model, tuple(chain[-1].file.split(".")) if len(chain) > 1 else ())
 
+    def pattern(self, place: Place) -> Pattern:
+        if place not in self._patterns:
+            self._patterns[place] = self._pattern(place)
+        return self._patterns[place]
+
     def _pattern(self, place: Place) -> Pattern:
         if not place.path:
             return (("", place.model.function),)
@@ -127,8 +133,10 @@ class Modules:
         return list(dict.fromkeys(held))
 
     def _rows(self, stack: Stack) -> list[Place | Pattern]:
-        places = self._around(modules_of(stack))
-        return [*map(self.pattern, places), *places]
+        if (chain := modules_of(stack)) not in self._around:
+            places = self._places_around(chain)
+            self._around[chain] = [*map(self.pattern, places), *places]
+        return self._around[chain]
 
     def _count_unseen_calls(self, work: Indices) -> None:
         """Replayed and compiled modules run no Python: they ran as often as one of their kernels did."""

@@ -140,6 +140,14 @@ def test_cuptis_set_up_in_the_first_launch_is_taken_out():
     assert trace.what_if().before_ns == pytest.approx(200 * US, rel=0.02)
 
 
+def test_cuptis_cost_on_the_gpu_is_taken_out():
+    built = Builder()
+    for at in range(100):
+        built.kernel("queued", (50 + at) * US, US, launch=at * 100, call_ns=100)
+    trace = gp.Trace(built.events(provenance=Provenance("native", tracer_cost=TracerCost(kernel_ns=160))))
+    assert (trace.summary().span_ns, trace.what_if().before_ns) == (100 * US, 84 * US)
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [

@@ -57,8 +57,8 @@ def _tree(modules: Modules) -> list[_Node]:
         own = {"name": name if place.path else row.model, "type": row.type, "calls": row.calls or None}
         return {**modules.totals[place], **own, "key": modules.charges.row_of[place]}
 
-    def node(pattern: Pattern) -> _Node:
-        places, children = members[pattern], list(map(node, within[pattern]))
+    def node(pattern: Pattern, children: list[_Node]) -> _Node:
+        places = members[pattern]
         if len(places) == 1:
             return _Node(single(places[0]), children)
         among_models = len({place.model for place in places}) > 1
@@ -79,7 +79,10 @@ def _tree(modules: Modules) -> list[_Node]:
         }
         return _Node(modules.totals[pattern] | own, each)
 
-    return list(map(node, within[()]))
+    nodes: dict[Pattern, _Node] = {}
+    for pattern in sorted(members, key=len, reverse=True):
+        nodes[pattern] = node(pattern, [nodes[child] for child in within[pattern]])
+    return [nodes[pattern] for pattern in within[()]]
 
 
 def _shared_name(places: list[Place]) -> str:
