@@ -279,7 +279,7 @@ def weights_from_numpy(fixed):
     return lambda: ((a @ a) * weights).exp().add(1).log().sum()
 
 
-@loop(10, "stray-float64", held_aside=True)
+@loop(10, "stray-float64")
 def targets_from_numpy(fixed):
     layer, x = mlp(2048, 1), randn(16384, 2048)
     targets = torch.ones(16384, 2048, device="cuda", dtype=torch.float32 if fixed else torch.float64)
@@ -300,7 +300,7 @@ def plain_convolutions_nchw(fixed):
     return convolving(nn.Sequential(*sum(blocks, ())), (64, 64, 128, 128), fixed)
 
 
-@loop(3, "layout-conversion", held_aside=True)
+@loop(3, "layout-conversion")
 def resnet18_nchw(fixed):
     import torchvision
 

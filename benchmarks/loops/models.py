@@ -1,4 +1,4 @@
-"""More loops with faults, around whole models. All are held aside."""
+"""More loops with faults, around whole models."""
 
 import json
 
@@ -82,7 +82,7 @@ def pageable_images(fixed):
     return lambda: train(host.to("cuda", non_blocking=bool(fixed)))
 
 
-@loop(8, "small-copies", held_aside=True)
+@loop(8, "small-copies")
 def features_uploaded_singly(fixed):
     columns, train = list(torch.ones(256, 512, dtype=torch.bfloat16)), trainer(mlp(4096, 4))
 
@@ -99,7 +99,7 @@ def resnet_with_cache_emptied(fixed):
     return lambda: (train(x), fixed or torch.cuda.empty_cache())
 
 
-@loop(3, "layout-conversion", held_aside=True)
+@loop(3, "layout-conversion")
 def vgg_nchw(fixed):
     return convolving(vision("vgg11"), (128, 3, 224, 224), fixed)
 
@@ -111,7 +111,7 @@ def float32_vision_transformer(fixed):
     return lambda: train(x)
 
 
-@loop(10, "stray-float64", held_aside=True)
+@loop(10, "stray-float64")
 def positions_from_numpy(fixed):
     layer, x = mlp(1024, 2).requires_grad_(False), randn(64, 512, 1024)
     positions = torch.from_numpy(np.sin(np.arange(512 * 1024).reshape(512, 1024))).cuda()
@@ -125,3 +125,46 @@ def float32_and_pageable_batches(fixed):
     pinned = "pageable-copy" in fixed
     train, host = trainer(mlp(2048, 4, torch.float32)), torch.ones(8192, 2048, pin_memory=pinned)
     return lambda: train(host.to("cuda", non_blocking=pinned))
+
+
+@loop(10, "idle-gap", held_aside=True)
+def text_split_each_step(fixed):
+    train, x, text = trainer(encoder(768, 4)), randn(32, 512, 768), "a few plain words " * 40_000
+    return lambda: (fixed or [hash(word) for word in text.split()], train(x).item())
+
+
+@loop(30, "frequent-sync", held_aside=True)
+def decoding_checks_for_its_end(fixed):
+    model, x = mlp(8192, 6).requires_grad_(False), randn(256, 8192)
+
+    def step():
+        for _ in range(4):
+            ended = model(x).argmax(1).eq(0).all()
+            if not fixed:
+                bool(ended)
+
+    return step
+
+
+@loop(15, "pageable-copy", held_aside=True)
+def pageable_bytes(fixed):
+    train, host = resnet18(), torch.ones(256, 224, 224, 3, dtype=torch.uint8, pin_memory=bool(fixed))
+    return lambda: train(host.to("cuda", non_blocking=bool(fixed)).permute(0, 3, 1, 2) / 255)
+
+
+@loop(5, "layout-conversion", held_aside=True)
+def resnet34_nchw(fixed):
+    return convolving(vision("resnet34"), (256, 3, 160, 160), fixed)
+
+
+@loop(10, "launch-bound", held_aside=True)
+def mobilenet_on_one_image(fixed):
+    model, x = vision("mobilenet_v2").eval().requires_grad_(False), images(1)
+    return graphed(lambda: model(x)) if fixed else lambda: model(x)
+
+
+@loop(15, "allocator-churn", "no-tensor-cores", held_aside=True)
+def float32_and_cache_emptied(fixed):
+    precision(fixed)
+    train, x = trainer(mlp(2048, 5, torch.float32)), randn(8192, 2048, dtype=torch.float32)
+    return lambda: (train(x), "allocator-churn" in fixed or torch.cuda.empty_cache())

@@ -12,7 +12,7 @@ GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 200
 # Pinned against pageable memory, where a trace gives no sizes.
 PINNING = 3.0
 # float32 against float64.
-FLOAT32, FLOAT32_INDEXING = 1.8, 1.2
+FLOAT32, FLOAT32_INDEXING, FLOAT32_LAYER_NORM = 1.8, 1.2, 4.0
 # Rounding to TF32 without a change of layout, against both in one kernel.
 ROUNDING_ALONE = 1.45
 # Kernels that are faster with the channels last.
@@ -23,6 +23,7 @@ CHANNELS_LAST = (
         re.compile(r"batch_norm_(backward|collect_statistics|transform_input)_kernel"),
         2.5,
     ),
+    ("cuDNN's fallback", re.compile(r"implicit_convolve_sgemm<(__nv_bfloat16|__half)"), 1.8),
 )
 # Fused attention takes this share of the time of the products that it replaces, by their type.
 FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.15

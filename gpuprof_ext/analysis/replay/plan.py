@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...model.events import UNKNOWN, Indices, Kind
-from ...model.intervals import Spans, Times
+from ...model.intervals import Spans, Times, union
 from ...model.provenance import TracerCost
 from ..tables.groups import of_kind, split_by
 from ..tables.idle import STALL_NS
@@ -20,6 +20,8 @@ DISPATCH_NS = 10_000
 _BOOKKEEPING_NS = 3 * STALL_NS
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
 _LEAST_LEFT = 0.1
+# Other work leaves the host's caches cold: for twice its length, up to a limit, this share goes to that.
+_COLD_SHARE, _LONGEST_COLD_NS = 0.25, 2_500_000
 
 
 class Plan:
@@ -31,6 +33,7 @@ class Plan:
         self.latency, self.join_lag = graph.latency.copy(), graph.join_lag.copy()
         # Whether a call waits for the GPU as it did, and a collective for the other ranks.
         self.waiting, self.removed = np.ones(len(self.own), bool), np.zeros(len(self.own), bool)
+        self._warmed = np.zeros(self.items.calls, np.float32)  # of each call's time
         if cost := self.items.events.provenance.tracer_cost:
             self._take_out(cost)
 
@@ -126,6 +129,18 @@ class Plan:
             inside = spans.within(ends[at] - recorded[at], ends[at])
             times[at] = np.maximum(np.where(inside >= STALL_NS // 2, 0, times[at] - inside), DISPATCH_NS)
         own[kept] = saved
+        self.warm_after(spans)
+
+    def warm_after(self, spans: Spans) -> None:
+        """The host no longer comes back from these stretches of the recording with cold caches."""
+        items, calls = self.items, self.items.calls
+        cold = union(spans.end, spans.end + np.minimum(2 * (spans.end - spans.start), _LONGEST_COLD_NS))
+        start, end = items.start[:calls] - self.graph.gap[:calls], items.end[:calls]
+        at = np.flatnonzero(end - start < STALL_NS)
+        warmed = _COLD_SHARE * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1)
+        left = np.minimum((1 - warmed) / (1 - self._warmed[at]), 1)
+        self.gap[at], self.own[at] = self.gap[at] * left, self.own[at] * left
+        self._warmed[at] = np.maximum(self._warmed[at], warmed)
 
     def speed_up_host(self, spans: Spans, thread: int, factor: float) -> None:
         """What a thread did in these stretches takes less time, where that was more than to launch."""
@@ -163,6 +178,9 @@ class Plan:
             first = launching[np.diff(items.queue[launching], prepend=UNKNOWN) != 0]
             usual = np.minimum(own[first], DISPATCH_NS)
             own[first] = np.maximum(own[first] - cost.first_launch_ns, usual)
+            # Attaching CUPTI is such a stretch too.
+            began = np.array([self.graph.origin])
+            self.warm_after(Spans(began - cost.first_launch_ns, began))
 
     def lengths(self) -> tuple[Times, Times]:
         """The step to each node, and the weight of each of the graph's edges."""

@@ -234,3 +234,14 @@ def test_the_command_replays_a_job(tmp_path, capsys):
     assert gain["before_ns"] - gain["after_ns"] == pytest.approx(10 * MS, rel=0.01)
     main(["ranks", folder, "--what-if"])
     assert "Simulated: with all communication hidden" in capsys.readouterr().out
+
+
+def test_the_host_is_faster_for_a_while_once_a_stall_is_gone():
+    program = Program()
+    for _ in range(5):
+        program.host(20 * MS)
+        for _ in range(100):
+            program.host(47 * US).kernel(2 * US)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "idle-gap")
+    assert trace.what_if(finding).after_ns == pytest.approx(5 * 5 * MS - 4 * 2.5 * MS / 4, rel=0.02)

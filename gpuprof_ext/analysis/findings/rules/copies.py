@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from ....model.events import UNKNOWN, Indices, Kind, Mask
-from ....model.intervals import Times
+from ....model.intervals import Spans, Times
 from ....model.units import counted, format_bytes, format_duration
 from ...replay.plan import Plan
-from ...tables.groups import durations, launches_of, named, of_kind
+from ...tables.groups import covered, durations, launches_of, named, of_kind
 from ...tables.idle import STALL_NS
 from .. import remedies, speeds
 from ..evidence import LOOP, MANY, Evidence
@@ -112,6 +112,7 @@ def _pin(evidence: Evidence, copies: Indices, rate: float, plan: Plan) -> None:
     sizes, times = events.detail_of("bytes", copies), durations(events, copies)
     plan.speed_up(copies, np.where(sizes == UNKNOWN, speeds.PINNING, np.maximum(times * rate / sizes, 1)))
     plan.shorten(launches_of(events, copies))
+    plan.warm_after(covered(events, copies))
     uploads = launches_of(events, copies[np.isin(copies, evidence.copies_going("HtoD"))])
     plan.stop_waiting(np.append(uploads, evidence.waits_after(uploads)))
 
@@ -123,6 +124,8 @@ def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:
     _, first, counts = np.unique(kernels_before, return_index=True, return_counts=True)
     gone = np.delete(copies, first[counts >= LOOP])
     plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
+    first, last = first[counts >= LOOP], (first + counts - 1)[counts >= LOOP]
+    plan.warm_after(Spans(events.start[copies[first]], events.end[copies[last]]))
 
 
 def _beside_no_kernel(evidence: Evidence, copies: Indices) -> Times:

@@ -79,12 +79,17 @@ def allocator_churn(evidence: Evidence) -> Fault | None:
         if pinned
         else evidence.say(remedies.KEEP_MEMORY),
         cost_ns=cost,
-        change=lambda plan: plan.remove(calls),
+        change=partial(_keep_memory, evidence),
         least_gain=_CHURN_SHARE,
         culprits=calls,
         weights=idle,
         zoom=evidence.stretch(calls, 2 * LOOP),
     )
+
+
+def _keep_memory(evidence: Evidence, plan: Plan) -> None:
+    plan.remove(evidence.allocator_calls)
+    plan.warm_after(covered(evidence.events, evidence.allocator_calls))
 
 
 def _capture(evidence: Evidence, plan: Plan) -> None:

@@ -34,6 +34,9 @@ _PRODUCT = re.compile(r"gemm|nvjet|fprop|scudnn")
 _FLOAT64_PRODUCT = re.compile(r"[dz]gemm|d884|f64|double")
 # These go at the pace of their atomics and indices, whatever the type.
 _INDEXING = re.compile(r"index|scatter|gather", re.I)
+# In float32, these are one kernel.
+_LAYER_NORM = re.compile(r"RowwiseMoments|LayerNormForward")
+_CAST = re.compile(r"direct_copy_kernel.*WithCast")
 _WIDE_CAST = re.compile(r"direct_copy_kernel.*lambda\((float|double)\).*WithCast")
 _LAYOUT_CHANGE = re.compile(r"nchwToNhwc|nhwcToNchw")
 # This conversion also rounds to TF32, which cuDNN goes on doing.
@@ -108,8 +111,10 @@ def _narrow(evidence: Evidence, plan: Plan) -> None:
     events, kernels = evidence.events, evidence.kernels
     wide = named(events, kernels, _TORCH_FLOAT64.search)
     casts = named(events, kernels, _WIDE_CAST.search) & (np.roll(wide, 1) | np.roll(wide, -1))
-    indexing = named(events, kernels[wide], _INDEXING.search)
-    plan.speed_up(kernels[wide], np.where(indexing, speeds.FLOAT32_INDEXING, speeds.FLOAT32), speeds.RAMP_NS)
+    faster = kernels[wide | (named(events, kernels, _CAST.search) & np.roll(wide, 1))]
+    kinds = [named(events, faster, kind.search) for kind in (_INDEXING, _LAYER_NORM)]
+    factors = np.select(kinds, [speeds.FLOAT32_INDEXING, speeds.FLOAT32_LAYER_NORM], speeds.FLOAT32)
+    plan.speed_up(faster, factors, speeds.RAMP_NS)
     plan.remove(kernels[casts])
 
 
