@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .combine import intern
-from .events import COLUMNS, Events, Lane, blank_details
+from .events import COLUMNS, Events, Lane, blank_details, numbered
 
 
 class Builder:
@@ -31,11 +31,11 @@ class Builder:
         return intern(self._lanes, lanes)
 
     def thread_lanes(self, threads: NDArray[Any]) -> NDArray[np.int32]:
-        ids, inverse = np.unique(threads, return_inverse=True)
+        ids, inverse = numbered(threads)
         return self.lanes(Lane(0, None, id, self._thread_names.get(id, "")) for id in ids.tolist())[inverse]
 
     def stream_lanes(self, devices: NDArray[Any], streams: NDArray[Any]) -> NDArray[np.int32]:
-        keys, inverse = np.unique(devices.astype(np.int64) << 32 | streams, return_inverse=True)
+        keys, inverse = numbered(devices.astype(np.int64) << 32 | streams)
         return self.lanes(Lane(0, *divmod(key, 2**32)) for key in keys.tolist())[inverse]
 
     def details(self, **fields: NDArray[Any]) -> NDArray[np.intp]:
@@ -74,12 +74,16 @@ class Builder:
 
 
 def _distinct_rows(columns: list[NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """As np.unique(axis=0) with index and inverse, but many times faster."""
+    """An example of each, and which each row is. Many times faster than np.unique(axis=0)."""
     digest = np.zeros(len(columns[0]), np.uint64)
+    columns = [column for column in columns if (column != column[:1]).any()]
     for column in columns:
-        digest = (digest ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        digest ^= column.astype(np.uint64)
+        digest *= np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(29)
-    _, first, inverse = np.unique(digest, return_index=True, return_inverse=True)
+    digests, inverse = numbered(digest)
+    first = np.zeros(len(digests), np.intp)
+    first[inverse] = np.arange(len(inverse))
     if all((column == column[first][inverse]).all() for column in columns):
         return first, inverse
     everyone = np.arange(len(digest))

@@ -26,6 +26,11 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return np.compress(np.append(True, values[1:] != values[:-1])[: len(values)], values)
 
 
+def numbered(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """As np.unique with its inverse, but several times faster where few are distinct."""
+    return (found := distinct(values)), found.searchsorted(values)
+
+
 class Kind(IntEnum):
     KERNEL = 0
     MEMCPY = 1

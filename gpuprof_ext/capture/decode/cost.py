@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...model.events import distinct
 from ...model.intervals import Times
 from ...model.provenance import TracerCost
 from .facts import Facts
@@ -30,7 +31,7 @@ def tracer_cost(raw: Raw, facts: Facts, calls: Calls) -> TracerCost | None:
     return TracerCost(
         call_ns=round(2 * timings.mean()) if len(timings) else 0,
         launch_ns=_launch_cost(calls.start[launches], calls.end[launches]),
-        operator_ns=_operator_cost(facts.operator_ns, len(np.unique(raw.records(Stream.RANGES)["name"]))),
+        operator_ns=_operator_cost(facts.operator_ns, len(distinct(raw.records(Stream.RANGES)["name"]))),
         first_launch_ns=_FIRST_LAUNCH_NS,
         kernel_ns=_KERNEL_NS,
     )

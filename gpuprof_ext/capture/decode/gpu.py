@@ -10,7 +10,7 @@ from ...model.builder import Builder
 from ...model.events import DIRECTIONS, MEMORY_KINDS, UNKNOWN, Kind, Mask, copy_name
 from .demangle import demangle
 from .host import Calls, Window
-from .raw import Raw, Records, Stream
+from .raw import Columns, Raw, Stream
 
 _KINDS = {Stream.KERNELS: Kind.KERNEL, Stream.COPIES: Kind.MEMCPY}
 _KINDS |= {Stream.PEER_COPIES: Kind.MEMCPY, Stream.MEMSETS: Kind.MEMSET}
@@ -44,8 +44,8 @@ def add_gpu_work(
     answered = np.zeros(len(ids), bool)
     outside_window = without_time = without_launch = earliest_ns = 0
     for stream, kind in _KINDS.items():
-        records = raw.records(stream)
-        start, end = records["start"].astype(np.int64), records["end"].astype(np.int64)
+        records = raw.columns(stream)
+        start, end = records["start"].view(np.int64), records["end"].view(np.int64)
         correlation = records["correlation_id"].astype(np.int64)
         at = np.searchsorted(ids, correlation)
         has_call = ids[at] == correlation
@@ -62,10 +62,10 @@ def add_gpu_work(
         without_time += int((inside & ~timed).sum())
         without_launch += int((kept & ~has_call).sum())
         earliest_ns = max(earliest_ns, int((launched[call] - start)[kept].max(initial=0)))
-        records = records if kept.all() else records[kept]
+        records = records if kept.all() else {name: column[kept] for name, column in records.items()}
         builder.add(
-            start=start[kept],
-            end=end[kept],
+            start=records["start"].view(np.int64),
+            end=records["end"].view(np.int64),
             kind=kind,
             lane=builder.stream_lanes(records["device_id"], records["stream_id"]),
             correlation=correlation[kept],
@@ -84,8 +84,8 @@ def _batches(builder: Builder, sizes: NDArray[np.uint32]) -> NDArray[np.intp]:
 
 
 def _described(
-    builder: Builder, raw: Raw, stream: Stream, records: Records, local_bytes: NDArray[np.int64]
-) -> dict[str, NDArray[Any]]:
+    builder: Builder, raw: Raw, stream: Stream, records: Columns, local_bytes: NDArray[np.int64]
+) -> Columns:
     """The name and detail columns."""
     details = {"graph": records["graph_id"]}
     if stream == Stream.KERNELS:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...model.builder import Builder
 from ...model.calls import names_operator, plain_call_name
-from ...model.events import UNKNOWN, Indices, Kind, Mask
+from ...model.events import UNKNOWN, Indices, Kind, Mask, numbered
 from ...model.intervals import Times
 from .facts import Facts
 from .raw import NONE, RangeRole, Raw, Records, Stream
@@ -58,7 +58,7 @@ def read_calls(raw: Raw, strings: list[str], window: Window) -> Calls:
     event = np.zeros(len(records), np.uint32)
     event[index] = returns["event"]
     stream[index] = np.where(returns["stream"] == NONE, UNKNOWN, returns["stream"].astype(np.int64))
-    used, name = np.unique(records["name"], return_inverse=True)
+    used, name = numbered(records["name"])
     names = [plain_call_name(strings[at]) if at < len(strings) else "unknown" for at in used.tolist()]
     inside = (start >= window.opened) & (start < window.closed)
     correlation, node = records["correlation"].astype(np.int64), records["stack"].astype(np.intp)
@@ -66,7 +66,7 @@ def read_calls(raw: Raw, strings: list[str], window: Window) -> Calls:
     launches = np.array(["Launch" in each for each in names], bool)[name]
     columns: list[Any] = [name, start, end, correlation, records["thread"], node, stream, succeeded]
     columns += [event * ~launches, (event * launches).astype(np.int64) - 1]
-    return Calls(names, *(column[inside] for column in columns))
+    return Calls(names, *(columns if inside.all() else (column[inside] for column in columns)))
 
 
 def add_calls(builder: Builder, calls: Calls, stack: NDArray[np.int32]) -> Indices:
@@ -113,7 +113,7 @@ def read_ranges(raw: Raw, window: Window, calls: Calls) -> Ranges:
 
 def add_ranges(builder: Builder, ranges: Ranges, strings: list[str]) -> Indices:
     records, start, end, _ = ranges
-    names, name = np.unique(records["name"], return_inverse=True)
+    names, name = numbered(records["name"])
     texts = [strings[at] if at < len(strings) else "unknown" for at in names.tolist()]
     is_operator = np.array([names_operator(text) for text in texts], bool)[name]
     is_operator &= records["role"] == RangeRole.TORCH

@@ -52,9 +52,10 @@ class Passes:
     def __init__(
         self, frames: Frames, contexts: Records, ranges: Ranges, autograd_threads: list[int], understood: bool
     ) -> None:
-        self._frames, self._contexts, self._autograd_threads = frames, contexts, autograd_threads
+        self._frames, self._contexts = frames, contexts
+        self._autograd_threads = np.array(autograd_threads, np.uint32)
         is_call = ranges.records["role"] == RangeRole.BACKWARD
-        self._waits = ranges.where(is_call & ~np.isin(ranges.records["thread"], autograd_threads))
+        self._waits = ranges.where(is_call & ~np.isin(ranges.records["thread"], self._autograd_threads))
         self._unmatched = BACKWARD if understood else UNMATCHED_BACKWARD
         # For each context of a backward call: the first context at or after its forward operation.
         self.forward = np.full(len(contexts) + 1, UNKNOWN, np.intp)

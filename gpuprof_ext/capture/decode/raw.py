@@ -6,6 +6,7 @@ import struct
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,10 @@ NONE = 2**32 - 1
 UNCOUNTED = 2**64 - 1
 MAGIC = b"gpuprof raw v1\n\0"
 _CHUNK_HEADER = struct.Struct("<QQ")
+_CACHED_RECORDS = 4096
 
 Records = NDArray[np.void]
+Columns = dict[str, NDArray[Any]]
 
 
 class Stream(IntEnum):
@@ -113,6 +116,16 @@ class Raw:
     def records(self, stream: Stream) -> Records:
         data, dtype = self.streams.get(stream, b""), DTYPES[stream]
         return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+
+    def columns(self, stream: Stream) -> Columns:
+        """A few records at a time, so that their many fields are not each fetched from memory anew."""
+        records = self.records(stream)
+        columns = {name: np.empty(len(records), records.dtype[name]) for name in records.dtype.names or ()}
+        for first in range(0, len(records), _CACHED_RECORDS):
+            some = slice(first, first + _CACHED_RECORDS)
+            for name, column in columns.items():
+                column[some] = records[name][some]
+        return columns
 
     def batch_sizes(self) -> NDArray[np.uint32]:
         """For each record of COPIES, how many copies it stands for, or 0 (see keep_copy in buffers.c)."""

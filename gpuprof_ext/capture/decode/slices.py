@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ...model.builder import Builder
 from ...model.combine import intern
-from ...model.events import Frame, Kind, Lane
+from ...model.events import Frame, Kind, Lane, distinct
 from ...model.source.callees import sample_name
 from ...model.source.stacks import OPTIMIZER, Stack
 from .facts import Facts
@@ -82,11 +82,14 @@ def add_samples(
     builder: Builder, table: dict[Stack, int], frames: Frames, calls: Calls, samples: Records
 ) -> None:
     """A sample stands for the time up to the calls around it, or halfway to the next sample."""
-    launches = np.sort(calls.start[calls.named("Launch(?!Host)|Memcpy|Memset")])
-    for thread in np.unique(samples["thread"]).tolist():
+    launches = calls.start[calls.named("Launch(?!Host)|Memcpy|Memset")]
+    for thread in distinct(samples["thread"]).tolist():
         own, mine = samples[samples["thread"] == thread], calls.thread == thread
         time = own["time"].astype(np.int64)
-        starts, ends = (np.sort(np.append(column[mine], launches)) for column in (calls.start, calls.end))
+        # Each half is in order, or nearly, which this kind of sort makes use of.
+        starts, ends = (
+            np.sort(np.append(each[mine], launches), kind="stable") for each in (calls.start, calls.end)
+        )
         gap = np.searchsorted(starts, time)
         kept = (gap > 0) & (gap < len(starts)) & (np.searchsorted(ends, time) == gap) & (own["stack"] > 0)
         if kept.any():
