@@ -93,11 +93,11 @@ def whole_rows(
 
 
 def with_folded(
-    table: str, row_type: type[_Row], by: str
+    table: str, row_type: type[_Row], order: Callable[[_Row], Any]
 ) -> Callable[
     [Callable[Concatenate[Events, _More], list[_Row]]], Callable[Concatenate[Events, _More], list[_Row]]
 ]:
-    """Makes a table cover the folded records too. Its rows are then sorted by a field, the largest first."""
+    """Makes a table cover the folded records too. Its rows are then sorted anew."""
 
     def decorate(
         rows_of: Callable[Concatenate[Events, _More], list[_Row]],
@@ -108,7 +108,7 @@ def with_folded(
             if not events.folded:
                 return rows
             rows = whole_rows(table, row_type, rows, folded_totals(events, table))
-            return sorted(rows, key=lambda row: -getattr(row, by))
+            return sorted(rows, key=order)
 
         return whole
 

@@ -84,7 +84,7 @@ def kinds_of(events: Events, work: Indices) -> Indices:
     return kinds
 
 
-@with_folded("breakdown", KindRow, by="gpu_ns")
+@with_folded("breakdown", KindRow, order=lambda row: -row.gpu_ns)
 def kind_rows(events: Events) -> list[KindRow]:
     """Longest first. They add up to the time of all kernels, copies and memsets."""
     rows = (

@@ -69,7 +69,7 @@ def gaps_in(events: Events, work: Indices) -> Gaps:
     return Gaps(start, end, previous, following, ready)
 
 
-@with_folded("idle", IdleRow, by="busy_ns")
+@with_folded("idle", IdleRow, order=lambda row: -row.busy_ns)
 def idle_rows(events: Events) -> list[IdleRow]:
     """The busiest stream comes first."""
     rows = []

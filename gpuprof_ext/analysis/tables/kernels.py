@@ -65,7 +65,7 @@ def kernel_charges(events: Events) -> Charges:
     return by_column(events, kernels, events.name[kernels], events.names, _KERNEL_SUMS)
 
 
-@with_folded("kernels", KernelRow, by="total_ns")
+@with_folded("kernels", KernelRow, order=lambda row: -row.total_ns)
 def kernel_rows(events: Events, charges: Charges | None = None) -> list[KernelRow]:
     """Longest total time first."""
     charges = charges or kernel_charges(events)
@@ -88,7 +88,7 @@ def copy_charges(events: Events) -> Charges:
     return by_column(events, copies, rows, keys, _COPY_SUMS)
 
 
-@with_folded("copies", CopyRow, by="total_ns")
+@with_folded("copies", CopyRow, order=lambda row: -row.total_ns)
 def copy_rows(events: Events, charges: Charges | None = None) -> list[CopyRow]:
     """One row for each direction and pair of memory kinds, longest total time first."""
     charges = charges or copy_charges(events)

@@ -71,7 +71,11 @@ def line_charges(events: Events) -> Charges:
     return by_stack(events, charged, Lines().of, _SUMS)
 
 
-@with_folded("lines", LineRow, by="gpu_ns")
+def _order(row: LineRow) -> tuple[int, int, str, int]:
+    return -row.gpu_ns, -row.inclusive_gpu_ns, row.file, row.line
+
+
+@with_folded("lines", LineRow, order=_order)
 def line_rows(events: Events, charges: Charges | None = None) -> list[LineRow]:
     """Most own GPU time first."""
     charges = charges or line_charges(events)
@@ -95,7 +99,7 @@ def line_rows(events: Events, charges: Charges | None = None) -> list[LineRow]:
         for line, sums in totals.items()
         if idle[line] or any(sums.values())
     ]
-    return sorted(rows, key=lambda row: (-row.gpu_ns, -row.inclusive_gpu_ns, row.file, row.line))
+    return sorted(rows, key=_order)
 
 
 def _with_folded(earlier: list[Total] | None, own: tuple[FunctionRow, ...]) -> tuple[FunctionRow, ...]:

@@ -79,7 +79,7 @@ def range_charges(events: Events) -> Charges:
     return with_named_scopes(events, by_scope(events, *ranges_of(events), _RANGE_SUMS))
 
 
-@with_folded("ranges", RangeRow, by="gpu_ns")
+@with_folded("ranges", RangeRow, order=lambda row: -row.gpu_ns)
 def range_rows(events: Events, charges: Charges | None = None) -> list[RangeRow]:
     """Most GPU time first."""
     ranges, charges = ranges_of(events)[0], charges or range_charges(events)
@@ -104,7 +104,7 @@ def operator_charges(events: Events) -> Charges:
     return by_scope(events, *_operators_of(events), _OPERATOR_SUMS)
 
 
-@with_folded("operators", OperatorRow, by="gpu_ns")
+@with_folded("operators", OperatorRow, order=lambda row: -row.gpu_ns)
 def operator_rows(events: Events, charges: Charges | None = None) -> list[OperatorRow]:
     """The operators that launched GPU work, most own time first."""
     (operators, keys), charges = _operators_of(events), charges or operator_charges(events)
