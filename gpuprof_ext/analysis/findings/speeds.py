@@ -11,6 +11,8 @@ RAMP_NS = 4_000
 GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 200
 # Pinned against pageable memory, where a trace gives no sizes.
 PINNING = 3.0
+# How fast the system takes back a download's pageable memory.
+FREED_BYTES_A_NS = 128
 # float32 against float64.
 FLOAT32, FLOAT32_INDEXING, FLOAT32_LAYER_NORM = 1.8, 1.2, 4.0
 # Rounding to TF32 without a change of layout, against both in one kernel.

@@ -20,7 +20,7 @@ DISPATCH_NS = 10_000
 _BOOKKEEPING_NS = 3 * STALL_NS
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
 _LEAST_LEFT = 0.1
-# Other work leaves the host's caches cold: for twice its length, up to a limit, this share goes to that.
+# Other work leaves the host's caches cold: for some times its length, up to a limit, this share goes to that.
 _COLD_SHARE, _LONGEST_COLD_NS = 0.25, 2_500_000
 
 
@@ -98,6 +98,13 @@ class Plan:
         theirs = np.isin(self.graph.launches.source, 2 * at, kind="table")
         self.latency[theirs] = np.minimum(self.latency[theirs], DISPATCH_NS)
 
+    def hasten_after(self, calls: Indices, by_ns: Times) -> None:
+        """The way from each of these calls to the next gets shorter."""
+        at = self.items.of_event[calls] + 1
+        known = (at > 0) & ~self.items.is_first[at]
+        gap = self.gap[at[known]]
+        self.gap[at[known]] = np.maximum(gap - by_ns[known], np.minimum(gap, DISPATCH_NS))
+
     def capture(self, calls: Indices, node_ns: int, gap_ns: int) -> None:
         """These calls become a graph's nodes, at so much host time each and with such gaps on the GPU."""
         at = self._items_of(calls)
@@ -131,10 +138,10 @@ class Plan:
         own[kept] = saved
         self.warm_after(spans)
 
-    def warm_after(self, spans: Spans) -> None:
+    def warm_after(self, spans: Spans, reach: int = 2) -> None:
         """The host no longer comes back from these stretches of the recording with cold caches."""
         items, calls = self.items, self.items.calls
-        cold = union(spans.end, spans.end + np.minimum(2 * (spans.end - spans.start), _LONGEST_COLD_NS))
+        cold = union(spans.end, spans.end + np.minimum(reach * (spans.end - spans.start), _LONGEST_COLD_NS))
         start, end = items.start[:calls] - self.graph.gap[:calls], items.end[:calls]
         at = np.flatnonzero(end - start < STALL_NS)
         warmed = _COLD_SHARE * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1)

@@ -107,7 +107,7 @@ def _pinned_rate(evidence: Evidence) -> float:
 
 
 def _pin(evidence: Evidence, copies: Indices, rate: float, plan: Plan) -> None:
-    """An upload is then only queued. A download is still waited for."""
+    """An upload is then only queued. A download is still waited for, but its buffer is no longer freed."""
     events = evidence.events
     sizes, times = events.detail_of("bytes", copies), durations(events, copies)
     plan.speed_up(copies, np.where(sizes == UNKNOWN, speeds.PINNING, np.maximum(times * rate / sizes, 1)))
@@ -115,6 +115,12 @@ def _pin(evidence: Evidence, copies: Indices, rate: float, plan: Plan) -> None:
     plan.warm_after(covered(events, copies))
     uploads = launches_of(events, copies[np.isin(copies, evidence.copies_going("HtoD"))])
     plan.stop_waiting(np.append(uploads, evidence.waits_after(uploads)))
+    downloads = np.isin(copies, evidence.copies_going("DtoH"))
+    calls = events.launch[copies[downloads]]
+    waits = evidence.waits_after(calls)
+    plan.hasten_after(
+        np.where(waits == UNKNOWN, calls, waits), sizes[downloads].clip(0) // speeds.FREED_BYTES_A_NS
+    )
 
 
 def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:

@@ -22,6 +22,8 @@ _GRAPHED = 0.25
 _GRAPH_LAUNCH = re.compile(r"GraphLaunch")
 # A sound loop has none at all, so even a little is worth knowing.
 _CHURN_SHARE = 0.015
+# These calls are short, but change the page tables, and so slow the host for this many times their length.
+_ALLOCATORS_REACH = 8
 _PINNED = re.compile(r"Host")
 
 
@@ -89,7 +91,7 @@ def allocator_churn(evidence: Evidence) -> Fault | None:
 
 def _keep_memory(evidence: Evidence, plan: Plan) -> None:
     plan.remove(evidence.allocator_calls)
-    plan.warm_after(covered(evidence.events, evidence.allocator_calls))
+    plan.warm_after(covered(evidence.events, evidence.allocator_calls), _ALLOCATORS_REACH)
 
 
 def _capture(evidence: Evidence, plan: Plan) -> None:
