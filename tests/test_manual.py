@@ -64,6 +64,15 @@ def test_quoted_output_is_from_the_notebook(page, notebook):
     assert [line for line in "".join(blocks).splitlines() if line not in shown] == []
 
 
+def test_the_slow_notebooks_first_report_names_all_six_faults():
+    cells = nbformat.read(ROOT / "notebooks" / "slow_training.ipynb", as_version=4).cells
+    report = next(cell for cell in cells if cell.get("outputs")).outputs[0].data
+    faults = [found[1] for cell in cells if (found := re.match(r"## ([a-z-]+)\n", cell.source))]
+    assert len(faults) == 6
+    assert [rule for rule in faults if f"{rule}, about" not in report["text/plain"]] == []
+    assert "<svg" in report["text/html"] or "<img" in report["text/html"]
+
+
 def test_option_reference_is_current():
     writer = runpy.run_path(str(ROOT / "scripts" / "write_options.py"))
     assert writer["PAGE"].read_text() == writer["page"](), "run scripts/write_options.py"
