@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .combine import intern
-from .events import COLUMNS, Events, Lane, blank_details, numbered
+from .events import COLUMNS, Events, Lane, blank_details, examples_of, numbered
 
 
 class Builder:
@@ -81,9 +81,7 @@ def _distinct_rows(columns: list[NDArray[Any]]) -> tuple[NDArray[np.intp], NDArr
         digest ^= column.astype(np.uint64)
         digest *= np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(29)
-    digests, inverse = numbered(digest)
-    first = np.zeros(len(digests), np.intp)
-    first[inverse] = np.arange(len(inverse))
+    first, inverse = examples_of(digest)
     if all((column == column[first][inverse]).all() for column in columns):
         return first, inverse
     everyone = np.arange(len(digest))

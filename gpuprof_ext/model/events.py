@@ -31,6 +31,14 @@ def numbered(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     return (found := distinct(values)), found.searchsorted(values)
 
 
+def examples_of(keys: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """One index for each distinct key, and which of them each key is."""
+    found, which = numbered(keys)
+    examples = np.empty(len(found), np.intp)
+    examples[which] = np.arange(len(keys))
+    return examples, which
+
+
 class Kind(IntEnum):
     KERNEL = 0
     MEMCPY = 1

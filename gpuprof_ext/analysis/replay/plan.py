@@ -143,7 +143,7 @@ class Plan:
         items, calls = self.items, self.items.calls
         cold = union(spans.end, spans.end + np.minimum(reach * (spans.end - spans.start), _LONGEST_COLD_NS))
         start, end = items.start[:calls] - self.graph.gap[:calls], items.end[:calls]
-        at = np.flatnonzero(end - start < STALL_NS)
+        at = np.flatnonzero((end - start < STALL_NS) & (start < cold.end.max(initial=0)))
         warmed = _COLD_SHARE * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1)
         left = np.minimum((1 - warmed) / (1 - self._warmed[at]), 1)
         self.gap[at], self.own[at] = self.gap[at] * left, self.own[at] * left

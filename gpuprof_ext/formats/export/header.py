@@ -26,6 +26,7 @@ from ...model.events import (
     Kind,
     Lane,
     blank_details,
+    examples_of,
 )
 from ...model.provenance import Losses, Process, Provenance
 from ...model.source.masking import without_secrets
@@ -82,13 +83,7 @@ def distinct_rows(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.
             key = np.unique(key, return_inverse=True)[1].astype(np.int64)
         key *= size
         key += column
-    # Several times faster than np.unique, which hashes.
-    keys = np.sort(key)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
-    which = np.searchsorted(keys, key)
-    examples = np.empty(len(keys), np.intp)
-    examples[which] = np.arange(len(key))
-    return examples, which
+    return examples_of(key)
 
 
 def publishable(events: Events) -> Events:

@@ -128,9 +128,9 @@ def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:
     events = evidence.events
     kernels_before = np.searchsorted(events.start[evidence.kernels], events.start[copies])
     _, first, counts = np.unique(kernels_before, return_index=True, return_counts=True)
-    gone = np.delete(copies, first[counts >= LOOP])
-    plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
     first, last = first[counts >= LOOP], (first + counts - 1)[counts >= LOOP]
+    gone = np.delete(copies, first)
+    plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
     plan.warm_after(Spans(events.start[copies[first]], events.end[copies[last]]))
 
 
