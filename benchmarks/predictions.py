@@ -1,7 +1,9 @@
 """What the replay predicts, beside what each remedy really gains.
 
-    python -m benchmarks.predictions           # needs a GPU to itself; records into $GPUPROF_RESULTS
-    python -m benchmarks.predictions FOLDER    # judges such recordings again, without a GPU
+    python -m benchmarks.predictions [GROUP...]    # needs a GPU to itself; records into $GPUPROF_RESULTS
+    python -m benchmarks.predictions FOLDER        # judges such recordings again, without a GPU
+
+A group is a module of benchmarks/loops.
 
 Targets: the step time after a remedy has a median error of at most 10%, and 25% at worst. Eight gains in
 ten are within 20%.
@@ -13,11 +15,13 @@ import os
 import sys
 import time
 import traceback
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 
 import gpuprof_ext as gp
 
+GROUPS = ("faulty", "models", "busy", "busy_models")
 UNTRACED_RUNS = 2  # on either side of the traced one
 
 
@@ -56,12 +60,16 @@ def record_loop(loop, folder):
     return {"held_aside": loop.held_aside, "runs": runs}
 
 
-def record(folder):
-    from benchmarks.loops import faulty, models  # noqa: F401  (it adds to LOOPS)
+def loops_of(*groups):
+    from benchmarks.loops.faulty import LOOPS
 
+    modules = [import_module(f"benchmarks.loops.{group}").__name__ for group in groups]
+    return {name: loop for name, loop in LOOPS.items() if loop.make.__module__ in modules}
+
+
+def record(groups, folder):
     began, results = time.monotonic(), {}
-    for loop in faulty.LOOPS:
-        name = loop.make.__name__
+    for name, loop in loops_of(*groups).items():
         gc.collect()
         gc.freeze()
         try:
@@ -106,11 +114,11 @@ def judge(folder):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if set(sys.argv[1:]) - set(GROUPS):
         judge(Path(sys.argv[1]))
     else:
         target = Path(os.environ.get("GPUPROF_RESULTS", "out/gpu")) / "predictions"
         target.mkdir(parents=True, exist_ok=True)
-        record(target)
+        record(sys.argv[1:] or GROUPS, target)
         print(f"Recorded. To judge it: python -m benchmarks.predictions {target}")
         judge(target)

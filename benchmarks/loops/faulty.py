@@ -17,11 +17,11 @@ class Loop(NamedTuple):
     held_aside: bool  # never used to choose a constant of the replay
 
 
-LOOPS: list[Loop] = []
+LOOPS: dict[str, Loop] = {}
 
 
 def loop(steps, *faults, held_aside=False):
-    return lambda make: LOOPS.append(Loop(make, steps, faults, held_aside))
+    return lambda make: LOOPS.setdefault(make.__name__, Loop(make, steps, faults, held_aside))
 
 
 def randn(*shape, dtype=torch.bfloat16):

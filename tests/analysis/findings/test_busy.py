@@ -45,7 +45,7 @@ def rules_of(*names, stack=HERE, **details):
 
 @pytest.mark.parametrize("name", MEASURED)
 def test_a_recorded_step_gets_its_finding_and_the_gain_that_was_measured(name):
-    """benchmarks/busy_loops.py recorded these, and timed each loop before and after its remedy."""
+    """benchmarks/predictions.py recorded these, and timed each loop before and after its remedy."""
     trace, runs = gp.load(RECORDED / f"{name}.json.gz"), MEASURED[name]["runs"]
     (finding,) = (each for each in trace.findings() if each.rule in runs)
     assert finding.file.startswith("benchmarks/")

@@ -6,7 +6,7 @@ import gpuprof_ext as gp
 
 pytestmark = pytest.mark.gpu
 torch = pytest.importorskip("torch")
-from benchmarks import busy_loops, predictions  # noqa: E402
+from benchmarks import predictions  # noqa: E402
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ from benchmarks import busy_loops, predictions  # noqa: E402
     ],
 )
 def test_the_remedy_helps_and_ends_the_finding(name, tmp_path):
-    loop = busy_loops.LOOPS[name]
+    loop = predictions.loops_of("busy")[name]
     runs = predictions.record_loop(loop, tmp_path)["runs"]
     before, after = (gp.load(tmp_path / f"{name}.{each}.json.gz") for each in runs)
     (rule,) = loop.faults

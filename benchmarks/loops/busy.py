@@ -1,30 +1,13 @@
-"""Loops that keep the GPU busy and still have a fault, in the form of faulty_loops.py.
+"""Loops that keep the GPU busy and still have a fault."""
 
-    python -m benchmarks.busy_loops [LOOP...]    # as benchmarks.predictions, with its targets
-
-It needs a GPU to itself. The speeds that these rules assume were chosen on these loops.
-"""
-
-import json
-import os
-import sys
 from contextlib import nullcontext
-from pathlib import Path
-from statistics import median
 
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
-from benchmarks import predictions
-from benchmarks.loops.faulty import Loop, encoder, mlp, randn, trainer
-
-LOOPS: dict[str, Loop] = {}
-
-
-def loop(steps, *faults):
-    return lambda make: LOOPS.setdefault(make.__name__, Loop(make, steps, faults, held_aside=False))
+from benchmarks.loops.faulty import encoder, loop, mlp, randn, trainer
 
 
 def written_attention(q, k, v, mask=None):
@@ -287,17 +270,3 @@ def product_in_single_warps(fixed):
 @loop(5, "low-occupancy")
 def add_beside_much_shared_memory(fixed):
     return own_kernel("cupy_add", fixed, {"threads": 64, "shared_bytes": 48_000}, {"threads": 64})
-
-
-if __name__ == "__main__":
-    folder = Path(os.environ.get("GPUPROF_RESULTS", "out/gpu")) / "busy"
-    folder.mkdir(parents=True, exist_ok=True)
-    measured = {name: predictions.record_loop(LOOPS[name], folder) for name in sys.argv[1:] or LOOPS}
-    (folder / "measured.json").write_text(json.dumps(measured, indent=1))
-    print("ms a step, predicted and measured: before, after, gain. Then the errors of the last two.")
-    judged = (predictions.judge_loop(name, each["runs"], folder) for name, each in measured.items())
-    times, gains = zip(*(errors for each in judged for errors in each), strict=True)
-    close = sum(error <= 0.2 for error in gains)
-    print(
-        f"Median error {median(times):.1%}, worst {max(times):.1%}; {close} of {len(gains)} gains within 20%"
-    )
