@@ -59,7 +59,7 @@ def patches_with_written_attention(fixed):
     return lambda: train(x)
 
 
-@loop(4, "unfused-attention", held_aside=True)
+@loop(4, "unfused-attention")
 def math_backend_in_inference(fixed):
     model, x = stack(lambda: Block(768, causal), 4, torch.float16), randn(16, 1024, 768).half()
 
@@ -68,6 +68,12 @@ def math_backend_in_inference(fixed):
             model(x)
 
     return step
+
+
+@loop(3, "unfused-attention", held_aside=True)
+def bert_on_the_math_backend(fixed):
+    step = backward_of(*transformer("bert", (48, 512), "sdpa"))
+    return step if fixed else sdpa_kernel(SDPBackend.MATH)(step)
 
 
 @loop(3, "unfused-optimizer", held_aside=True)
@@ -98,19 +104,29 @@ def odd_width(fixed):
     return lambda: train(x)
 
 
+def with_batch_norm(name, batch, fixed):
+    model, x = vision(name).to(memory_format=torch.channels_last), images(batch)
+    return backward_of(torch.autocast("cuda", torch.float16, bool(fixed))(lambda: model(x)), model)
+
+
 @loop(3, "no-autocast")
-def tf32_resnet(fixed):
-    model, x = vision("resnet50").to(memory_format=torch.channels_last), images(128)
-
-    def step():
-        with torch.autocast("cuda", torch.float16, enabled=bool(fixed)):
-            loss = model(x).square().mean()
-        loss.backward()
-
-    return step
+def tf32_resnet50(fixed):
+    return with_batch_norm("resnet50", 128, fixed)
 
 
 @loop(3, "no-autocast", held_aside=True)
+def tf32_resnet18(fixed):
+    return with_batch_norm("resnet18", 384, fixed)
+
+
+@loop(3, "no-autocast", held_aside=True)
+def tf32_bert(fixed):
+    torch.set_float32_matmul_precision("high")
+    forward, model = transformer("bert", (48, 384), "sdpa", torch.float32)
+    return backward_of(torch.autocast("cuda", torch.bfloat16, bool(fixed))(forward), model)
+
+
+@loop(3, "no-autocast")
 def tf32_vision_transformer(fixed):
     torch.set_float32_matmul_precision("high")
     train, x = trainer(vision("vit_b_16"), bool(fixed)), images(64)

@@ -157,6 +157,10 @@ FLOAT16_NORM = (
 )
 PAD = "Pad the sizes of both matrices to multiples of 8, or better of 64: a vocabulary of 50,257 to 50,304."
 AUTOCAST = 'If the model can bear it, run the forward pass under torch.autocast("cuda", torch.bfloat16).'
+AUTOCAST_FLOAT16 = (
+    'If the model can bear it, run the forward pass under torch.autocast("cuda", torch.float16), with a '
+    "torch.amp.GradScaler when training. In bfloat16, its batch norm would not get faster."
+)
 SPILL_LESS = (
     "Give each thread less to hold: in Triton smaller tiles or more num_warps, and in CUDA fewer live "
     "values, and no array that is indexed by a variable."

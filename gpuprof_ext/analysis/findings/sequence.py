@@ -18,6 +18,8 @@ _SOFTMAX_BACKWARD = re.compile(r"softmax_?(warp_)?backward", re.IGNORECASE)
 _HELPER = re.compile(r"splitKreduce|ReduceSplitK|epilogue::.*globalKernel")
 # What lies between attention's two products: scaling, masks, casts, dropout and copies.
 _LONGEST_ATTENTION = 24
+# Around those products: casts, changes of layout, scaling, and the making of a causal mask.
+_FOR_ATTENTION = re.compile(r"_copy_kernel|UnaryFunctor<.*MulFunctor|FillFunctor|triu_tril|where_kernel")
 _LAYERS = ("Linear", "Conv1D")
 
 
@@ -83,7 +85,18 @@ class Sequence:
         # In a loop of a product and a softmax, each product would serve twice.
         shares_one = first[1:] <= last[:-1]
         fits &= ~(np.append(False, shares_one) | np.append(shares_one, False))[: len(fits)]
+        first, last = self._widened(first[fits], last[fits], self.named(_FOR_ATTENTION.search))
         marks = np.zeros(len(self.work) + 1, np.intp)
-        marks[first[fits]] += centre[fits] + 1
-        marks[last[fits] + 1] -= centre[fits] + 1
+        marks[first] += centre[fits] + 1
+        marks[last + 1] -= centre[fits] + 1
         return np.cumsum(marks)[:-1] - 1
+
+    def _widened(self, first: Indices, last: Indices, joining: Mask) -> tuple[Indices, Indices]:
+        """Each stretch, with those next to it that may join and come from the same code."""
+        stacks, lanes = self.events.stack[self.work], self.events.lane[self.work]
+        same = (stacks[1:] == stacks[:-1]) & (lanes[1:] == lanes[:-1])
+        starts = np.flatnonzero(np.append(True, ~(same & joining[:-1])))
+        ends = np.flatnonzero(np.append(~(same & joining[1:]), True))
+        first, last = starts[starts.searchsorted(first, "right") - 1], ends[ends.searchsorted(last)]
+        first[1:] = np.maximum(first[1:], last[:-1] + 1)
+        return first, last

@@ -28,15 +28,16 @@ CHANNELS_LAST = (
     ("cuDNN's fallback", re.compile(r"implicit_convolve_sgemm<(__nv_bfloat16|__half)"), 1.8),
 )
 # Fused attention takes this share of the time of the products that it replaces, by their type.
-FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.15
+FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.1
 # A fused chain takes so much of its longest kernel's time, and so much of the others'.
-CHAIN_LONGEST, CHAIN_REST = 0.6, 0.1
+CHAIN_LONGEST, CHAIN_REST = 0.6, 0.05
 # Fused Adam, against the last operation of the one that is not.
 FUSED_ADAM = 1.8
 # cuDNN's batch norm against torch's, with the channels last.
 CUDNN_NORM = 2.0
-# Attention under autocast, against float32. What the other kernels gain there, the casts take back.
-AUTOCAST_ATTENTION = 4.0
+# Under autocast, against float32: attention; the memory-bound kernels between convolutions; and the other
+# memory-bound ones, some of which stay in float32 and need casts.
+AUTOCAST_ATTENTION, AUTOCAST_NARROWED, AUTOCAST_MIXED = 5.0, 1.75, 1.15
 # A kernel of the user's with enough warps, where nothing tells better; and the most that any launch gains.
 MORE_WARPS, MOST_BY_LAUNCH = 2.0, 10.0
 
@@ -69,7 +70,7 @@ def autocast(capability: tuple[int, int]) -> float:
 
 
 def unspilled(local_bytes: int) -> float:
-    return min(1 + local_bytes / 256, 4)
+    return min(1 + local_bytes / 128, 8)
 
 
 def _for(capability: tuple[int, int], table: dict[tuple[int, int], float]) -> float:

@@ -1,4 +1,4 @@
-"""The rules for a busy GPU: on steps recorded on an H100, and on look-alikes that must get no finding."""
+"""The rules for a busy GPU: on steps recorded on a GPU, and on look-alikes that must get no finding."""
 
 import json
 import shutil
@@ -51,6 +51,7 @@ def test_a_recorded_step_gets_its_finding_and_the_gain_that_was_measured(name):
     assert finding.file.startswith("benchmarks/")
     before, after = (median(each["untraced_ns"]) for each in runs.values())
     assert finding.cost_ns == pytest.approx(before - after, rel=0.4)
+    assert trace.what_if(finding).after_ns == pytest.approx(after, rel=0.25)
 
 
 def test_the_written_gpt_has_its_three_faults_and_the_tuned_one_none():
@@ -84,6 +85,17 @@ def test_a_softmax_is_attention_only_between_two_products_of_its_own():
     assert rules_of(softmax) == []
 
 
+def test_fused_attention_also_replaces_its_own_casts_but_not_its_neighbours():
+    cast, program = NATIVE.format("direct_copy"), Program()
+    attention = (cast, cast, GEMM, SOFTMAX.format("false"), GEMM.replace("NNT", "TNT"), cast)
+    for _ in range(3):
+        program.kernel(MS, cast, stack=line(1))
+        for name in (NATIVE.format("add"), *attention, *attention):
+            program.kernel(MS, name, stack=line(2))
+        program.kernel(MS, cast, stack=line(3))
+    assert "in 36 kernels" in program.findings()["unfused-attention"].message
+
+
 def test_a_chain_needs_different_eager_kernels():
     formula = [NATIVE.format(name) for name in ("mul", "tanh", "add", "pow")]
     assert rules_of(GEMM, *formula) == rules_of(GEMM, *formula[:2], stack=within("Net")) == ["unfused-chain"]
@@ -97,6 +109,24 @@ def test_tf32_is_a_finding_only_for_a_model_that_has_no_16_bits():
     cast = NATIVE.format("mul")
     assert rules_of(TF32, cast, stack=within("Net")) == ["no-autocast"]
     assert rules_of(TF32, cast) == rules_of(TF32, GEMM, cast, stack=within("Net")) == []
+
+
+@pytest.mark.parametrize(
+    ("norm", "dtype", "faster"),
+    [
+        ("batchnorm_fwtr_nhwc", "torch.float16", 1.75),
+        ("vectorized_layer_norm_kernel", "torch.bfloat16", 1.15),
+    ],
+)
+def test_autocast_narrows_a_batch_norm_and_leaves_a_layer_norm_wide(norm, dtype, faster):
+    program = Program()
+    for name in (TF32, norm, NATIVE.format("clamp")) * 3:
+        program.kernel(MS, name, stack=within("Net"))
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "no-autocast")
+    assert dtype in finding.advice
+    rows = {row.kind: row.gpu_ns for row in trace.what_if(finding).trace.breakdown()}
+    assert rows["reduction"] == rows["elementwise"] == pytest.approx(3 * MS / faster, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from ....model.events import UNKNOWN, Indices
 from ....model.source.stacks import is_backward
@@ -139,7 +139,9 @@ def unfused_optimizer(evidence: Evidence) -> Fault | None:
     )
 
 
-def _fuse(work: Indices, left_ns: ArrayLike, groups: Indices, plan: Plan) -> None:
-    """Each group becomes one kernel, with one launch. Those of the group UNKNOWN stay apart."""
+def _fuse(work: Indices, left_ns: NDArray[np.float64], groups: Indices, plan: Plan) -> None:
+    """Each group becomes its longest kernel, with one launch. Those of the group UNKNOWN stay apart."""
     plan.hold_to(work, left_ns)
-    plan.fuse(work[groups != UNKNOWN], groups[groups != UNKNOWN])
+    at = np.argsort(-left_ns, kind="stable")
+    at = at[groups[at] != UNKNOWN]
+    plan.fuse(work[at], groups[at])

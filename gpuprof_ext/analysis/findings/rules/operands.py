@@ -4,17 +4,22 @@ import re
 
 import numpy as np
 
-from ....model.events import UNKNOWN
+from ....model.events import UNKNOWN, Mask
 from ....model.source.stacks import is_backward
 from ....model.units import counted
 from ...chip.peaks import arithmetic_of
+from ...tables.groups import sum_by
 from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
 from ..finding import Fault
+from ..sequence import Sequence
 from .kernels import costliest
 
 # cuDNN's batch norm takes float16, and torch falls back on its own for bfloat16.
 FALLBACK_NORM = re.compile(r"batch_norm_\w+_channels_last_kernel<.*BFloat16")
+_BATCH_NORM = re.compile(r"batch_?norm|bn_[fb]w")
+# Autocast keeps these in float32, and with them what they feed.
+_STAYS_WIDE = re.compile(r"layer_?norm|group_?norm|GammaBeta|RowwiseMoments|softmax|upsample", re.IGNORECASE)
 # CUTLASS names a kernel after the number of elements to which its operands are aligned.
 _ALIGNMENT = re.compile(r"gemm.*_align(\d+)")
 _WHOLE_ALIGNMENT = {"16-bit": 8, "TF32": 4}
@@ -80,21 +85,33 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     is_model = sequence.in_module()[chosen].any() or any(map(is_backward, evidence.events.stacks))
     if not is_model or (heavy & sequence.named(lambda name: arithmetic_of(name) == "16-bit")).any():
         return None
-    factor, attention = speeds.autocast(evidence.capability), sequence.of_kind("attention")
-    faster = chosen | attention
-    left = (sequence.times / np.where(attention, speeds.AUTOCAST_ATTENTION, factor))[faster]
+    factor, normed = speeds.autocast(evidence.capability), sequence.named(_BATCH_NORM.search)
+    factors = np.select([chosen, sequence.of_kind("attention")], [factor, speeds.AUTOCAST_ATTENTION], 1)
+    light = sequence.of_kind("elementwise", "reduction")
+    narrowed = _between_convolutions(sequence, light, normed)
+    factors[light] = np.where(narrowed, speeds.AUTOCAST_NARROWED, speeds.AUTOCAST_MIXED)
+    faster, left = sequence.work[factors > 1], (sequence.times / factors)[factors > 1]
     return evidence.fault(
         "no-autocast",
         f"{len(work):,} products and convolutions ran in TF32, for {evidence.of_the_trace(cost)}.",
-        remedies.AUTOCAST,
+        remedies.AUTOCAST_FLOAT16 if normed.any() else remedies.AUTOCAST,
         cost_ns=cost,
-        change=lambda plan: plan.hold_to(sequence.work[faster], left),
-        assuming=f"they run {factor:g} times as fast in bfloat16",
+        change=lambda plan: plan.hold_to(faster, left),
+        assuming=f"they run {factor:g} times as fast in 16 bits",
         least_gain=SUBSTANTIAL,
         culprits=work,
         weights=times,
         mirrored=True,
     )
+
+
+def _between_convolutions(sequence: Sequence, light: Mask, normed: Mask) -> Mask:
+    """For each of the light kernels, whether it would move half as many bytes."""
+    run, convolves = sequence.runs(light), sequence.of_kind("convolution")
+    # A convolution of size 1 runs as a product, so a batch norm is a sign too.
+    signs = normed | np.roll(convolves, 1) | np.roll(convolves, -1)
+    wide = sequence.named(_STAYS_WIDE.search)
+    return np.asarray(((sum_by(run, signs[light]) > 0) & (sum_by(run, wide[light]) == 0))[run])
 
 
 def _misalignment(name: str) -> int:
