@@ -1,6 +1,7 @@
 """Longest paths through chains of moments, with edges between the chains."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,56 +18,68 @@ def running_max(values: Times, bounds: Indices) -> Times:
     return values
 
 
+class Solved(NamedTuple):
+    first: Times  # of each chain's first node
+    last: Times
+    delays: Times  # of each key
+
+
 class Network:
     """A node comes its step after the one before it in its chain, and no sooner than its edges allow.
 
     A node's delay, which is its time less the steps so far, changes only where an edge enters. So Python
-    visits only the keys: the last such nodes before an edge leaves. A thread has one for each wait, and a
-    stream one for each piece of work that is waited for, however many launches lie between them.
+    visits only the keys: each chain's ends, and the last such nodes before an edge leaves. A thread has one
+    for each wait, and a stream one for each piece of work that is waited for, however many launches lie
+    between them.
     """
 
     def __init__(self, bounds: Indices, order: Times, source: Indices, target: Indices) -> None:
         """`bounds` has each chain's first node, then the count. `order` rises along all chains and edges."""
         self.bounds, self.source, self.target = bounds, source, target
-        heads, is_key = bounds[:-1], np.zeros(len(order), bool)
+        heads, lasts, is_key = bounds[:-1], bounds[1:] - 1, np.zeros(len(order), bool)
         is_key[heads] = is_key[target] = True
         anchors = np.flatnonzero(is_key)[np.cumsum(is_key, dtype=np.int32)[source] - 1]
         is_key[target] = False
-        is_key[heads] = is_key[anchors] = True
+        is_key[heads] = is_key[lasts] = is_key[anchors] = True
         keys, so_far = np.flatnonzero(is_key), np.cumsum(is_key, dtype=np.int32)
-        self._keys, self._head_keys, self._from = len(keys), so_far[heads] - 1, so_far[source] - 1
+        self._keys, self._from = len(keys), so_far[source] - 1
+        self._head_keys, self._last_keys = so_far[heads] - 1, so_far[lasts] - 1
         into = so_far[target] - is_key[target]
-        follows = np.append(np.ones(len(keys), bool), False)
-        follows[self._head_keys] = False
-        # An edge that enters after a chain's last key reaches none.
-        into[~follows[into] & ~is_key[target]] = UNKNOWN
-        self._runs = np.flatnonzero(np.diff(into, prepend=-2) | np.diff(self._from, prepend=-2))
-        chained = np.flatnonzero(follows)
+        self._runs = np.flatnonzero(np.diff(into, prepend=-1) | np.diff(self._from, prepend=-1))
+        chained = np.delete(np.arange(len(keys)), self._head_keys)
         tails: Indices = np.append(self._from[self._runs], chained - 1)
         tips: Indices = np.append(into[self._runs], chained)
-        used = np.flatnonzero(tips != UNKNOWN)
-        self._turns = used[np.argsort(order[keys[tips[used]]], kind="stable")]
+        self._turns = np.argsort(order[keys[tips]], kind="stable")
         self._tails, self._tips = tails[self._turns].tolist(), tips[self._turns].tolist()
 
-    def solve(self, steps: Times, weights: Times) -> Times:
-        """The time of each node. The step of a chain's first node is its earliest time."""
-        heads, along = self.bounds[:-1], np.cumsum(steps)
-        gains = along[self.source] + weights
-        gains -= along[self.target]
-        delays = np.full(self._keys, ABSENT)
-        delays[self._head_keys] = earliest = steps[heads] - along[heads]
-        best = np.append(np.maximum.reduceat(gains, self._runs), np.zeros(self._keys, np.int64))
-        found = delays.tolist()
+    def solve(self, steps: Times, weights: Times) -> Solved:
+        """The step of a chain's first node is its earliest time. `steps` is overwritten."""
+        heads, lasts, delays = self.bounds[:-1], self.bounds[1:] - 1, np.full(self._keys, ABSENT)
+        earliest, along = steps[heads], np.cumsum(steps, out=steps)
+        delays[self._head_keys] = earliest - along[heads]
+        best = np.maximum.reduceat(self._gains(along, weights), self._runs)
+        best, found = np.append(best, np.zeros(self._keys, np.int64)), delays.tolist()
         for tail, tip, delay in zip(self._tails, self._tips, best[self._turns].tolist(), strict=True):
             delay += found[tail]
             if delay > found[tip]:
                 found[tip] = delay
-        gains += np.array(found)[self._from]
-        delays = np.full(len(steps), ABSENT)
-        delays[heads] = earliest
-        np.maximum.at(delays, self.target, gains)
+        delays[:] = found
+        return Solved(along[heads] + delays[self._head_keys], along[lasts] + delays[self._last_keys], delays)
+
+    def times(self, steps: Times, weights: Times, solved: Solved) -> Times:
+        """Of every node. Most replays are asked only for their length, and never need these."""
+        along, delays = np.cumsum(steps), np.full(len(steps), ABSENT)
+        delays[self.bounds[:-1]] = solved.delays[self._head_keys]
+        np.maximum.at(delays, self.target, self._gains(along, weights) + solved.delays[self._from])
         along += running_max(delays, self.bounds)
         return along
+
+    def _gains(self, along: Times, weights: Times) -> Times:
+        """By how much each edge's target is delayed more than its source, at least."""
+        gains: Times = along[self.source]
+        gains += weights
+        gains -= along[self.target]
+        return gains
 
     def path(self, steps: Times, weights: Times, times: Times, last: int) -> tuple[Indices, Times]:
         """The nodes that set the time of `last`, and the time of what came before each."""

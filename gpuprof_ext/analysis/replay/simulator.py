@@ -15,7 +15,7 @@ from ..tables.groups import split_by
 from .collectives import arrivals, collectives_of
 from .graph import Graph
 from .items import Edges, Items
-from .network import ABSENT, Network
+from .network import ABSENT, Network, Solved
 from .plan import Change, Plan
 
 # Each with the number of the part that it is for.
@@ -32,9 +32,8 @@ class Part(NamedTuple):
 
 class Solution(NamedTuple):
     plans: list[Plan]
-    steps: Times
-    weights: Times
-    time: Times  # of each node
+    without: Collection[int]
+    solved: Solved
 
 
 class Simulator:
@@ -70,7 +69,7 @@ class Simulator:
 
     @property
     def untraced(self) -> "Outcome":
-        return Outcome(self, self._unchanged, ())
+        return Outcome(self, self._unchanged)
 
     @cached_property
     def _unchanged(self) -> Solution:
@@ -79,45 +78,59 @@ class Simulator:
 
     def run(self, changes: Changes, without: Collection[int] = ()) -> "Outcome":
         """Nobody waits for the parts that are left out."""
-        return Outcome(self, self._solve(changes, without), without)
+        return Outcome(self, self._solve(changes, without))
 
     def _solve(self, changes: Changes, without: Collection[int]) -> Solution:
         of_part = defaultdict[int, list[Change]](list)
         for part, change in changes:
             of_part[part].append(change)
         plans = [plan.changed(*of_part[at]) if at in of_part else plan for at, plan in enumerate(self._plans)]
+        return Solution(plans, without, self.network.solve(*self.lengths(plans, without)))
+
+    def lengths(self, plans: list[Plan], without: Collection[int]) -> tuple[Times, Times]:
+        """The step to each of the network's nodes, and the weight of each of its edges."""
         steps, weights = map(_joined, zip(*(plan.lengths() for plan in plans), strict=True))
         source, target = self._arrivals
         if len(source):
             waits = _joined([plan.waiting for plan in plans])[target // 2]
             waits &= ~np.isin(self.part_of(source), list(without))
             weights = np.append(weights, np.where(waits, steps[target], ABSENT))
-        return Solution(plans, steps, weights, self.network.solve(steps, weights))
+        return steps, weights
 
 
 class Outcome:
-    """The time of every node. As in a report, the wall time runs from the first GPU event to the last."""
+    """What a replay gives. As in a report, the wall time runs from the first GPU event to the last."""
 
-    def __init__(self, simulator: Simulator, solution: Solution, without: Collection[int]) -> None:
-        plans, steps, weights, time = solution
-        self.simulator, self.plans, self._lengths, self.time = simulator, plans, (steps, weights), time
-        self.kept = [part for part in range(len(plans)) if part not in without]
-        starts, lasts = [], []
-        for plan, offset in zip(plans, simulator.offsets, strict=False):
-            streams = offset + 2 * plan.items.bounds[plan.items.threads :]
-            starts.append(int(time[streams[:-1]].min()))
-            lasts.append(int(streams[1:][np.argmax(time[streams[1:] - 1])]) - 1)
-        self.spans_ns = [int(time[last]) - start for start, last in zip(starts, lasts, strict=True)]
+    def __init__(self, simulator: Simulator, solution: Solution) -> None:
+        self.simulator, (self.plans, self._without, self._solved) = simulator, solution
+        self.kept = [part for part in range(len(self.plans)) if part not in self._without]
+        first, last, _ = self._solved
+        starts, ending, stop = [], [], 0  # the chain that ends each part
+        for plan in self.plans:
+            streams = slice(stop + plan.items.threads, stop := stop + len(plan.items.bounds) - 1)
+            starts.append(int(first[streams].min()))
+            ending.append(streams.start + int(np.argmax(last[streams])))
+        self.spans_ns = [int(last[chain]) - start for start, chain in zip(starts, ending, strict=True)]
         self._start = min(starts[part] for part in self.kept)
-        self._last = max((lasts[part] for part in self.kept), key=time.item)
-        self.wall_ns = int(time[self._last]) - self._start
+        self._ending = max((ending[part] for part in self.kept), key=last.item)
+        self.wall_ns = int(last[self._ending]) - self._start
+
+    @cached_property
+    def _lengths(self) -> tuple[Times, Times]:
+        return self.simulator.lengths(self.plans, self._without)
+
+    @cached_property
+    def time(self) -> Times:
+        """Of each node."""
+        return self.simulator.network.times(*self._lengths, self._solved)
 
     def times_of(self, part: int) -> Times:
         return self.time[slice(*self.simulator.offsets[part : part + 2])]
 
     def path(self) -> tuple[Indices, Times]:
         """In order, the nodes that take a part of the wall time, and the part that leads up to each."""
-        nodes, before = self.simulator.network.path(*self._lengths, self.time, self._last)
+        network = self.simulator.network
+        nodes, before = network.path(*self._lengths, self.time, network.bounds.item(self._ending + 1) - 1)
         ns = self.time[nodes].clip(self._start)
         ns -= before.clip(self._start, out=before)
         return (nodes, ns) if ns.all() else (nodes[ns != 0], ns[ns != 0])

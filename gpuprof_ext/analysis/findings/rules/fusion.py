@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -139,7 +140,7 @@ def unfused_optimizer(evidence: Evidence) -> Fault | None:
     )
 
 
-def _fuse(work: Indices, left_ns: NDArray[np.float64], groups: Indices, plan: Plan) -> None:
+def _fuse(work: Indices, left_ns: NDArray[Any], groups: Indices, plan: Plan) -> None:
     """Each group becomes its longest kernel, with one launch. Those of the group UNKNOWN stay apart."""
     plan.hold_to(work, left_ns)
     at = np.argsort(-left_ns, kind="stable")
