@@ -93,7 +93,7 @@ def judge_loop(name, runs, folder):
         pairs = (replay.before_ns, before), (replay.after_ns, after), (predicted, gain)
         state = "NOT FOUND" if set(rules) - set(found) else "STAYS" if left & set(rules) else "gone"
         times = (f"{ours / steps / 1e6:7.2f} {real / steps / 1e6:7.2f} " for ours, real in pairs)
-        print(f"{name:27}{remedy:30}", *times, *(f"{error:+6.0%}" for error in errors), state)
+        print(f"{name:35}{remedy:30}", *times, *(f"{error:+6.0%}" for error in errors), state)
         yield [abs(error) for error in errors]
 
 

@@ -1,6 +1,6 @@
 """What --watch costs a training loop, with its windows counted in. Needs a GPU to itself.
 
-    python -m benchmarks.watching [SECONDS]
+    python -m benchmarks.watching [SECONDS_OF_THE_HOST_BOUND_LOOP]
 
 A host's own speed varies by far more than a percent from run to run, so each cost is set against its close
 neighbours within one watched run. The watch's thread takes one look, half a second, and then rests for
@@ -25,6 +25,8 @@ from gpuprof_ext.capture.cupti.state import state
 from gpuprof_ext.capture.watch import host
 
 _NEIGHBOURS = 8
+# That loop's pace hardly varies.
+_GPU_BOUND_SECONDS = 40
 
 
 def gpu_bound():
@@ -104,12 +106,13 @@ def report(times, opened, turns):
 
 
 def main(seconds):
-    for name, step, share in ("host-bound", workloads.resnet(1), 1), ("GPU-bound", gpu_bound(), 0.6):
+    loops = {"GPU-bound": (gpu_bound(), _GPU_BOUND_SECONDS), "host-bound": (workloads.resnet(1), seconds)}
+    for name, (step, length) in loops.items():
         print(name)
         for _ in range(20):
             step()
-        report(*watched_by_turns(step, share * seconds))
+        report(*watched_by_turns(step, length))
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 60)
+    main(float(sys.argv[1]) if sys.argv[1:] else 220)

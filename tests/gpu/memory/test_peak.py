@@ -133,6 +133,18 @@ def test_each_remedy_saves_what_it_says(name, settings, expected):
     assert ratios == pytest.approx(dict.fromkeys(ratios, 1), rel=0.15)
 
 
+def test_evaluation_after_training_is_told_to_free_what_training_left():
+    job = training.Training(*MODELS["gpt"])
+    job.run(1)
+    job.evaluates = job.no_grad = True
+    before = measured(job)
+    (remedy,) = (each for each in before.remedies if each.name == "free_training_state")
+    job.apply(remedy)
+    saved = before.peak_bytes - measured(job).peak_bytes
+    print(f"stated over measured: {remedy.saved_bytes / saved:.3f}")
+    assert remedy.saved_bytes == pytest.approx(saved, rel=0.15)
+
+
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize(("name", "batch", "limit"), [("mlp", 2048, 4), ("resnet", 8, 5), ("gpt", 2, 12)])
 def test_the_largest_batch(name, batch, limit, autocast):
