@@ -204,7 +204,16 @@ class Notebook:
         self._client.start_channels(iopub=False, stdin=False, hb=False, control=False)
 
     def _wait_until_ready(self):
-        self.page.wait_for_function(f"{self._PANEL}?.sessionContext?.session?.kernel?.status === 'idle'")
+        # Behind a gateway the first status can be lost, and only a request brings another.
+        self.page.wait_for_function(
+            f"""() => {{
+                const kernel = {self._PANEL}?.sessionContext?.session?.kernel;
+                if (kernel?.connectionStatus === "connected" && kernel.status !== "idle")
+                    kernel.requestKernelInfo().catch(() => {{}});
+                return kernel?.status === "idle";
+            }}""",
+            polling=200,
+        )
         self.page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
