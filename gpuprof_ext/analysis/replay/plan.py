@@ -16,6 +16,8 @@ from .network import ABSENT
 
 # What Python and torch need on the way to one call. A longer pause before it holds other work too.
 DISPATCH_NS = 10_000
+# A whole operation, with its Python and its part in autograd, takes a slow host up to this long.
+_OPERATION_NS = 60_000
 # An optimizer or zero_grad() takes up to this long to go through a model's tensors.
 _BOOKKEEPING_NS = 3 * STALL_NS
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
@@ -83,7 +85,7 @@ class Plan:
         at = self.items.of_event[kernels]
         _, first, group = np.unique(groups, return_index=True, return_inverse=True)
         total = np.bincount(group, self.own[at]) / np.asarray(factor)
-        self.remove(np.delete(kernels, first))
+        self.remove(np.delete(kernels, first), _OPERATION_NS)
         self.own[at[first]] = total
 
     def stop_waiting(self, calls: Indices) -> None:
