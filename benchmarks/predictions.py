@@ -100,10 +100,12 @@ def judge_loop(name, runs, folder):
 def judge(folder):
     results = json.loads((folder / "measured.json").read_text())
     for held_aside in (False, True):
-        print("\nms a step, predicted and measured: before, after, gain. Then the errors of the last two.")
         chosen = {
             name: each["runs"] for name, each in results.items() if each.get("held_aside") is held_aside
         }
+        if not chosen:
+            continue
+        print("\nms a step, predicted and measured: before, after, gain. Then the errors of the last two.")
         times, gains = zip(
             *(e for name in chosen for e in judge_loop(name, chosen[name], folder)), strict=True
         )

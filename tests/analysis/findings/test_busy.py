@@ -20,6 +20,7 @@ NOTEBOOKS = Path(__file__).parents[3] / "notebooks"
 NATIVE = "void at::native::vectorized_elementwise_kernel<4, at::native::{}_kernel_cuda>(int)"
 SOFTMAX = "void (anonymous namespace)::softmax_warp_forward<float, float, float, 10, {}, false>(float*)"
 TF32 = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32"
+TF32_CONVOLUTION = "sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32_nhwckrsc_nhwc"
 GOOD, SPILLING, NARROW = (
     {
         "grid": (512, 1, 1),
@@ -105,6 +106,21 @@ def test_a_chain_needs_different_eager_kernels():
     assert rules_of(GEMM, *(f"triton_poi_fused_{at}" for at in range(5)), stack=within("Net")) == []
 
 
+def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations():
+    program = Program()
+    for name in (GEMM, *map(NATIVE.format, ("mul", "tanh", "add", "pow"))) * 50:
+        program.host(36 * US).kernel(30 * US, name, stack=within("Net"))
+    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * 3 * 40 * US, rel=0.02)
+
+
+def test_channels_last_also_gains_in_pooling():
+    trace = gp.load(RECORDED / "vgg_nchw.json.gz")
+    (finding,) = (each for each in trace.findings() if each.rule == "layout-conversion")
+    after = median(MEASURED["vgg_nchw"]["runs"][finding.rule]["untraced_ns"])
+    assert trace.what_if(finding).after_ns == pytest.approx(after, rel=0.1)
+    assert "max pooling" in finding.message
+
+
 def test_tf32_is_a_finding_only_for_a_model_that_has_no_16_bits():
     cast = NATIVE.format("mul")
     assert rules_of(TF32, cast, stack=within("Net")) == ["no-autocast"]
@@ -112,15 +128,17 @@ def test_tf32_is_a_finding_only_for_a_model_that_has_no_16_bits():
 
 
 @pytest.mark.parametrize(
-    ("norm", "dtype", "faster"),
+    ("heavy", "light", "dtype", "faster"),
     [
-        ("batchnorm_fwtr_nhwc", "torch.float16", 1.75),
-        ("vectorized_layer_norm_kernel", "torch.bfloat16", 1.15),
+        (TF32, "batchnorm_fwtr_nhwc", "torch.float16", 1.75),
+        (TF32_CONVOLUTION, "max_pool_forward_nhwc", "torch.bfloat16", 1.75),
+        (TF32_CONVOLUTION, "vectorized_layer_norm_kernel", "torch.bfloat16", 1.15),
+        (TF32, "reduce_kernel", "torch.bfloat16", 1.15),
     ],
 )
-def test_autocast_narrows_a_batch_norm_and_leaves_a_layer_norm_wide(norm, dtype, faster):
+def test_autocast_gains_most_between_convolutions(heavy, light, dtype, faster):
     program = Program()
-    for name in (TF32, norm, NATIVE.format("clamp")) * 3:
+    for name in (heavy, light, NATIVE.format("clamp")) * 3:
         program.kernel(MS, name, stack=within("Net"))
     trace = gp.Trace(program.trace.events())
     (finding,) = (each for each in trace.findings() if each.rule == "no-autocast")

@@ -97,7 +97,7 @@ def no_autocast(evidence: Evidence) -> Fault | None:
         remedies.AUTOCAST_FLOAT16 if normed.any() else remedies.AUTOCAST,
         cost_ns=cost,
         change=lambda plan: plan.hold_to(faster, left),
-        assuming=f"they run {factor:g} times as fast in 16 bits",
+        assuming=f"they run {factor:g} times as fast in 16 bits, and that the kernels around them gain too",
         least_gain=SUBSTANTIAL,
         culprits=work,
         weights=times,
