@@ -84,7 +84,7 @@ class RayAttachment:
 
     def close(self) -> None:
         closing = [node.call.remote("close") for node in self._nodes.values()]
-        self._wait(closing, _ENLISTING_SECONDS)
+        _done(closing, _ENLISTING_SECONDS)
         for node in self._nodes.values():
             self._ray.kill(node)
         self._nodes = {}
@@ -115,16 +115,12 @@ class RayAttachment:
             return function(*arguments)
         try:
             task = self._ray.remote(num_cpus=0)(function)
-            return self._ray.get(task.remote(*arguments), timeout=_RAY_SECONDS + _ENLISTING_SECONDS)
+            return self._ray.get(task.remote(*arguments), timeout=2 * _RAY_SECONDS + _ENLISTING_SECONDS)
         except self._ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise GpuprofError(
                 f"--ray needs gpuprof_ext on every node, and a task there failed: {cause}"
             ) from None
-
-    def _wait(self, calls: list[Any], seconds: float) -> None:
-        if calls:
-            self._ray.wait(calls, num_returns=len(calls), timeout=seconds)
 
     def _everywhere(self, method: str, *arguments: Any, extra_seconds: float = 0) -> list[Any]:
         """A node that fails or stays silent is named in the answers, and the others go on."""
@@ -175,12 +171,19 @@ def _clients_handles(actors: list[Mapping[str, Any]]) -> list[Any]:
 
 
 def _enlist(handles: list[Any]) -> None:
-    calls = []
+    """An actor that answers a trivial call is not busy, and gets the time that its imports take."""
+    listening = {}
     for handle in handles:
         with suppress(Exception):
-            calls.append(handle.__ray_call__.options(concurrency_group="_ray_system").remote(_listen))
-    if calls:
-        connected_ray().wait(calls, num_returns=len(calls), timeout=_ENLISTING_SECONDS)
+            call = handle.__ray_call__.options(concurrency_group="_ray_system")
+            greeting = call.remote(id)
+            listening[greeting] = call.remote(_listen)
+    idle = _done(list(listening), _ENLISTING_SECONDS)
+    _done([listening[greeting] for greeting in idle], _RAY_SECONDS)
+
+
+def _done(calls: list[Any], seconds: float) -> list[Any]:
+    return connected_ray().wait(calls, num_returns=len(calls), timeout=seconds)[0] if calls else []
 
 
 def _listen(_actor: object) -> None:

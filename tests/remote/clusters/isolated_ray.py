@@ -60,6 +60,13 @@ def trainers():
                 gpu.launch()
             return os.getpid()
 
+        def import_slowly(self, seconds):
+            def delay(event, arguments):
+                if event == "import" and arguments[0] == "gpuprof_ext.remote.attach.listener":
+                    time.sleep(seconds)
+
+            sys.addaudithook(delay)
+
         def take_steps(self, steps):
             for _ in range(steps):
                 self.train(1)
@@ -132,6 +139,16 @@ def test_a_busy_actor_that_cannot_be_reached_is_named_with_the_remedy(shell, con
     (warning,) = gp.last().summary().warnings
     assert f"Trainer {pids[0]}" in warning
     assert "worker_process_setup_hook" in warning
+
+
+def test_an_idle_actor_that_is_slow_to_import_is_waited_for(shell, connect):
+    connect()
+    actors, pids = trainers()
+    ray.get(actors[0].import_slowly.remote(8))
+    shell.user_ns.update(ray=ray, a=actors[0])
+    shell.run_cell("%%gputrace --ray\nray.get(a.train.remote(5))").raise_error()
+    assert gp.last().summary().warnings == []
+    assert kernels_by_process(gp.last(), "pid") == {pids[0]: 5}
 
 
 def test_ranks_are_reduced_on_ray(connect, tmp_path, capsys):
