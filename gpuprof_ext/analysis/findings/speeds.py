@@ -17,12 +17,13 @@ FREED_BYTES_A_NS = 128
 FLOAT32, FLOAT32_INDEXING, FLOAT32_LAYER_NORM = 1.8, 1.2, 4.0
 # Rounding to TF32 without a change of layout, against both in one kernel.
 ROUNDING_ALONE = 1.45
-# Kernels that are faster with the channels last.
+# Kernels whose speed changes with the channels last.
 CHANNELS_LAST = (
     ("cuDNN's batch norm", re.compile(r"bn_(fw_tr|bw)_1C11"), 3.0),
     ("torch's batch norm", re.compile(r"batch_norm_(collect_statistics|transform_input)_kernel"), 2.2),
     ("batch norm's backward pass", re.compile(r"batch_norm_backward_kernel"), 4.0),
-    ("max pooling's backward pass", re.compile(r"max_pool_backward_nchw"), 1.7),
+    ("max pooling's backward pass", re.compile(r"max_pool_backward_nchw"), 1.4),
+    ("upsampling", re.compile(r"upsample_nearest2d(_backward)?_out_frame"), 0.55),
     ("cuDNN's fallback", re.compile(r"implicit_convolve_sgemm<(__nv_bfloat16|__half)"), 1.8),
 )
 # Fused attention takes this share of the time of the products that it replaces, by their type.

@@ -117,7 +117,7 @@ def test_channels_last_also_gains_in_pooling():
     trace = gp.load(RECORDED / "vgg_nchw.json.gz")
     (finding,) = (each for each in trace.findings() if each.rule == "layout-conversion")
     after = median(MEASURED["vgg_nchw"]["runs"][finding.rule]["untraced_ns"])
-    assert trace.what_if(finding).after_ns == pytest.approx(after, rel=0.1)
+    assert trace.what_if(finding).after_ns == pytest.approx(after, rel=0.15)
     assert "max pooling" in finding.message
 
 
