@@ -8,6 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from benchmarks.loops.faulty import encoder, loop, mlp, randn, trainer
+from benchmarks.loops.models import images, vision
 
 
 def written_attention(q, k, v, mask=None):
@@ -162,17 +163,13 @@ def tf32_blocks(fixed):
 
 
 def in_half_precision(name, batch, fixed, compile=False):
-    import torchvision
-
-    with torch.device("cuda"):
-        model = getattr(torchvision.models, name)().to(memory_format=torch.channels_last)
+    model, x = vision(name).to(memory_format=torch.channels_last), images(batch)
     if compile:
         model.compile()
-    images = randn(batch, 3, 224, 224, dtype=torch.float32).to(memory_format=torch.channels_last)
 
     def step():
         with torch.autocast("cuda", torch.float16 if fixed else torch.bfloat16):
-            loss = model(images).square().mean()
+            loss = model(x).square().mean()
         loss.backward()
 
     return step

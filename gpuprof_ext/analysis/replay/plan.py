@@ -80,11 +80,11 @@ class Plan:
         self.own[calls], self.waiting[calls], self.removed[calls] = 0, False, True
         self.gap[calls] = np.maximum(self.gap[calls] - dispatch_ns, 0)
 
-    def fuse(self, kernels: Indices, groups: Indices, factor: ArrayLike = 1) -> None:
-        """The kernels of each group become its first, which does their work so many times as fast."""
+    def fuse(self, kernels: Indices, groups: Indices) -> None:
+        """The kernels of each group become its first, which takes the time of them all."""
         at = self.items.of_event[kernels]
         _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-        total = np.bincount(group, self.own[at]) / np.asarray(factor)
+        total = np.bincount(group, self.own[at])
         self.remove(np.delete(kernels, first), _OPERATION_NS)
         self.own[at[first]] = total
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,9 +106,10 @@ class Outcome:
         self.simulator, (self.plans, self._without, self._solved) = simulator, solution
         self.kept = [part for part in range(len(self.plans)) if part not in self._without]
         first, last, _ = self._solved
-        starts, ending, stop = [], [], 0  # the chain that ends each part
-        for plan in self.plans:
-            streams = slice(stop + plan.items.threads, stop := stop + len(plan.items.bounds) - 1)
+        starts, ending = [], []  # the chain that ends each part
+        chains = pairwise(simulator.network.bounds.searchsorted(simulator.offsets).tolist())
+        for plan, (first_chain, stop) in zip(self.plans, chains, strict=True):
+            streams = slice(first_chain + plan.items.threads, stop)
             starts.append(int(first[streams].min()))
             ending.append(streams.start + int(np.argmax(last[streams])))
         self.spans_ns = [int(last[chain]) - start for start, chain in zip(starts, ending, strict=True)]

@@ -17,7 +17,7 @@ from ..evidence import SUBSTANTIAL, Evidence
 from ..finding import Fault
 from ..places import module_types
 from .kernels import is_plain_float32
-from .operands import FALLBACK_NORM
+from .operands import BATCH_NORM, FALLBACK_NORM
 
 _EAGER = re.compile(r"\bat::native::|^_ZN2at6native|softmax_warp_|cudnn::\w*(bn_|batchnorm)|^Memcpy")
 # Shorter kernels find their data in the cache, and are mostly launch.
@@ -29,7 +29,7 @@ _LEAST_IN_A_MODEL, _LEAST_ELSEWHERE = 2, 4
 # These make no chain by themselves: under autocast, each layer casts its weights.
 _MOVES = re.compile(r"_copy_kernel|^Memcpy|FillFunctor")
 # These need more than one pass, or more than their own element, however they are compiled.
-_STAYS = re.compile(r"batch_?norm|bn_[fb]w|pool|GroupNorm|RowwiseMoments")
+_STAYS = re.compile(rf"{BATCH_NORM.pattern}|pool|GroupNorm|RowwiseMoments")
 # Only torch's math back end guards its softmax against rows that are all masked.
 _MATH_BACKEND = re.compile(r"isneginf")
 # Adam's last operation, which reads three tensors and writes one.

@@ -17,7 +17,7 @@ from .kernels import costliest
 
 # cuDNN's batch norm takes float16, and torch falls back on its own for bfloat16.
 FALLBACK_NORM = re.compile(r"batch_norm_\w+_channels_last_kernel<.*BFloat16")
-_BATCH_NORM = re.compile(r"batch_?norm|bn_[fb]w")
+BATCH_NORM = re.compile(r"batch_?norm|bn_[fb]w")
 # Autocast keeps these in float32, and with them what they feed.
 _STAYS_WIDE = re.compile(r"layer_?norm|group_?norm|GammaBeta|RowwiseMoments|softmax|upsample", re.IGNORECASE)
 # CUTLASS names a kernel after the number of elements to which its operands are aligned.
@@ -85,7 +85,7 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     is_model = sequence.in_module()[chosen].any() or any(map(is_backward, evidence.events.stacks))
     if not is_model or (heavy & sequence.named(lambda name: arithmetic_of(name) == "16-bit")).any():
         return None
-    factor, normed = speeds.autocast(evidence.capability), sequence.named(_BATCH_NORM.search)
+    factor, normed = speeds.autocast(evidence.capability), sequence.named(BATCH_NORM.search)
     factors = np.select([chosen, sequence.of_kind("attention")], [factor, speeds.AUTOCAST_ATTENTION], 1)
     light = sequence.of_kind("elementwise", "reduction")
     narrowed = _between_convolutions(sequence, light, normed)
