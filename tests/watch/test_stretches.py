@@ -17,7 +17,7 @@ MODEL, BACKWARD = Site("a.py", 1, activity="launching"), Site("a.py", 2, activit
 LOADER, SLEEP = Site("a.py", 3, activity="loading"), Site("a.py", 4)
 
 
-def watch(usual_ms, extra=(), clock=lambda _: 1.9e9, collecting=(), seed=0):
+def watch(usual_ms, extra=(), clock=lambda _: 1.9e9, collecting=(), seed=0, traced=()):
     """`extra` has steps, their added milliseconds and the site of those."""
     rng, history = np.random.default_rng(seed), History(0, 128 * 10**6)
     parts = np.outer(usual_ms, [0.6, 0.4, *[0] * len(extra)])
@@ -35,7 +35,7 @@ def watch(usual_ms, extra=(), clock=lambda _: 1.9e9, collecting=(), seed=0):
         vitals = Vitals(1, 1.0, 700.0, hertz, frozenset(["its power cap", *["heat"] * (hertz < 1.8e9)]))
         collected = sum(ms * MS for step, ms in collecting if first <= step < stop)
         history.add_look(Look(start, start + 250 * MS, samples, collected, {0: vitals}))
-        history.log.add(ends[first:stop].tolist(), False)
+        history.log.add(ends[first:stop].tolist(), any(first <= step < stop for step in traced))
         history.judge()
     history.judge(at_end=True)
     return history.run(int(ends[-1]), 0, True)
@@ -97,6 +97,13 @@ def test_a_loader_and_a_sleep_are_found(kind, more_ms, seed):
     assert run.stretches[0].lost_ns == pytest.approx(
         count * more_ms * MS, rel=0.1 if kind == "plain" else 0.7
     )
+
+
+@pytest.mark.parametrize("first_ms", [500, 30_000])
+@pytest.mark.parametrize("sleeps", [80, 110, 140, 200])
+def test_a_slow_first_step_hides_no_sleep(first_ms, sleeps):
+    run = watch(np.where(np.arange(300), 22, first_ms), [(sleeps, 1000, SLEEP)], traced=range(5, 9))
+    assert found(run) == [(sleeps, 1, SLEEP)]
 
 
 def test_a_sleep_within_a_slowdown_that_stays():

@@ -109,7 +109,10 @@ class Pace:
         self.normal.extend(blocks)
         untraced = [block.pace for block in self._paces if not block.traced]
         self.usual_ns = median(untraced or [block.pace for block in self._paces] or [self.usual_ns])
-        self._strays.extend(abs(block.ns - self.usual_ns * block.steps) for block in blocks)
+        # Until then a slow first step can pass for the usual one, and all others for noise.
+        if len(self._paces) >= _LEAST_HISTORY:
+            unjudged = blocks if self._strays else self._paces
+            self._strays.extend(abs(block.ns - self.usual_ns * block.steps) for block in unjudged)
 
     def _noise_ns(self) -> float:
         """By how much one block in ten strays."""
