@@ -22,6 +22,7 @@ from pathlib import Path
 import nbformat
 import psutil
 from jupyter_client import BlockingKernelClient
+from playwright.sync_api import TimeoutError as BrowserTimeout
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.viewer.live import Timeline
@@ -189,11 +190,18 @@ class Jupyter:
         page = new_page(browser, **page_options)
         place = f"lab/workspaces/{name[:8]}/tree" if app == "lab" else "notebooks"
         page.goto(f"{self.url}{place}/{name}?token={self.token}")
+        # JupyterLab connects twice under one id, which can leave a gateway silent. A reload has a new id.
+        if self._behind_gateway:
+            try:
+                page.wait_for_function(Notebook.IS_IDLE, timeout=30_000)
+            except BrowserTimeout:
+                page.reload()
         return Notebook(self, page, name, app)
 
 
 class Notebook:
     _PANEL = "window.jupyterapp?.shell.currentWidget"
+    IS_IDLE = f"{_PANEL}?.sessionContext?.session?.kernel?.status === 'idle'"
 
     def __init__(self, jupyter, page, name, app):
         self.jupyter, self.page, self.path, self.app = jupyter, page, jupyter.notebooks / name, app
@@ -204,16 +212,7 @@ class Notebook:
         self._client.start_channels(iopub=False, stdin=False, hb=False, control=False)
 
     def _wait_until_ready(self):
-        # Behind a gateway the first status can be lost, and only a request brings another.
-        self.page.wait_for_function(
-            f"""() => {{
-                const kernel = {self._PANEL}?.sessionContext?.session?.kernel;
-                if (kernel?.connectionStatus === "connected" && kernel.status !== "idle")
-                    kernel.requestKernelInfo().catch(() => {{}});
-                return kernel?.status === "idle";
-            }}""",
-            polling=200,
-        )
+        self.page.wait_for_function(self.IS_IDLE)
         self.page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
