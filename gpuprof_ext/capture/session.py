@@ -332,6 +332,7 @@ class Session:
             driver=self._driver.version,
             runtime=runtime_version(),
             modules=self._modules.names_in(raw),
+            naming_pauses=list(self._modules.pauses),
             autograd_understood=self.native and autograd.is_understood(),
         )
         source = sources.describe(raw, self._settings.source, self._cell_file)

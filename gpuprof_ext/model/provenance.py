@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# The name of an event in which the tracer held up the traced code, for some µs a module.
+NAMING_PAUSE = "gpuprof_ext: naming modules"
+
 
 @dataclass(frozen=True)
 class Gpu:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from ...model.events import UNKNOWN, Indices, Kind
 from ...model.intervals import Spans, Times, union
-from ...model.provenance import TracerCost
-from ..tables.groups import of_kind, split_by
+from ...model.provenance import NAMING_PAUSE, TracerCost
+from ..tables.groups import covered, named, of_kind, split_by
 from ..tables.idle import STALL_NS
 from .graph import Graph
 from .network import ABSENT
@@ -179,6 +179,9 @@ class Plan:
                     cost.operator_ns * np.bincount(following, minlength=stop - first + 1)[:-1]
                 )
         gap, own = self.gap[:calls], self.own[:calls]
+        others, at = of_kind(events, Kind.OTHER), np.flatnonzero(gap > DISPATCH_NS)
+        pauses = covered(events, others[named(events, others, NAMING_PAUSE.__eq__)])
+        gap[at] = np.maximum(gap[at] - pauses.within(items.start[at] - gap[at], items.start[at]), DISPATCH_NS)
         left = np.maximum(1 - added / np.maximum(gap + own, 1), _LEAST_LEFT)
         gap[:], own[:] = gap * left, own * left
         kernels = items.of_event[of_kind(events, Kind.KERNEL)]

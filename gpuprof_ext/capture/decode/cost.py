@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ...model.events import distinct
+from ...model.builder import Builder
+from ...model.events import Kind, distinct
 from ...model.intervals import Times
-from ...model.provenance import TracerCost
+from ...model.provenance import NAMING_PAUSE, TracerCost
 from .facts import Facts
-from .host import Calls
+from .host import Calls, Window
 from .raw import Raw, Stream
 
 # A callback that took longer lost its processor, as the untraced code would have.
@@ -35,6 +36,19 @@ def tracer_cost(raw: Raw, facts: Facts, calls: Calls) -> TracerCost | None:
         first_launch_ns=_FIRST_LAUNCH_NS,
         kernel_ns=_KERNEL_NS,
     )
+
+
+def add_pauses(builder: Builder, facts: Facts, window: Window) -> None:
+    thread, start, end = np.array(facts.naming_pauses, np.int64).reshape(-1, 3).T
+    start, end = np.maximum(start, window.opened), np.minimum(end, window.closed)
+    if (inside := start < end).any():
+        builder.add(
+            start=start[inside],
+            end=end[inside],
+            kind=Kind.OTHER,
+            name=builder.names([NAMING_PAUSE], np.zeros(1, np.intp)),
+            lane=builder.thread_lanes(thread[inside]),
+        )
 
 
 def _operator_cost(timed_ns: int, kinds: int) -> int:

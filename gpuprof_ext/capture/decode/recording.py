@@ -14,7 +14,7 @@ from ...model.events import CALL_KINDS, Events, Kind
 from ...model.provenance import Losses, Provenance
 from ...model.source.stacks import Stack
 from ..cupti.libcupti import release_of
-from .cost import tracer_cost
+from .cost import add_pauses, tracer_cost
 from .facts import Facts
 from .frames import Frames
 from .gpu import Tally, add_gpu_work
@@ -66,6 +66,7 @@ def decode(raw: Raw, captured: Captured | None = None) -> Events:
     ranges = ranges.where(ranges.records["role"] != RangeRole.BACKWARD)
     call_index, range_index = add_calls(builder, calls, stack), add_ranges(builder, ranges, strings)
     add_steps(builder, facts, window)
+    add_pauses(builder, facts, window)
     add_python_slices(builder, stacks, frames, calls, contexts, facts)
     add_samples(builder, stacks, frames, calls, raw.records(Stream.SAMPLES))
 

@@ -2,6 +2,8 @@
 
 import gc
 import sys
+import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from ctypes import PYFUNCTYPE, c_int, c_uint32, c_void_p
@@ -15,6 +17,7 @@ from .threads import frames_of_others
 
 # What torch.compile puts between a model and its children.
 _WRAPPED = "_orig_mod"
+_LEAST_PAUSE_NS = 500_000
 
 
 class ModuleNames:
@@ -23,13 +26,18 @@ class ModuleNames:
     def __init__(self) -> None:
         # For each outermost module, the qualified names in it, by the collector's numbers.
         self.tables: list[dict[str, str]] = []
+        # The thread, start and end of each naming that kept the GIL from the traced code for long.
+        self.pauses: list[tuple[int, int, int]] = []
         self._named: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._sought: set[str] = set()
         self._deaths: list[weakref.finalize[Any, Any]] = []
 
     def name_running(self) -> None:
         for module in _outermost_running():
+            began, known = time.monotonic_ns(), len(self.tables)
             self._name(module)
+            if len(self.tables) > known and (ended := time.monotonic_ns()) - began >= _LEAST_PAUSE_NS:
+                self.pauses.append((threading.get_native_id(), began, ended))
 
     def _name(self, root: Any) -> None:
         if self._named.get(id(root)) is root:

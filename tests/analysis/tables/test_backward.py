@@ -3,6 +3,7 @@
 import gc
 import json
 import threading
+import time
 import weakref
 
 import pytest
@@ -216,3 +217,22 @@ def test_the_tree_folds_repeats_and_shows_the_one_that_stands_out(run, capsys):
         "layers.*.fc2, 8 times",
     ]
     assert names[-1] == "▸ the other 7"
+
+
+def test_the_naming_of_a_huge_model_is_the_tracers_own_cost(gpu, tmp_path):
+    class Expert(torch.nn.Module):
+        def forward(self):
+            gpu.launch()
+            time.sleep(0.0002)
+
+    class Mixture(torch.nn.ModuleList):
+        def forward(self):
+            for at in range(1000):
+                self[at]()
+
+    trace = traced(Mixture(Expert() for _ in range(30_000)))
+    trace.save(tmp_path / "mixture.json.gz")
+    for each in (trace, gp.load(tmp_path / "mixture.json.gz")):
+        assert "999" in modules(each)
+        (naming,) = each.to_pandas().query("name == 'gpuprof_ext: naming modules'").duration_ns
+        assert each.summary().span_ns - each.what_if().before_ns > naming / 2
