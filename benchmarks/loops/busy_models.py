@@ -144,6 +144,16 @@ def resnet34_in_bfloat16(fixed):
     return in_half_precision("resnet34", 384, fixed)
 
 
+@loop(2, "slow-fallback", held_aside=True)
+def densenet_in_bfloat16(fixed):
+    return in_half_precision("densenet121", 256, fixed)
+
+
+@loop(2, "slow-fallback", held_aside=True)
+def mobilenet_in_bfloat16(fixed):
+    return in_half_precision("mobilenet_v2", 384, fixed)
+
+
 @loop(3, "unfused-chain")
 def llama_prefill(fixed):
     sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 8}

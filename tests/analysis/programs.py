@@ -1,6 +1,7 @@
 """Invented programs, each with one fault or without it, played against a simple GPU."""
 
 from gpuprof_ext.analysis.findings import find
+from gpuprof_ext.model.source.stacks import OPTIMIZER
 from tests.support.synthetic import H100, MS, US, Builder, line
 
 GEMM = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_NNT"
@@ -9,6 +10,7 @@ NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 DOUBLE = "void at::native::vectorized_elementwise_kernel<2, at::native::CUDAFunctor_add<double>>(int)"
 TO_NHWC = "void cudnn::engines_precompiled::nchwToNhwcKernel<float, float, float>(float const*, float*)"
 HERE = line(4, "the_fault()")
+IN_ADAM = (*HERE, OPTIMIZER)
 
 
 class Program:

@@ -87,8 +87,12 @@ class Diagnosis:
         return max(wall - new_wall, 0), [max(old - new, 0) for old, new in zip(spans, new_spans, strict=True)]
 
     def _pays(self, rule: str, after: set[str]) -> bool:
-        gains = self._gains(rule, after)[1]
-        return any(gains[part] >= fault.least_gain_ns for part, fault in self._faults[rule].items())
+        """After other remedies, a gain counts as a share of the time that they leave."""
+        gains, left, whole = self._gains(rule, after)[1], self._times(after)[1], self._times(set())[1]
+        return any(
+            gains[part] >= fault.least_gain_ns * left[part] / max(whole[part], 1)
+            for part, fault in self._faults[rule].items()
+        )
 
     def _finding(self, rule: str, others: set[str]) -> Finding:
         part, fault = self._worst(rule)

@@ -27,13 +27,15 @@ CHANNELS_LAST = (
     ("cuDNN's fallback", re.compile(r"implicit_convolve_sgemm<(__nv_bfloat16|__half)"), 1.8),
 )
 # Fused attention takes this share of the time of the products that it replaces, by their type.
-FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.1
+FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.07
 # A fused chain takes so much of its longest kernel's time, and so much of the others'.
 CHAIN_LONGEST, CHAIN_REST = 0.6, 0.05
 # Fused Adam, against the last operation of the one that is not.
-FUSED_ADAM = 1.8
+FUSED_ADAM = 2.0
 # cuDNN's batch norm against torch's, with the channels last.
 CUDNN_NORM = 2.0
+# A convolution over an image's three channels in float16, against bfloat16, which pads them to eight.
+FIRST_LAYER = 3.0
 # Under autocast, against float32: attention; the memory-bound kernels between convolutions; and the other
 # memory-bound ones, some of which stay in float32 and need casts.
 AUTOCAST_ATTENTION, AUTOCAST_NARROWED, AUTOCAST_MIXED = 5.0, 1.75, 1.15

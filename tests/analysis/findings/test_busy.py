@@ -10,7 +10,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.model.events import Frame
 from tests.analysis.chip.test_shares import TRUTH, sampled
-from tests.analysis.programs import GEMM, HERE, Program
+from tests.analysis.programs import GEMM, HERE, IN_ADAM, Program
 from tests.support.notebooks import execute, text_of
 from tests.support.synthetic import MS, US, line
 
@@ -111,6 +111,23 @@ def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations():
     for name in (GEMM, *map(NATIVE.format, ("mul", "tanh", "add", "pow"))) * 50:
         program.host(36 * US).kernel(30 * US, name, stack=within("Net"))
     assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * 3 * 40 * US, rel=0.02)
+
+
+def test_where_the_host_sets_the_pace_a_fused_optimizer_saves_its_operations():
+    program = Program()
+    for _ in range(50):
+        program.host(36 * US).kernel(10 * US, GEMM)
+        for name in ("mul", "lerp", "addcmul", "sqrt", "addcdiv"):
+            program.host(36 * US).kernel(10 * US, NATIVE.format(name), stack=IN_ADAM)
+    assert program.findings()["unfused-optimizer"].cost_ns == pytest.approx(50 * 4 * 40 * US, rel=0.02)
+
+
+def test_float16_also_gains_in_the_first_convolution():
+    trace = gp.load(RECORDED / "resnet18_in_bfloat16.json.gz")
+    (finding,) = (each for each in trace.findings() if each.rule == "slow-fallback")
+    before, after = (median(run["untraced_ns"]) for run in MEASURED["resnet18_in_bfloat16"]["runs"].values())
+    assert finding.cost_ns == pytest.approx(before - after, rel=0.2)
+    assert "first convolution" in finding.message
 
 
 def test_channels_last_also_gains_in_pooling():

@@ -11,7 +11,7 @@ import gpuprof_ext as gp
 from gpuprof_ext.cli import main
 from gpuprof_ext.model.events import Kind
 from gpuprof_ext.model.provenance import Provenance, TracerCost
-from tests.analysis.programs import FAULTS, SGEMM, Program, idle_gap, played, unsynced_copy
+from tests.analysis.programs import FAULTS, IN_ADAM, SGEMM, Program, idle_gap, played, unsynced_copy
 from tests.support import jobs_generated
 from tests.support.perfetto import OfflineTraceProcessor
 from tests.support.synthetic import MS, US, Builder, line
@@ -85,6 +85,17 @@ def test_a_cost_is_its_replays_gain(fault):
     replay = trace.what_if(finding)
     assert finding.cost_ns == replay.before_ns - replay.after_ns > 0.05 * replay.before_ns
     assert replay.trace.summary().span_ns == pytest.approx(replay.after_ns, abs=10 * US)
+
+
+def test_a_later_gain_counts_as_a_share_of_the_time_that_is_left():
+    program = Program()
+    for _ in range(3):
+        for _ in range(100):
+            program.host(200 * US).kernel(20 * US)
+        program.kernel(MS, "lerp", stack=IN_ADAM).kernel(200 * US, "addcdiv", stack=IN_ADAM)
+    found = program.findings()
+    assert list(found) == ["launch-bound", "unfused-optimizer"]
+    assert "until launch-bound is fixed, and then about 2.4 ms" in found["unfused-optimizer"].message
 
 
 def test_a_remedy_that_waits_for_another_says_so(capsys):

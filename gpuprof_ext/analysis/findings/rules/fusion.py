@@ -132,7 +132,7 @@ def unfused_optimizer(evidence: Evidence) -> Fault | None:
         f"{counted(len(work), 'kernel')}, for {evidence.of_the_trace(cost)}.",
         remedies.FUSE_OPTIMIZER,
         cost_ns=cost,
-        change=lambda plan: plan.hold_to(work, times / factor),
+        change=partial(_fuse, work, times / factor, np.cumsum(updates) - updates),
         assuming=f"one pass is {factor:.1f} times as fast",
         culprits=work,
         weights=times,

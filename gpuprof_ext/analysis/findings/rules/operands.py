@@ -17,6 +17,8 @@ from .kernels import costliest
 
 # cuDNN's batch norm takes float16, and torch falls back on its own for bfloat16.
 FALLBACK_NORM = re.compile(r"batch_norm_\w+_channels_last_kernel<.*BFloat16")
+_PADDING = re.compile(r"nhwcAddPaddingKernel<__nv_bfloat16")
+_PADDED_CONVOLUTION = re.compile(r"cutlass.*(fprop|wgrad|ImplicitGemmConvolution)")
 BATCH_NORM = re.compile(r"batch_?norm|bn_[fb]w")
 # Autocast keeps these in float32, and with them what they feed.
 _STAYS_WIDE = re.compile(r"layer_?norm|group_?norm|GammaBeta|RowwiseMoments|softmax|upsample", re.IGNORECASE)
@@ -31,15 +33,20 @@ def slow_fallback(evidence: Evidence) -> Fault | None:
     work, times = sequence.work[chosen], sequence.times[chosen]
     if not evidence.matters(cost := int(times.sum()), SUBSTANTIAL):
         return None
-    left = np.minimum(times, speeds.RAMP_NS + times / speeds.CUDNN_NORM)
+    after_padding = np.append(False, sequence.named(_PADDING.search)[:-1])
+    first_layer = after_padding & sequence.named(_PADDED_CONVOLUTION.search)
+    faster = chosen | first_layer
+    factors = np.where(chosen, speeds.CUDNN_NORM, speeds.FIRST_LAYER)[faster]
+    left = speeds.RAMP_NS + sequence.times[faster] / factors
     return evidence.fault(
         "slow-fallback",
         f"Batch norm in bfloat16 ran on torch's own kernels and not on cuDNN's, {len(work):,} of them, for "
         f"{evidence.of_the_trace(cost)}.",
         remedies.FLOAT16_NORM,
         cost_ns=cost,
-        change=lambda plan: plan.hold_to(work, left),
-        assuming=f"cuDNN runs it {speeds.CUDNN_NORM:g} times as fast",
+        change=lambda plan: plan.hold_to(sequence.work[faster], left),
+        assuming=f"cuDNN runs it {speeds.CUDNN_NORM:g} times as fast"
+        + (f", and the first convolution {speeds.FIRST_LAYER:g} times" if first_layer.any() else ""),
         culprits=work,
         weights=times,
         mirrored=True,
