@@ -103,6 +103,8 @@ def test_code_that_replays_graphs_is_held_for_the_detach(gpu, no_folding, window
 def test_so_is_a_job_that_another_thread_traces(gpu):
     def trace():
         with gp.record(duration="5ms"):
+            # The job is not held for the attach, which may meet a replay launched since the GPU was idle.
+            gpu.set(waited_for_gpu=0)
             done.wait()
 
     done, thread = threading.Event(), threading.Thread(target=trace)

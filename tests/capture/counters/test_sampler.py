@@ -106,8 +106,10 @@ def test_sampling_stays_within_the_buffer(counters, work):
     assert 3 * 10**6 < counters.memory < 0.6 * 8 * 10**6
 
 
-def test_after_an_overflow_it_goes_on_more_slowly_and_says_what_is_missing(counters, work):
+@pytest.mark.parametrize("first_look", [0, 0.005])
+def test_after_an_overflow_it_goes_on_more_slowly_and_says_what_is_missing(counters, work, first_look):
     counters.too_fine = [INTERVAL_NS]
+    counters.PmSamplingCounterDataImageInitialize = lambda _: time.sleep(first_look)
 
     def overflowing():
         while len(counters.intervals) < 2:
@@ -117,7 +119,11 @@ def test_after_an_overflow_it_goes_on_more_slowly_and_says_what_is_missing(count
     trace = traced(overflowing, counters=True)
     assert counters.intervals[:2] == [INTERVAL_NS, 4 * INTERVAL_NS]
     assert "sampled during only" in trace.summary().warnings[0]
-    assert track(trace, chip.INTERVAL).time[0] > 0
+    intervals = track(trace, chip.INTERVAL)
+    resumed = intervals.value.tolist().index(4 * INTERVAL_NS)
+    assert intervals.time[resumed] > 0
+    # A first look that comes late finds a few samples. They are kept, and the gap follows them.
+    assert resumed == 0 or intervals.value[resumed - 1] == 0
 
 
 def test_a_known_duration_sets_the_interval_and_a_warm_up_is_not_sampled(counters, work):
