@@ -160,8 +160,6 @@ class Session:
         self._counters.prepare(self.native)
         self._warnings += self._collector.start()
         self._counters.start()
-        if self.native:
-            library.load().gp_drain_on_request()
         self.steps.begin()
         self.epoch_offset = clocks.offset_of(time.CLOCK_REALTIME)
         facts = Facts(

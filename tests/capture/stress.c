@@ -56,7 +56,7 @@ static void hold_a_call(pthread_t *waiter) {
 
 /* As around forks before CUDA starts, while the watcher arms and flushes. */
 static void step_aside_often(const char *cupti) {
-    Config wanted = {cupti, NULL, 30 * MILLISECOND, 0, 1 << 20, 1, 1, 1, 1, 1};
+    Config wanted = {cupti, NULL, 30 * MILLISECOND, 0, 1 << 20, 1, 1, 1, 1, 1, 0};
     const char *failure = gp_start(&wanted);
     assert(!failure);
     for (int turn = 0; turn < 20 || window.phase != OPEN; turn++) {
@@ -87,7 +87,7 @@ int main(int count, char **arguments) {
     for (int round = 0; round < ROUNDS; round++) {
         const uint64_t warmups[] = {0, MILLISECOND, UINT64_MAX};
         Config wanted = {arguments[1], round % 2 ? arguments[2] : NULL, warmups[round % 3],
-                         round % 4 ? 0 : 5 * MILLISECOND, round % 5 ? 1 << 28 : 1 << 20, 1, 1, 1, round % 2, 1};
+                         round % 4 ? 0 : 5 * MILLISECOND, round % 5 ? 1 << 28 : 1 << 20, 1, 1, 1, round % 2, 1, round % 8 == 0};
         if (round == ROUNDS / 2) standin_set("version", 130001);
         bool fresh = !standin_get("attached"), overflows = round % 10 == 5;
         const char *failure = gp_start(&wanted);

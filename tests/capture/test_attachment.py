@@ -11,6 +11,7 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.api.recording import detach_now
 from gpuprof_ext.capture.cupti import attachment
+from gpuprof_ext.capture.cupti.native_collector import NativeCollector
 from gpuprof_ext.capture.driver import Driver
 from gpuprof_ext.capture.python import threads
 from tests import standin
@@ -100,7 +101,11 @@ def test_code_that_replays_graphs_is_held_for_the_detach(gpu, no_folding, window
         assert recording.trace.summary().kernels > 0
 
 
-def test_so_is_a_job_that_another_thread_traces(gpu):
+@pytest.mark.parametrize("delay", [0, 0.05], ids=["at once", "the window closes before the start returns"])
+def test_so_is_a_job_that_another_thread_traces(gpu, monkeypatch, delay):
+    start = NativeCollector.start
+    monkeypatch.setattr(NativeCollector, "start", lambda self: (start(self), time.sleep(delay))[0])
+
     def trace():
         with gp.record(duration="5ms"):
             # The job is not held for the attach, which may meet a replay launched since the GPU was idle.

@@ -19,6 +19,7 @@ class Config(ctypes.Structure):
         ("file", c_char_p),
         *((name, c_uint64) for name in ("warmup_ns", "duration_ns", "max_bytes")),
         *((name, c_uint32) for name in ("kernels", "copies", "memsets", "runtime_calls", "ranges")),
+        ("drains_on_request", c_uint32),
     )
 
 
@@ -28,7 +29,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gp_arm": (None,),
     "gp_close": (None,),
     "gp_drain": (None,),
-    "gp_drain_on_request": (None,),
     "gp_records_stay_on": (c_int, c_uint64),
     "gp_step_aside": (None,),
     "gp_come_back": (None,),

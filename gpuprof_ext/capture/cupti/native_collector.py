@@ -93,6 +93,8 @@ class NativeCollector:
     def __init__(self, settings: Settings, cupti: Cupti) -> None:
         self._library, self._cupti = library.load(), cupti
         self._config = config_for(settings, cupti.path)
+        # From the start: a short window can close before this thread has the GIL again.
+        self._config.drains_on_request = True
         self._wants_frames = frames.are_wanted(settings)
         # The library reads this one's strings for as long as it records.
         self._interpreter = frames.interpreter(settings) if self._wants_frames else None

@@ -65,6 +65,7 @@ typedef struct {
     uint64_t duration_ns;   /* 0: until gp_close */
     uint64_t max_bytes;
     uint32_t kernels, copies, memsets, runtime_calls, ranges;
+    uint32_t drains_on_request; /* whether the records stay on after the window, until gp_drain */
 } Config;
 
 /* ---- system.c ---- */

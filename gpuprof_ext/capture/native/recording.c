@@ -22,7 +22,7 @@ static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Keeps the watcher's flushes away while CUPTI is left for a fork. Taken before switch_lock. */
 static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
-    _Atomic bool drains_on_request, may_drain, giving_up, released;
+    _Atomic bool may_drain, giving_up, released;
     _Atomic Parting parting;
     Phase before_leaving;
     bool inherited_cupti;
@@ -99,8 +99,8 @@ static void await_close(void) {
    all complete, so the GPU is done when no buffer is out. */
 static bool drain(void) {
     /* Python first holds the code, so that it replays no graph between here and the detach. */
-    for (uint64_t deadline = now() + LONGEST_WAIT_FOR_HOLD; life.drains_on_request && !life.may_drain && now() < deadline;)
-        usleep(100);
+    uint64_t patience = window.config.drains_on_request ? LONGEST_WAIT_FOR_HOLD : 0;
+    for (uint64_t deadline = now() + patience; !life.may_drain && now() < deadline;) usleep(100);
     /* A launch under way has yet to get its record. But it may never be seen to return. */
     for (uint64_t deadline = now() + 1000 * MILLISECOND; in_flight.launches && !life.giving_up && now() < deadline;)
         usleep(100);
@@ -166,7 +166,7 @@ const char *gp_start(const Config *wanted) {
     pthread_mutex_lock(&switch_lock);
     const char *message = store_open(wanted->file) ? NULL : "open could not create the raw recording's file";
     graphs.state = NO_GRAPH; /* Python remembers. */
-    life.drains_on_request = life.may_drain = life.giving_up = life.released = false;
+    life.may_drain = life.giving_up = life.released = false;
     WITH_HOST_LOCK(stacks_reset(); calls_reset(); window_begin(wanted));
 
     if (!message) message = attach();
@@ -205,8 +205,6 @@ EXPORT int gp_await_records(uint64_t bytes, uint64_t timeout_ns) {
     }
     return false;
 }
-
-EXPORT void gp_drain_on_request(void) { life.drains_on_request = true; }
 
 /* Whether records are still being made, a moment after gp_drain. */
 EXPORT int gp_records_stay_on(uint64_t timeout_ns) {
