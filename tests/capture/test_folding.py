@@ -126,12 +126,13 @@ def test_a_slice_says_what_it_lacks(gpu):
 @pytest.mark.parametrize("marked", [True, False])
 def test_a_regression_in_the_folded_part_fails_the_gate(gpu, tmp_path, marked, capsys):
     def slower_at_first():
-        training(gpu, 200, 40_000, marked)
+        # By far, since a busy machine stretches the other run too.
+        training(gpu, 200, 320_000, marked)
         training(gpu, 100, 20_000, marked)
 
     before, after = folded(lambda: training(gpu, ns=20_000, marked=marked)), folded(slower_at_first)
     (small,) = (row for row in gp.compare(before, after).kernels if row.name == "small")
-    assert small.after_ns / small.before_ns == pytest.approx(5 / 3, abs=0.01)
+    assert small.after_ns / small.before_ns == pytest.approx(11, abs=0.01)
     files = [each.save(tmp_path / f"{at}.json.gz") for at, each in enumerate((before, after))]
     assert main(["compare", *files, "--fail-above", "20%"]) == 1
 

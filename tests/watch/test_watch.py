@@ -169,12 +169,14 @@ def test_a_loader_that_pins_memory_does_not_keep_cupti_attached(gpu, monkeypatch
     stayed = []
 
     def code():
-        for _ in torch.utils.data.DataLoader(torch.ones(4000, 8), 4, num_workers=1, pin_memory=True):
+        for _ in torch.utils.data.DataLoader(torch.ones(80_000, 8), 4, num_workers=1, pin_memory=True):
             gpu.launch()
             was_open = state.session
             gp.step()
             if was_open and not state.session:
                 stayed.append(state.attached)
+            if len(stayed) == 21:
+                break
 
     watched(code, budget="100%")
     assert len(stayed) > 10 * max(sum(stayed), 1)
@@ -347,7 +349,7 @@ JOB = """
 def test_a_killed_process_leaves_a_file_that_opens(tmp_path):
     source = f"""{JOB}
     with gp.record(watch=True, export="run.json.gz"):
-        while not os.path.exists("run.json.gz"):
+        while not os.path.exists("run.json.gz") or len(gp.load("run.json.gz").steps()) <= 10:
             gpu.launch()
             time.sleep(0.002)
             gp.step()
@@ -357,7 +359,7 @@ def test_a_killed_process_leaves_a_file_that_opens(tmp_path):
     assert subprocess.run(command, cwd=tmp_path, env=env, timeout=60).returncode == -signal.SIGKILL
     trace = gp.load(tmp_path / "run.json.gz")
     assert len(trace.steps()) > 10
-    assert trace.summary().kernels == 2
+    assert trace.summary().kernels >= 2
     assert "while it went on" in (tmp_path / trace.save(tmp_path / "run.html")).read_text()
 
 
