@@ -71,9 +71,9 @@ def write(path, source):
     return path
 
 
-def run(*command, status=0, **options):
+def run(*command, status=0, timeout=240, **options):
     options.setdefault("env", environment())
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=240, **options)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == status, (
         f"status {done.returncode}\n{done.stdout[-3000:]}\n{done.stderr[-5000:]}"
     )

@@ -20,6 +20,7 @@ def test_cluster(name, needs, tmp_path, monkeypatch):
     # Ray imports this through jsonschema. Some versions take 6 s to load, and Ray waits only 15 s for a node.
     (tmp_path / "site-packages" / "rfc3987_syntax.py").write_text("raise ImportError")
     file = Path(__file__).with_name(f"isolated_{name}.py")
-    done = run(*isolated(sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", file))
+    command = isolated(sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", file)
+    done = run(*command, timeout=420)  # Ray's take a minute even on an idle machine
     assert " passed" in done.stdout
     assert " skipped" not in done.stdout
