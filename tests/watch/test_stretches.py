@@ -143,6 +143,12 @@ def test_of_several_ranks_the_one_that_did_not_wait_is_named():
     assert "2 processes slowed, and none stands out" in message(rank(LOADER), rank(LOADER))
 
 
+@pytest.mark.parametrize(("site", "named"), [(LOADER, True), (BACKWARD, False)])
+def test_a_rank_that_slowed_alone_is_named_unless_it_only_waited(site, named):
+    said = message(watch(np.full(600, 20), [(400, 900, site)]), watch(np.full(600, 20)))
+    assert ("It was rank 0 that slowed." in said) == named
+
+
 def test_only_the_worst_stretches_are_kept_and_the_others_counted():
     run = watch(np.full(26_000, 20), [(slice(250, None, 250), 400 + np.arange(103), SLEEP)])
     assert (len(run.stretches), run.lesser_stretches) == (64, 39)

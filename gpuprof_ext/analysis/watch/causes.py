@@ -95,7 +95,11 @@ def slowdowns(runs: Sequence[tuple[Process, Run]]) -> list[Slowdown]:
         )
         if not stands_out:
             _, run, stretch = max(group, key=lambda member: member[2].lost_ns)
-        found.append(Slowdown(run, stretch, len(group), owner if stands_out and len(runs) > 1 else None))
+        slowdown = Slowdown(run, stretch, len(group), None)
+        # It may have waited for a rank in which noise hid the stretch.
+        only_waited = not others and slowdown.cause == "waiting"
+        is_culprit = stands_out and len(runs) > 1 and not only_waited
+        found.append(slowdown._replace(culprit=owner if is_culprit else None))
     return sorted(found, key=lambda each: -each.stretch.lost_ns)
 
 
