@@ -36,7 +36,7 @@ class Steps:
         self._warm_at = time.monotonic_ns() + settings.warmup_ns
         begins = None if settings.opens_at_step else time.monotonic_ns()
         self._marked, self._optimized = _Series(begins), _Series(begins)
-        self._counting = False
+        self._counting = self._closed = False
         # The number of the first step, where earlier ones were counted elsewhere.
         self.first = 0
 
@@ -78,7 +78,10 @@ class Steps:
             settings.iterations
             and series.folded + len(series.bounds) > settings.iterations
             and series.seen >= patience
+            # Another thread's later step could get there only when the next trace has begun.
+            and not self._closed
         ):
+            self._closed = True
             self._close()
 
     def forget_before(self, cut: int) -> None:

@@ -242,6 +242,14 @@ def test_another_threads_steps_count_only_once_the_trace_has_started(gpu, option
         thread.join()
 
 
+def test_a_step_that_comes_late_for_its_trace_does_not_close_the_next(gpu):
+    with gp.record(iterations=1):
+        steps = state.session.steps
+        gpu.launch()
+        gp.step()
+    assert counts(traced(lambda: (steps.mark(state.steps_taken), gpu.launch()))) == {"kernel": 1}
+
+
 def test_a_kernel_that_runs_on(gpu, monkeypatch):
     monkeypatch.setattr(attachment, "_BACKLOG_NS", 100_000_000)
     trace = traced(lambda: (gpu.launch("quick"), gpu.launch("endless", 10**12)), timeout="200ms")
