@@ -359,7 +359,7 @@ def test_a_killed_process_leaves_a_file_that_opens(tmp_path):
     assert subprocess.run(command, cwd=tmp_path, env=env, timeout=60).returncode == -signal.SIGKILL
     trace = gp.load(tmp_path / "run.json.gz")
     assert len(trace.steps()) > 10
-    assert trace.summary().kernels >= 2
+    assert trace.summary().kernels == 2
     assert "while it went on" in (tmp_path / trace.save(tmp_path / "run.html")).read_text()
 
 
