@@ -91,10 +91,15 @@ UNEVEN = {
 }
 
 
+@pytest.mark.parametrize("more_lines", [0, 11])
 @pytest.mark.parametrize("kind", UNEVEN)
-def test_batches_of_uneven_lengths_are_seldom_taken_for_a_stretch(kind):
-    runs = [watch(UNEVEN[kind](np.random.default_rng(seed)), seed=seed) for seed in range(40)]
-    assert sum(bool(run.stretches) for run in runs) <= 1
+def test_batches_of_uneven_lengths_are_seldom_taken_for_a_stretch(kind, more_lines):
+    def run(seed):
+        part = UNEVEN[kind](np.random.default_rng(seed)) / (1 + more_lines)
+        lines = [(slice(None), part, Site("a.py", 10 + line)) for line in range(more_lines)]
+        return watch(part, lines, seed=seed)
+
+    assert sum(bool(run(seed).stretches) for seed in range(40)) <= 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -108,7 +113,7 @@ def test_a_step_that_stood_still_among_them_is_found(kind, site, times_usual, se
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("kind", list(UNEVEN)[1:])
+@pytest.mark.parametrize("kind", list(UNEVEN)[1:])  # Widely spread steps can hide it.
 def test_so_is_a_while_in_which_every_line_was_slow(kind, seed):
     times = UNEVEN[kind](np.random.default_rng(seed))
     times[100:140] *= 3

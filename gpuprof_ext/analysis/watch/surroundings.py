@@ -17,8 +17,8 @@ _MOST_LINES = 4
 _TELLING_SHARE, _MAIN_SHARE = 0.1, 0.6
 # A line's share of the samples must grow by this part of itself, and by so many standard deviations.
 _LEAST_GROWTH, _BEYOND_CHANCE = 0.3, 4.5
-# A line with less of a usual step cannot be what makes the steps uneven.
-_MINOR_LINE, _NEW_SHARE = 0.1, 0.4
+# A new cause is a minor part of a usual step and a major one of a slow step. Long batches swell every line.
+_MINOR_LINE, _MAJOR_LINE, _NEW_SHARE = 0.1, 0.25, 0.4
 _SAMPLE_NS = 25 * 10**6
 _SLOWER_CLOCK = 0.92
 # NVML's figures, and our own readings of them, are up to this old.
@@ -108,8 +108,12 @@ def concentrated(stretch: Stretch) -> bool:
 
 def has_new_cause(stretch: Stretch) -> bool:
     """Whether much of the time went to something that usual steps hardly have."""
-    minor = (each for each in stretch.host if each.usual_ns < _MINOR_LINE * stretch.usual_ns)
-    new_ns = max(sum(each.more_ns for each in minor) * stretch.steps, stretch.collecting_ns)
+    new = (
+        each
+        for each in stretch.host
+        if each.usual_ns < _MINOR_LINE * stretch.usual_ns and each.slow_ns > _MAJOR_LINE * stretch.step_ns
+    )
+    new_ns = max(sum(each.more_ns for each in new) * stretch.steps, stretch.collecting_ns)
     return bool(stretch.throttled) or new_ns >= _NEW_SHARE * stretch.lost_ns
 
 

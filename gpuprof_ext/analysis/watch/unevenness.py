@@ -18,6 +18,7 @@ _QUANTILE, _LEAST_LEFT_OUT = 0.9, 3
 _DEVIATIONS_AT_QUANTILE = math.sqrt(2) * NormalDist().inv_cdf((1 + _QUANTILE) / 2)
 # In standard deviations. Few changes are a poor measure, so the second is added, divided by their number.
 _BEYOND_CHANCE, _FOR_FEW = 4.5, 30
+# However uneven the loop, this many times its usual pace is worth a report.
 _MOST_BY_CHANCE = 8
 
 
