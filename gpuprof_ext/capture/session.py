@@ -306,6 +306,7 @@ class Session:
                 steps = self.steps.facts()
                 steps.not_before = max(steps.not_before, self._pieces.cut if self._pieces else 0)
                 ending = Facts(warnings=self._warnings, fault=self._driver.fault())
+                ending.folding = self._pieces.turns if self._pieces else []
                 events = self._decoded(raw, (ending, steps), self._jax.finish(), self._collector.note)
                 self._modules.close()
                 events = self._counters.added_to(events)

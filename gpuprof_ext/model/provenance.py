@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # The name of an event in which the tracer held up the traced code, for some µs a module.
 NAMING_PAUSE = "gpuprof_ext: naming modules"
+# And of one in which another thread folded records, which slows the traced code by turns.
+FOLDING = "gpuprof_ext: folding older records"
 
 
 @dataclass(frozen=True)

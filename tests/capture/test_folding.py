@@ -116,6 +116,12 @@ def test_it_saves_and_reopens_whole(gpu, tmp_path):
     assert "folded into totals" in (tmp_path / trace.save(tmp_path / "long.html")).read_text()
 
 
+def test_the_timeline_shows_when_it_was_folded(gpu, tmp_path):
+    trace = gp.load(folded(lambda: training(gpu)).save(tmp_path / "long.json.gz"))
+    turns = trace.to_pandas().query("name == 'gpuprof_ext: folding older records'")
+    assert 0 < turns.duration_ns.sum() <= trace.summary().span_ns
+
+
 def test_a_slice_says_what_it_lacks(gpu):
     trace = folded(lambda: training(gpu))
     part = trace.between(0, "1h").summary()

@@ -5,7 +5,7 @@ import numpy as np
 from ...model.builder import Builder
 from ...model.events import Kind, distinct, overhead_lane
 from ...model.intervals import Times
-from ...model.provenance import NAMING_PAUSE, TracerCost
+from ...model.provenance import FOLDING, NAMING_PAUSE, TracerCost
 from .facts import Facts
 from .host import Calls, Window
 from .raw import Raw, Stream
@@ -42,16 +42,17 @@ def tracer_cost(raw: Raw, facts: Facts, calls: Calls) -> TracerCost | None:
 
 
 def add_pauses(builder: Builder, facts: Facts, window: Window) -> None:
-    start, end = np.array(facts.naming_pauses, np.int64).reshape(-1, 2).T
-    start, end = np.maximum(start, window.opened), np.minimum(end, window.closed)
-    if (inside := start < end).any():
-        builder.add(
-            start=start[inside],
-            end=end[inside],
-            kind=Kind.OTHER,
-            name=builder.names([NAMING_PAUSE], np.zeros(1, np.intp)),
-            lane=builder.lanes([overhead_lane()]),
-        )
+    for name, spans in (NAMING_PAUSE, facts.naming_pauses), (FOLDING, facts.folding):
+        start, end = np.array(spans, np.int64).reshape(-1, 2).T
+        start, end = np.maximum(start, window.opened), np.minimum(end, window.closed)
+        if (inside := start < end).any():
+            builder.add(
+                start=start[inside],
+                end=end[inside],
+                kind=Kind.OTHER,
+                name=builder.names([name], np.zeros(1, np.intp)),
+                lane=builder.lanes([overhead_lane()]),
+            )
 
 
 def _operator_cost(timed_ns: int, kinds: int) -> int:

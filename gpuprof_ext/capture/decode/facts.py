@@ -33,6 +33,7 @@ class Facts:
     source: dict[str, dict[str, str]] = field(default_factory=dict)  # by path and line
     modules: list[dict[str, str]] = field(default_factory=list)  # as ModuleNames has them
     naming_pauses: list[tuple[int, int]] = field(default_factory=list)  # the same
+    folding: list[tuple[int, int]] = field(default_factory=list)  # when older records were folded
     whole_stacks: bool = False
     operators: bool = False
     operator_ns: int = 0  # what naming an operator costs torch, in a tight loop

@@ -1,6 +1,7 @@
 """A recording that outgrows its buffer: the older part is handed on and forgotten, again and again."""
 
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -46,6 +47,7 @@ class Pieces:
         # What comes after the backlog, each with the time until which its calls' work was there.
         self._waiting: deque[tuple[Raw, int]] = deque()
         self.cut = 0  # until something is folded
+        self.turns: list[tuple[int, int]] = []  # when this thread was at work, since the cut
         self._lost: Counter[str] = Counter()
         self._warnings: list[str] = []
         self._thread = threading.Thread(target=self._run, name="gpuprof-fold", daemon=True)
@@ -89,9 +91,11 @@ class Pieces:
             return sum(raw.size for raw, _ in self._waiting)
 
         while self._waiting and self._backlog.size + waiting_bytes() >= _PIECES_KEPT * self._piece_bytes:
+            began = time.monotonic_ns()
             self._backlog.add(self._waiting[0][0])
             settled = self._waiting.popleft()[1]
             self._fold_before(self._backlog.horizon(settled, max(self._piece_bytes - waiting_bytes(), 0)))
+            self.turns = [*(turn for turn in self.turns if turn[1] > self.cut), (began, time.monotonic_ns())]
 
     def _fold_before(self, horizon: int) -> None:
         opened = self.cut or library.load().gp_opened()

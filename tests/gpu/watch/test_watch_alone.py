@@ -1,4 +1,4 @@
-"""--watch on a real GPU: a run with two troubles."""
+"""Long runs on a real GPU: a watched one with two troubles, and a folded one with none."""
 
 import os
 import time
@@ -10,9 +10,33 @@ import gpuprof_ext as gp
 from gpuprof_ext.capture.cupti.state import state
 
 torch = pytest.importorskip("torch")
+workloads = pytest.importorskip("benchmarks.loops.workloads")
 pytestmark = pytest.mark.gpu
 
 SECONDS = float(os.environ.get("GPUPROF_WATCH_SECONDS", "60"))
+
+
+def test_folding_is_not_blamed_on_the_code():
+    step = workloads.resnet(1)
+
+    def seconds(steps):
+        began = time.monotonic()
+        for _ in range(steps):
+            step()
+        torch.cuda.synchronize()
+        return (time.monotonic() - began) / steps
+
+    seconds(5)
+    untraced = seconds(30)
+    with gp.record(max_buffer="32MB") as recording:
+        traced = seconds(240)
+    trace = recording.trace
+    if folder := os.environ.get("GPUPROF_RESULTS"):
+        trace.save(Path(folder) / "folded.json.gz")
+    print(repr(trace), trace.findings(), trace.what_if(), untraced, traced, seconds(30), sep="\n")
+    assert trace._events.folded
+    assert trace.summary().warnings == []
+    assert "idle-gap" not in {finding.rule for finding in trace.findings()}
 
 
 def test_a_slower_loader_and_a_sleep_are_found_and_nothing_else():
