@@ -1,11 +1,14 @@
 """What --watch costs a training loop, with its windows counted in. Needs a GPU to itself.
 
-    python -m benchmarks.watching [SECONDS_OF_RESNET]
+    python -m benchmarks.watching [SECONDS_OF_EACH_HOST_BOUND_LOOP]
 
 A host's own speed varies by far more than a percent from run to run, so each cost is set against its close
 neighbours within one watched run. The watch's thread takes one look, half a second, and then rests for
 as many steps. A look against the rests on either side gives the steady cost. The steps of each window are set
 against those nearby. Noting a step's time is in both halves of a pair, so it is timed apart and added.
+
+A second, shorter run hurries the thread: it takes the same samples and readings in about a fifth of the time.
+That cost, spread over a look's usual length, is the steady cost too, with a far smaller margin.
 
 Target: under 1% in all.
 """
@@ -26,8 +29,9 @@ from gpuprof_ext.capture.cupti.state import state
 from gpuprof_ext.capture.watch import host
 
 _NEIGHBOURS = 8
-# These loops' pace varies less than ResNet's.
-_GPU_BOUND_SECONDS, _SMALL_SECONDS = 40, 80
+_HURRY = 5
+# Its pace hardly varies.
+_GPU_BOUND_SECONDS = 36
 
 
 def gpu_bound():
@@ -73,7 +77,7 @@ def noting_seconds():
     return np.median(added) / 10
 
 
-def watched_by_turns(step, seconds):
+def watched_by_turns(step, seconds, hurry=1):
     """Each step's time, whether a window was open after it, and the first step of each turn."""
     resting, awake, look = threading.Event(), threading.Semaphore(0), signals.Signals.look
     ends, opened, turns = [time.perf_counter()], [], [0]
@@ -93,7 +97,9 @@ def watched_by_turns(step, seconds):
     # The thread is awake for half of the time, and is to read NVML as often in that as it always does.
     with (
         mock.patch.object(signals.Signals, "look", look_when_woken),
-        mock.patch.object(signals, "_VITALS_EVERY_NS", 2 * signals._VITALS_EVERY_NS),
+        mock.patch.object(signals, "_VITALS_EVERY_NS", 2 * signals._VITALS_EVERY_NS // hurry),
+        mock.patch.object(host, "_LOOK_US", host._LOOK_US // hurry),
+        mock.patch.object(host, "_INTERVAL_US", host._INTERVAL_US // hurry),
         mock.patch.object(host, "time", clock),
         gp.record(watch=True) as recording,
     ):
@@ -113,34 +119,50 @@ def watched_by_turns(step, seconds):
     return np.diff(ends), np.array(opened), np.array(turns)
 
 
-def report(times, opened, turns, noting):
-    in_window, added = np.zeros(len(times), bool), []
-    for first, last in np.flatnonzero(np.diff(opened, prepend=False)).reshape(-1, 2):
-        own = slice(first, last + 2)
-        nearby = np.append(times[max(first - _NEIGHBOURS, 0) : first], times[last + 2 :][:_NEIGHBOURS])
+def window_steps(opened):
+    return [
+        slice(first, last + 2)
+        for first, last in np.flatnonzero(np.diff(opened, prepend=False)).reshape(-1, 2)
+    ]
+
+
+def window_seconds(times, own):
+    nearby = np.append(times[: own.start][-_NEIGHBOURS:], times[own.stop :][:_NEIGHBOURS])
+    return times[own].sum() - np.median(nearby) * len(times[own])
+
+
+def steady_costs(times, opened, turns):
+    """Each look's cost in percent, and the seconds that the first one took to start NVML."""
+    in_window = np.zeros(len(times), bool)
+    for own in window_steps(opened):
         in_window[own] = True
-        added.append(times[own].sum() - np.median(nearby) * len(times[own]))
     sums = np.add.reduceat(times, turns[:-1])
     pace, clean = sums / np.diff(turns), ~np.logical_or.reduceat(in_window, turns[:-1])
-    # The first look also starts NVML, which happens once in a run.
-    once = max(sums[0] - sums[1], 0) * clean[:2].all()
     looks, rests = pace[2::2], (pace[1:-2:2] + pace[3::2]) / 2
     # Not a mean of ratios, which a noisy host would raise.
     more = 100 * (looks - rests)[clean[1:-2:2] & clean[2::2] & clean[3::2]] / rests.mean()
-    low, middle, high = np.percentile(more, [25, 50, 75])
-    margin, windows = 2 * more.std() / len(more) ** 0.5, 100 * (sum(added) + once) / times.sum()
-    print(f"  steady: {more.mean():.2f}% ± {margin:.2f} (95%), over {len(more)} pairs")
-    print(f"  their median is {middle:.2f}%, and their quartiles are {low:.2f} and {high:.2f}")
+    return more, max(sums[0] - sums[1], 0) * clean[:2].all()
+
+
+def report(usual, hurried, noting):
+    times, opened, _ = usual
+    more, once = steady_costs(*usual)
+    added = [window_seconds(times, own) for own in window_steps(opened)]
+    windows, noted = 100 * (sum(added) + once) / times.sum(), 100 * noting / times.mean()
     print(f"  windows: {', '.join(f'{1000 * each:.0f}' for each in added)} ms, {windows:.2f}%")
-    noted = 100 * noting / times.mean()
     print(f"  noting: {1e6 * noting:.1f} µs in a step of {1000 * times.mean():.1f} ms, {noted:.2f}%")
-    print(f"  in all: {more.mean() + windows + noted:.2f}% ± {margin:.2f}")
+    usual_turn, hurried_turn = (steps.sum() / (len(turns) - 1) for steps, _, turns in (usual, hurried))
+    scaled = steady_costs(*hurried)[0] * hurried_turn / usual_turn
+    for name, each in ("steady", more), (f"hurried {usual_turn / hurried_turn:.1f} times", scaled):
+        margin, quartiles = 2 * each.std() / len(each) ** 0.5, np.percentile(each, [25, 50, 75]).round(2)
+        print(f"  {name}: {each.mean():.2f}% ± {margin:.2f} (95%), {len(each)} pairs, quartiles {quartiles}")
+        print(f"    in all: {each.mean() + windows + noted:.2f}% ± {margin:.2f}")
 
 
 def main(seconds):
     loops = {
         "GPU-bound": (gpu_bound(), _GPU_BOUND_SECONDS),
-        "host-bound, small": (small(), _SMALL_SECONDS),
+        "host-bound, small": (small(), seconds),
         "host-bound, ResNet-50": (workloads.resnet(1), seconds),
     }
     noting = noting_seconds()
@@ -148,8 +170,8 @@ def main(seconds):
         print(name)
         for _ in range(20):
             step()
-        report(*watched_by_turns(step, length), noting)
+        report(watched_by_turns(step, length), watched_by_turns(step, length / 3, _HURRY), noting)
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 400)
+    main(float(sys.argv[1]) if sys.argv[1:] else 180)
