@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from contextlib import ExitStack
 from functools import cache
 
@@ -44,8 +45,8 @@ def _chip(api: Api, device: int) -> tuple[Chip, dict[str, str]]:
 class Gauge:
     """Once open, it holds the GPU's counters until it is closed. Its methods raise Failure."""
 
-    def __init__(self, api: Api, gpu: Gpu, settings: Settings, gpus: int) -> None:
-        self._api, self._gpu, self._restarts = api, gpu, 0
+    def __init__(self, api: Api, gpu: Gpu, settings: Settings, gpus: int, failed: threading.Event) -> None:
+        self._api, self._gpu, self._failed, self._restarts = api, gpu, failed, 0
         self._chip, metrics = _chip(api, gpu.index)
         if not {"active", "issued", "dram_read", "dram_write"} <= metrics.keys():
             raise Failure("ProfilerHostConfigAddMetrics", NOT_SUPPORTED, "no metrics that fit one pass")
@@ -85,8 +86,8 @@ class Gauge:
         )
         size, period_ns = image_bytes(slots), min(slots * self._interval_ns // 3, _LONGEST_PERIOD_NS)
         workers = [(ctypes.create_string_buffer(size), host) for host in hosts]
-        pumping = Pumping(api, own, names, workers, int(_RING * self._bytes / _RING_BYTES), period_ns)
-        self._pumping = pumping
+        room = int(_RING * self._bytes / _RING_BYTES)
+        pumping = self._pumping = Pumping(api, own, names, workers, room, period_ns, self._failed)
         cleanup.callback(pumping.stop)
 
     def advance(self, is_last: bool) -> None:

@@ -52,6 +52,7 @@ class Pumping:
         workers: Sequence[tuple["ctypes.Array[ctypes.c_char]", int]],
         room: int,
         period_ns: int,
+        failed: threading.Event,
     ) -> None:
         self._api, self._functions, self._kept = api, dict[int, str](), [names, workers]
         self._ring = Piece(np.zeros((room, 2), np.int64), np.zeros((room, len(names))))
@@ -64,7 +65,7 @@ class Pumping:
             room=room,
             metrics=len(names),
         )
-        self._thread = threading.Thread(target=self._run, name="gpuprof-pump", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(failed,), name="gpuprof-pump", daemon=True)
 
     def _worker(self, own: dict[str, int], names: Any, data: Any, host: int) -> PumpWorker:
         image, row = (
@@ -101,8 +102,10 @@ class Pumping:
         )
         return PumpCall(address, first, *places)
 
-    def _run(self) -> None:
+    def _run(self, failed: threading.Event) -> None:
         library.load().gp_pump(ctypes.addressof(self._pump))
+        if self._pump.result:
+            failed.set()
 
     def start(self) -> None:
         """Returns once the GPU samples, or has refused to."""

@@ -48,6 +48,8 @@ class Sampler:
         # By GPU, or None for all: why its sampling ended early or never began.
         self.obstacles: dict[int | None, str] = {}
         self._prepared, self._starting, self._ready, self._stopping = (threading.Event() for _ in range(4))
+        # Ends a pause: after an overflow, nothing is sampled until the next look.
+        self._look_now = threading.Event()
         self._running = False
 
     def prepare(self, native: bool) -> None:
@@ -73,8 +75,8 @@ class Sampler:
 
     def close(self) -> bool:
         """Whether the counters are released, without which CUPTI must not be detached."""
-        self._stopping.set()
-        self._starting.set()
+        for event in self._stopping, self._starting, self._look_now:
+            event.set()
         if self._running and Sampler._thread.is_alive():
             Sampler._thread.join(_PATIENCE)
             if Sampler._thread.is_alive():
@@ -124,6 +126,7 @@ class Sampler:
         self._prepared.set()
         self._starting.wait()
         while True:
+            self._look_now.clear()
             self._take_up(api, cleanup)
             is_over = self._stopping.is_set() or phase_after(_OPEN, 0) >= _DRAINED
             for index in [] if waits else self._gauges.keys() - self.obstacles.keys():
@@ -137,7 +140,7 @@ class Sampler:
             if waits:
                 waits = _WARMING <= phase_after(_OPEN, int(_EAGER_PAUSE * 1e9)) < _OPEN
             else:
-                self._stopping.wait(_PAUSE if self._gauges or self.obstacles else _EAGER_PAUSE)
+                self._look_now.wait(_PAUSE if self._gauges or self.obstacles else _EAGER_PAUSE)
 
     def _take_up(self, api: Api, cleanup: ExitStack) -> None:
         """Only GPUs in use: the counters of the others may be someone else's."""
@@ -148,7 +151,7 @@ class Sampler:
                 cleanup.callback(api, "ProfilerDeInitialize")
             try:
                 gauge = self._gauges[index] = Gauge(
-                    api, self._driver.gpus()[index], self._settings, len(in_use)
+                    api, self._driver.gpus()[index], self._settings, len(in_use), self._look_now
                 )
                 cleanup.callback(gauge.close)
                 gauge.open()

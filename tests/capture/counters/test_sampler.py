@@ -107,7 +107,11 @@ def test_sampling_stays_within_the_buffer(counters, work):
 
 
 @pytest.mark.parametrize("first_look", [0, 0.005])
-def test_after_an_overflow_it_goes_on_more_slowly_and_says_what_is_missing(counters, work, first_look):
+def test_after_an_overflow_it_goes_on_more_slowly_and_says_what_is_missing(
+    counters, work, first_look, monkeypatch
+):
+    # It must not wait for its next look.
+    monkeypatch.setattr("gpuprof_ext.capture.counters.sampler._PAUSE", 1000)
     counters.too_fine = [INTERVAL_NS]
     counters.PmSamplingCounterDataImageInitialize = lambda _: time.sleep(first_look)
 
