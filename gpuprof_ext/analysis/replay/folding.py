@@ -3,17 +3,32 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.events import Indices
+from ...model.events import Events, Indices, Kind
 from ...model.intervals import Spans, Times
-from ..tables.groups import classify
+from ...model.provenance import FOLDING
+from ..tables.groups import classify, covered, named, of_kind
 from .items import Items
 
 # Folding keeps the GIL for up to this long at once. What a pause has beyond it is the code's own.
-_LONGEST_TURN_NS = 50 * 10**6
+_LONGEST_TURN_NS = 100 * 10**6
 # Of a place's calls, this share must lie outside folding to show their usual mean.
 _ENOUGH_CALM = 0.1
 # Failing that, this share of them loses what stands out. Folding stalls about one call in 500.
 _RARE = 0.01
+
+
+def folding_in(events: Events) -> Spans:
+    others = of_kind(events, Kind.OTHER)
+    return covered(events, others[named(events, others, FOLDING.__eq__)])
+
+
+def stalled_without_folding(events: Events, stalls: Spans, stalled: Times, span_ns: int) -> int:
+    """The time of some stalls, were the short ones as frequent during folding as otherwise."""
+    folding = folding_in(events)
+    if (calm_share := 1 - folding.total / span_ns) < _ENOUGH_CALM:
+        return int(stalled.sum())
+    short, calm = stalled < _LONGEST_TURN_NS, folding.within(*stalls) == 0
+    return int(min(stalled[~short].sum() + stalled[short & calm].sum() / calm_share, stalled.sum()))
 
 
 def without_folding(items: Items, folding: Spans, times: Times, ends: Times) -> Times:

@@ -11,7 +11,7 @@ from .stacks import Stack
 _INSTALLED = re.compile(r".*(-packages|/lib/python3\.\d+t?)/|<frozen ")
 # Other libraries are built on these, and say more about what the time was for.
 _BASIC = sys.stdlib_module_names | {"torch", "jax", "numpy", "cupy", "triton", "gpuprof_ext"}
-_WRAPPER = re.compile(r"^<|wrap|decorate|_call_impl|^_?(inner|fn|func)$")
+_WRAPPER = re.compile(r"^<|wrap|decorate|_call_impl|^_?(inner|fn|func|use_grad)$")
 # A hash of the code is all that tells its files apart.
 _GENERATED = Frame("torch.compile", 0, "generated code", "library")
 

@@ -7,7 +7,7 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.analysis.findings import find
-from gpuprof_ext.model.events import Kind
+from gpuprof_ext.model.events import Frame, Kind
 from tests.analysis.programs import DOUBLE, FAULTS, SGEMM, Program, played, stray_float64
 from tests.support.synthetic import MS, US, Builder, line
 
@@ -74,6 +74,20 @@ def test_a_stall_in_the_optimizer_is_not_for_loader_workers():
     program = Program().kernel(MS)
     program.trace.scope(Kind.RANGE, "Optimizer.step#AdamW.step", program.now, 50 * MS)
     assert "fused=True" in program.host(50 * MS).kernel(MS).findings()["idle-gap"].advice
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_samples_in_the_optimizer_name_its_step_and_not_a_decorator(fused):
+    inside = [("optimizer.py", "wrapper"), ("optimizer.py", "_use_grad"), ("sgd.py", "step")]
+    stack = (
+        *line(7, "opt.step()"),
+        *(Frame(f"torch/optim/{file}", 0, name, "library") for file, name in inside),
+    )
+    program = Program().kernel(MS)
+    program.trace.scope(Kind.SAMPLE, "Sample", program.now, 50 * MS, stack=stack)
+    finding = program.host(50 * MS).kernel(MS, "FusedSgdMathFunctor" if fused else ADD).findings()["idle-gap"]
+    assert "mostly in step (torch/optim/sgd.py)" in finding.message
+    assert ("CUDA graph" in finding.advice, "fused=True" in finding.advice) == (True, not fused)
 
 
 @pytest.mark.parametrize(("earlier", "rule"), [(line(4), "first-call"), (line(2), "idle-gap")])

@@ -44,4 +44,17 @@ def test_the_time_and_the_findings_are_those_of_a_calm_run(folded_steps, slower,
 
 
 def test_a_long_stall_of_the_codes_own_stays():
-    assert rules(loop(range(10, 50), 0, 0, once_ms=1000))["idle-gap"] == pytest.approx(1000 * MS, rel=0.06)
+    assert rules(loop(range(10, 50), 0, 0, once_ms=1000))["idle-gap"] == pytest.approx(1000 * MS, rel=0.11)
+
+
+def test_its_stalls_do_not_lift_small_ones_over_the_threshold():
+    program = Program()
+    for step in range(STEPS):
+        began, folds = program.now, 20 <= step < 40
+        program.host(2 * MS).kernel(10 * MS, stack=line(2)).sync()
+        program.host(5 * MS * folds).kernel(15 * MS, stack=line(3)).sync()
+        if folds:
+            program.trace.scope(Kind.OTHER, FOLDING, began, program.now - began)
+    events = program.trace.events(provenance=Provenance("native", tracer_cost=TracerCost()))
+    assert "idle-gap" not in rules(gp.Trace(events))
+    assert "idle-gap" in rules(gp.Trace(events.take(events.kind != Kind.OTHER)))

@@ -9,6 +9,7 @@ from ....model.events import CALL_KINDS, UNKNOWN, Indices, Kind, own_line
 from ....model.intervals import Spans
 from ....model.source.stacks import Stack
 from ....model.units import counted, format_duration
+from ...replay.folding import stalled_without_folding
 from ...tables.groups import NEVER, covered, durations, launches_of, named, of_kind, sum_by
 from ...tables.idle import STALL_NS, Gaps
 from ...tables.starving import Idling, idling
@@ -29,6 +30,7 @@ _TOKENIZING = re.compile(r"tokeniz", re.I)
 _WRITING = re.compile(
     r"\b(json|pickle)\.dump|json/encoder|logging/|\btorch\.save|serialization\.py save|wandb"
 )
+_OPTIMIZING = re.compile(r"torch/optim/(?!lr_scheduler)")
 _OTHER_CODE = "the host ran other code"
 _HOLDS_STREAM = re.compile(r"LaunchHostFunc|StreamAddCallback|StreamWaitValue|StreamBatchMemOp")
 _FUSED_OPTIMIZER = re.compile(r"Fused(Optimizer|Adam|Sgd)")
@@ -44,8 +46,10 @@ def idle_gap(evidence: Evidence) -> Fault | None:
     otherwise = covered(events, other_calls)
     stalled = end - start - evidence.building.within(start, end) - otherwise.within(start, gaps.ready[long])
     long, stalled = long[stalled >= STALL_NS], stalled[stalled >= STALL_NS]
-    cost = int(stalled.sum())
-    if cost < _LEAST_STALLED_NS or not evidence.matters(cost, SUBSTANTIAL):
+    cost, stalls = int(stalled.sum()), Spans(gaps.start[long], gaps.end[long])
+    if cost < _LEAST_STALLED_NS:
+        return None
+    if not evidence.matters(stalled_without_folding(events, stalls, stalled, evidence.span_ns), SUBSTANTIAL):
         return None
     longest = long[np.argmax(stalled)]
     cause, advice = _cause(evidence, longest, long)
@@ -62,7 +66,7 @@ def idle_gap(evidence: Evidence) -> Fault | None:
         f"The GPU stood still in {counted(len(long), 'stall')}, {evidence.of_the_trace(cost)}. {seen}",
         advice,
         cost_ns=cost,
-        change=lambda plan: plan.skip(Spans(gaps.start[long], gaps.end[long]), but=other_calls),
+        change=lambda plan: plan.skip(stalls, but=other_calls),
         culprits=culprits,
         weights=weights,
         zoom=(gaps.start[longest], gaps.end[longest]),
@@ -106,6 +110,8 @@ def _remedy_for(evidence: Evidence, code: Idling, longest: int) -> str:
         return evidence.say(remedies.LOAD_AHEAD)
     if _may_be_setup(evidence, longest):
         return ""
+    if mostly(_OPTIMIZING):
+        return _for_the_optimizer(evidence)
     if mostly(_TOKENIZING):
         return "Tokenize ahead of time or in a loader's workers, in batches, and with a fast tokenizer."
     if mostly(_WRITING):
@@ -154,8 +160,8 @@ def _remedy(evidence: Evidence, gap: int, scope: int | None, stalls: Indices) ->
     if _may_be_setup(evidence, gap):
         start = skip_the_start(evidence, (gaps.start[gap] + gaps.end[gap]) // 2)
         return f"Kernels were loaded for their first use by that stall's end, so it may be set-up. {start}"
-    if "Optimizer.step#" in name and not named(events, evidence.kernels, _FUSED_OPTIMIZER.search).any():
-        return "Give the optimizer fused=True, which leaves the host less to do for each parameter."
+    if name.startswith(("Optimizer.step#", "Optimizer.zero_grad#")):
+        return _for_the_optimizer(evidence)
     advice = "Do that host work ahead of time or less often, or in another thread while the GPU runs."
     # A scope that is over before the next launch is what took the time. One that goes on only surrounds it.
     launch = events.launch[gaps.next[gap]]
@@ -170,6 +176,13 @@ def _remedy(evidence: Evidence, gap: int, scope: int | None, stalls: Indices) ->
         )
     ahead = evidence.say(remedies.LOAD_AHEAD)
     return f"That stall ends with an upload, so the host was probably making the data. {ahead}"
+
+
+def _for_the_optimizer(evidence: Evidence) -> str:
+    advice = "The optimizer goes through every parameter in Python. A CUDA graph of the whole step skips that"
+    if named(evidence.events, evidence.kernels, _FUSED_OPTIMIZER.search).any():
+        return f"{advice}."
+    return f"{advice}, and fused=True shortens it."
 
 
 def _next_kernel_start(evidence: Evidence, gap: int) -> int:
