@@ -17,7 +17,7 @@ SECONDS = float(os.environ.get("GPUPROF_WATCH_SECONDS", "60"))
 
 
 def test_folding_is_not_blamed_on_the_code():
-    step = workloads.resnet(1)
+    step = workloads.launch()
 
     def seconds(steps):
         began = time.monotonic()
@@ -26,17 +26,15 @@ def test_folding_is_not_blamed_on_the_code():
         torch.cuda.synchronize()
         return (time.monotonic() - began) / steps
 
-    seconds(5)
-    untraced = seconds(30)
-    with gp.record(max_buffer="32MB") as recording:
-        traced = seconds(240)
+    seconds(1)
+    untraced = seconds(5)
+    with gp.record() as recording:
+        traced = seconds(100)
     trace = recording.trace
-    if folder := os.environ.get("GPUPROF_RESULTS"):
-        trace.save(Path(folder) / "folded.json.gz")
-    print(repr(trace), trace.findings(), trace.what_if(), untraced, traced, seconds(30), sep="\n")
+    print(repr(trace), trace.findings(), trace.what_if(), untraced, traced, seconds(5), sep="\n")
     assert trace._events.folded
-    assert trace.summary().warnings == []
-    assert "idle-gap" not in {finding.rule for finding in trace.findings()}
+    assert (trace.summary().kernels, trace.summary().warnings) == (10**6, [])
+    assert [finding.rule for finding in trace.findings()] == ["launch-bound"]
 
 
 def test_a_slower_loader_and_a_sleep_are_found_and_nothing_else():
