@@ -37,6 +37,7 @@ class Counters:
         self.calls, self.misuses, self.intervals = Counter(), [], []
         self.initialised, self.gpus, self.memory = False, {}, 0
         self.too_fine = []  # intervals at which the buffer overflows
+        self.decoding_ns = 0  # for a sample
         self._hosts, self._images = {}, {}
         api = abi.Api(None, VERSION)
         functions = {f"cupti{name}": _FUNCTION(self._entry(name)) for name in abi.FIELDS}
@@ -45,6 +46,9 @@ class Counters:
         # Python is too slow a CUPTI for finer samples.
         monkeypatch.setattr(gauge, "_FINEST_NS", INTERVAL_NS)
         monkeypatch.setattr(gauge, "_CORES", 0)
+        # Its pace is Python's, so only a test of the pace lets it count.
+        monkeypatch.setattr(gauge, "_SLOWEST_PACE", 0)
+        monkeypatch.setattr(gauge.Gauge, "paces_ns", {})
         gauge._chip.cache_clear()
 
     @property
@@ -124,6 +128,7 @@ class Counters:
         count = min(waiting, parameters.counterDataImageSize // IMAGE_BYTES)
         self._images[parameters.pCounterDataImage] = gpu.next, gpu.interval, count
         gpu.next += waiting * gpu.interval
+        time.sleep(waiting * self.decoding_ns / 1e9)
         return 0
 
     def PmSamplingGetCounterDataInfo(self, parameters):

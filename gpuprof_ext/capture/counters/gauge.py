@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import ExitStack
 from functools import cache
+from typing import ClassVar
 
 from ...model.provenance import Gpu
 from ..settings import Settings
@@ -23,6 +24,8 @@ _RING_BYTES, _TRACK_BYTES = 80, 200  # of a sample
 _IMAGE_NS, _LONGEST_PERIOD_NS = 45 * 10**6, 100 * 10**6
 # The host has fallen behind if it has lost so long a time, and so much of all.
 _LOST_NS, _LOST_SHARE, _SLOWER, _MOST_RESTARTS = 100 * 10**6, 0.2, 4, 5
+# An interval leaves the host some time to spare. Past a limit, its rounds would be too small to time again.
+_SPARE, _SLOWEST_PACE, _TRIAL_SECONDS = 1.3, 8, 0.15
 # For chips that count the interval in cycles. The samples' own times tell how long it really was.
 _CYCLES_PER_NS = 1.4
 
@@ -45,8 +48,12 @@ def _chip(api: Api, device: int) -> tuple[Chip, dict[str, str]]:
 class Gauge:
     """Once open, it holds the GPU's counters until it is closed. Its methods raise Failure."""
 
+    # By GPU: the shortest interval that this host kept up with, as last measured.
+    paces_ns: ClassVar[dict[int, int]] = {}
+
     def __init__(self, api: Api, gpu: Gpu, settings: Settings, gpus: int, failed: threading.Event) -> None:
         self._api, self._gpu, self._failed, self._restarts = api, gpu, failed, 0
+        self._warms_up = settings.warms_up
         self._chip, metrics = _chip(api, gpu.index)
         if not {"active", "issued", "dram_read", "dram_write"} <= metrics.keys():
             raise Failure("ProfilerHostConfigAddMetrics", NOT_SUPPORTED, "no metrics that fit one pass")
@@ -73,7 +80,7 @@ class Gauge:
             return int(api("PmSamplingGetCounterDataSize", **asked, **own).counterDataSize)
 
         slots = max(int(_IMAGES * self._bytes / WORKERS / (image_bytes(100) / 100)), 4)
-        self._interval_ns = max(self._interval_ns, _IMAGE_NS // slots)
+        self._interval_ns = max(self._interval_ns, _IMAGE_NS // slots, self.paces_ns.get(self._gpu.index, 0))
         counts_cycles = (self._gpu.compute_capability or (9, 0)) <= (8, 0)
         api(
             "PmSamplingSetConfig",
@@ -90,6 +97,16 @@ class Gauge:
         pumping = self._pumping = Pumping(api, own, names, workers, room, period_ns, self._failed)
         cleanup.callback(pumping.stop)
 
+    def try_out(self) -> None:
+        """Times the host once in a process, before the code runs: a restart in the window leaves a gap."""
+        assert self._pumping
+        if self._gpu.index in self.paces_ns or self._interval_ns >= _SLOWEST_PACE * _FINEST_NS:
+            return
+        self._pumping.start()
+        self._pumping.wait_for_pace(_TRIAL_SECONDS)
+        if self._warms_up or _SPARE * self._pumping.sample_ns > self._interval_ns:
+            self._reopen(1)
+
     def advance(self, is_last: bool) -> None:
         """Takes in the samples so far. It starts the sampling if need be, and the last call stops it."""
         assert self._pumping
@@ -104,15 +121,21 @@ class Gauge:
                 raise
         if is_last or not is_behind:
             return
-        # Only a new sampler takes a new interval.
+        self._restarts += 1
+        self._reopen(_SLOWER)
+        self._pumping.start()
+
+    def _reopen(self, slower: int) -> None:
+        """Only a new sampler takes a new interval."""
         self.close()
         self.tracks.restart()
-        self._interval_ns, self._restarts = self._interval_ns * _SLOWER, self._restarts + 1
+        self._interval_ns *= slower
         self.open()
-        self._pumping.start()
 
     def close(self) -> None:
         pumping, self._pumping = self._pumping, None
         self._cleanup.close()
         if pumping:
             self.tracks.add(pumping.take())
+        if pumping and pumping.sample_ns:
+            self.paces_ns[self._gpu.index] = min(int(_SPARE * pumping.sample_ns), _SLOWEST_PACE * _FINEST_NS)

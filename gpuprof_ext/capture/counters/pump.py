@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 from collections.abc import Sequence
 from ctypes import c_uint64, c_void_p
 from typing import Any, NamedTuple
@@ -32,7 +33,10 @@ class Pump(ctypes.Structure):
             (name, c_uint64)
             for name in ("period_ns", "room", "metrics", "due", "reserved", "written", "taken")
         ),
-        *((name, c_uint64) for name in ("started", "stopping", "stopped", "result")),
+        *(
+            (name, c_uint64)
+            for name in ("started", "stopping", "stopped", "result", "decoding_ns", "decoded")
+        ),
     )
 
 
@@ -113,6 +117,17 @@ class Pumping:
             self._thread.start()
         while not self._pump.started and self._thread.is_alive():
             self._thread.join(0.001)
+
+    @property
+    def sample_ns(self) -> int:
+        """What the host has needed for a sample, in the part that only one worker can do at a time; or 0."""
+        decoded: int = self._pump.decoded
+        return decoded and self._pump.decoding_ns // decoded
+
+    def wait_for_pace(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.sample_ns and self._thread.is_alive() and time.monotonic() < deadline:
+            self._thread.join(0.002)
 
     def stop(self) -> None:
         self._pump.stopping = True

@@ -129,9 +129,12 @@ class Sampler:
             self._look_now.clear()
             self._take_up(api, cleanup)
             is_over = self._stopping.is_set() or phase_after(_OPEN, 0) >= _DRAINED
-            for index in [] if waits else self._gauges.keys() - self.obstacles.keys():
+            for index in self._gauges.keys() - self.obstacles.keys():
                 try:
-                    self._gauges[index].advance(is_over)
+                    if not self._ready.is_set():
+                        self._gauges[index].try_out()
+                    if not waits:
+                        self._gauges[index].advance(is_over)
                 except Failure as failure:
                     self.obstacles[index] = obstacle(failure)
             self._ready.set()

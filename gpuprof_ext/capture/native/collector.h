@@ -265,6 +265,7 @@ typedef struct {
     uint64_t due, reserved;         /* under the workers' turn */
     _Atomic uint64_t written, taken; /* counts of samples; Python raises the second */
     _Atomic uint64_t started, stopping, stopped, result;
+    _Atomic uint64_t decoding_ns, decoded; /* the host's pace */
 } Pump;
 
 EXPORT void gp_pump(Pump *pump);

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import gpuprof_ext as gp
-from gpuprof_ext.capture.counters import abi, obstacles, sampler, tracks
+from gpuprof_ext.capture.counters import abi, gauge, obstacles, sampler, tracks
 from gpuprof_ext.capture.cupti.state import state
 from gpuprof_ext.cli import main
 from gpuprof_ext.model import chip
@@ -128,6 +128,45 @@ def test_after_an_overflow_it_goes_on_more_slowly_and_says_what_is_missing(
     assert intervals.time[resumed] > 0
     # A first look that comes late finds a few samples. They are kept, and the gap follows them.
     assert resumed == 0 or intervals.value[resumed - 1] == 0
+
+
+@pytest.fixture
+def paced(counters, monkeypatch):
+    monkeypatch.setattr(gauge, "_SLOWEST_PACE", 8)
+    monkeypatch.setattr(gauge, "_TRIAL_SECONDS", 10)
+    return counters
+
+
+@pytest.mark.parametrize("options", [{}, {"warmup": "20ms"}])
+def test_a_slow_host_gets_a_longer_interval_before_the_code_runs(paced, work, options):
+    paced.decoding_ns = 2 * INTERVAL_NS
+
+    def code():
+        assert len(paced.intervals) == 2
+        for _ in range(8):
+            work(100)
+
+    trace = traced(code, counters=True, **options)
+    assert paced.intervals[0] == INTERVAL_NS
+    assert paced.intervals[1] > paced.decoding_ns
+    assert (trace.summary().warnings, trace.kernels()[0].bound) == ([], "compute")
+    traced(work, counters=True, **options)
+    assert len(paced.intervals) == 3
+    assert paced.intervals[2] > paced.decoding_ns
+
+
+def test_a_host_that_has_recovered_gets_the_finest_interval_again(paced, work, monkeypatch):
+    monkeypatch.setattr(gauge, "_SPARE", 0.01)
+    gauge.Gauge.paces_ns[0] = 3 * INTERVAL_NS // 2
+    for _ in range(2):
+        traced(lambda: work(400), counters=True)
+    assert paced.intervals == [3 * INTERVAL_NS // 2, INTERVAL_NS]
+
+
+def test_a_host_that_keeps_up_goes_on_with_the_sampler_that_timed_it(paced, work, monkeypatch):
+    monkeypatch.setattr(gauge, "_SPARE", 0.01)
+    assert traced(work, counters=True).kernels()[0].bound == "compute"
+    assert (paced.intervals, list(gauge.Gauge.paces_ns)) == ([INTERVAL_NS], [0])
 
 
 def test_a_known_duration_sets_the_interval_and_a_warm_up_is_not_sampled(counters, work):

@@ -11,7 +11,7 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.analysis.tables.groups import in_order, of_kind
-from gpuprof_ext.capture.counters import gauge
+from gpuprof_ext.capture.counters import gauge, tracks
 from gpuprof_ext.capture.cupti.state import state
 from gpuprof_ext.model import chip
 from gpuprof_ext.model.events import Kind
@@ -78,6 +78,7 @@ def counted(action, **options):
     action()
     torch.cuda.synchronize()
     trace = traced(action, counters=True, **options)
+    print("The host's pace:", gauge.Gauge.paces_ns, "Intervals:", counter(trace, chip.INTERVAL))
     assert trace.summary().warnings == []
     return trace
 
@@ -165,12 +166,13 @@ def test_copies_show_on_pcie_and_the_clock_is_plausible():
     assert 2e8 < np.median(counter(trace, chip.CLOCK).value) < 3.5e9
 
 
-def test_a_long_window_is_coarser_at_first_and_stays_covered():
+def test_a_long_window_is_coarser_at_first_and_stays_covered(monkeypatch):
+    monkeypatch.setattr(tracks, "FINE_SAMPLES", 2000)
     product = in_torch()[0]
     trace = traced(repeated(product, 1500), counters=True)
     trace.save(results_folder() / "long.json.gz")
     interval = counter(trace, chip.INTERVAL)
-    print(trace, interval.time, interval.value)
+    print(trace, interval.time, interval.value, gauge.Gauge.paces_ns)
     assert interval.value[0] >= 2 * interval.value[-2] > 0
     assert (trace.summary().warnings, trace.kernels()[0].bound) == ([], "compute")
 

@@ -8,6 +8,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+/* A smaller round takes mostly a fixed time, which says nothing of the host's pace. */
+enum { TELLING_SAMPLES = 50 };
+
 typedef struct { Pump *pump; PumpWorker *worker; pthread_mutex_t *turn; } Shift;
 
 static bool succeeds(Pump *pump, const PumpCall *call) {
@@ -41,9 +44,15 @@ static void *work(void *argument) {
     while (!pump->stopped && !pump->result && succeeds(pump, &worker->clear)) {
         pthread_mutex_lock(shift->turn);
         uint64_t first = pump->reserved;
+        bool is_first = !pump->due;
         size_t count = pump->stopped || pump->result ? 0 : decode(pump, worker);
         pump->reserved += count;
         gather(pump, &worker->time, pump->times, 2 * sizeof(uint64_t), first, count);
+        /* CUPTI sets itself up in the first round. */
+        if (!is_first && count >= TELLING_SAMPLES) {
+            pump->decoding_ns += now() - (pump->due - pump->period_ns);
+            pump->decoded += count;
+        }
         pthread_mutex_unlock(shift->turn);
         gather(pump, &worker->evaluate, pump->values, pump->metrics * sizeof(double), first, count);
         while (count && pump->written != first && !pump->result) usleep(200);
