@@ -5,8 +5,10 @@ Its own threads make every call to CUPTI, so that the code never waits for one w
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -123,20 +125,19 @@ class Sampler:
             # The collector is about to attach it.
             if failure.result != NOT_INITIALIZED:
                 raise
+        if waits:
+            # The warm-up's time counts from the collector's start.
+            self._for_each(Gauge.try_out)
         self._prepared.set()
         self._starting.wait()
         while True:
             self._look_now.clear()
             self._take_up(api, cleanup)
             is_over = self._stopping.is_set() or phase_after(_OPEN, 0) >= _DRAINED
-            for index in self._gauges.keys() - self.obstacles.keys():
-                try:
-                    if not self._ready.is_set():
-                        self._gauges[index].try_out()
-                    if not waits:
-                        self._gauges[index].advance(is_over)
-                except Failure as failure:
-                    self.obstacles[index] = obstacle(failure)
+            if not waits:
+                if not self._ready.is_set():
+                    self._for_each(Gauge.try_out)
+                self._for_each(partial(Gauge.advance, is_last=is_over))
             self._ready.set()
             if is_over:
                 return
@@ -144,6 +145,13 @@ class Sampler:
                 waits = _WARMING <= phase_after(_OPEN, int(_EAGER_PAUSE * 1e9)) < _OPEN
             else:
                 self._look_now.wait(_PAUSE if self._gauges or self.obstacles else _EAGER_PAUSE)
+
+    def _for_each(self, action: Callable[[Gauge], None]) -> None:
+        for index in self._gauges.keys() - self.obstacles.keys():
+            try:
+                action(self._gauges[index])
+            except Failure as failure:
+                self.obstacles[index] = obstacle(failure)
 
     def _take_up(self, api: Api, cleanup: ExitStack) -> None:
         """Only GPUs in use: the counters of the others may be someone else's."""

@@ -155,6 +155,15 @@ def test_a_slow_host_gets_a_longer_interval_before_the_code_runs(paced, work, op
     assert paced.intervals[2] > paced.decoding_ns
 
 
+def test_timing_the_host_does_not_use_up_the_warm_up(paced, gpu, work, monkeypatch):
+    monkeypatch.setattr(gauge.Pumping, "wait_for_pace", lambda *_: time.sleep(0.6))
+    with gp.record(counters=True, warmup="500ms") as recording:
+        gpu.launch("cold")
+        time.sleep(0.6)
+        work()
+    assert [row.name for row in recording.trace.kernels()] == ["product"]
+
+
 def test_a_host_that_has_recovered_gets_the_finest_interval_again(paced, work, monkeypatch):
     monkeypatch.setattr(gauge, "_SPARE", 0.01)
     gauge.Gauge.paces_ns[0] = 3 * INTERVAL_NS // 2

@@ -235,6 +235,8 @@ def test_a_window_after_a_warm_up_and_a_pause_with_a_graph_and_beside_torchs_pro
         product()
 
     assert counted(late).kernels()[0].bound == "compute"
+    # As if this were the first trace, which times the host.
+    gauge.Gauge.paces_ns.clear()
     trace = counted(steps, warmup="50ms", duration="100ms")
     assert sorted(row.bound for row in trace.kernels()[:2]) == ["compute", "memory"]
     assert not state.attached
