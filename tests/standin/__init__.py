@@ -64,6 +64,7 @@ class Gpu:
     def __init__(self):
         self._library = ctypes.CDLL(str(folder() / "libcupti.so.13"))
         self._library.standin_get.restype = c_long
+        self._library.standin_stamp.restype = c_uint64
         self._library.cuInit(0)
 
     def launch(self, name="kernel", ns=1000, stream=7):
@@ -112,6 +113,10 @@ class Gpu:
     def get(self, name):
         """Also `subscribed`, and whether any `callbacks` are on."""
         return self._library.standin_get(name.encode())
+
+    def stamp(self, monotonic_ns):
+        """On CUPTI's clock, which is the wall clock until a collector gives it another."""
+        return self._library.standin_stamp(c_uint64(monotonic_ns))
 
     def fail(self, function):
         self._library.standin_fail(function.encode())

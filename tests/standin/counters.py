@@ -25,7 +25,7 @@ def _names(parameters):
 class Counters:
     """`readings` has each metric's value, by a part of its name. `results` has functions' failures."""
 
-    def __init__(self, monkeypatch):
+    def __init__(self, gpu, monkeypatch):
         self.readings = {
             "tensor": 90,
             "dram__read": 15,
@@ -38,7 +38,8 @@ class Counters:
         self.initialised, self.gpus, self.memory = False, {}, 0
         self.too_fine = []  # intervals at which the buffer overflows
         self.decoding_ns = 0  # for a sample
-        self._hosts, self._images = {}, {}
+        self.stopping_seconds = 0
+        self._hosts, self._images, self._stamp = {}, {}, gpu.stamp
         api = abi.Api(None, VERSION)
         functions = {f"cupti{name}": _FUNCTION(self._entry(name)) for name in abi.FIELDS}
         api.library = SimpleNamespace(**functions, cuptiGetResultString=lambda *_: 0)
@@ -114,6 +115,7 @@ class Counters:
         gpu = self.gpus[parameters.pPmSamplingObject]
         assert gpu.running
         gpu.running, gpu.end = False, min(gpu.end, time.monotonic_ns())
+        time.sleep(self.stopping_seconds)
 
     def PmSamplingGetCounterDataSize(self, parameters):
         parameters.counterDataSize = IMAGE_BYTES * parameters.maxSamples
@@ -126,7 +128,7 @@ class Counters:
             return abi.OUT_OF_MEMORY
         # What does not fit the image is lost.
         count = min(waiting, parameters.counterDataImageSize // IMAGE_BYTES)
-        self._images[parameters.pCounterDataImage] = gpu.next, gpu.interval, count
+        self._images[parameters.pCounterDataImage] = self._stamp(gpu.next), gpu.interval, count
         gpu.next += waiting * gpu.interval
         time.sleep(waiting * self.decoding_ns / 1e9)
         return 0

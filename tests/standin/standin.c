@@ -84,6 +84,7 @@ long standin_get(const char *name) {
     if (!strcmp(name, "callbacks")) return memchr(callbacks, true, sizeof callbacks) != NULL;
     return strcmp(name, "subscribed") ? *setting(name) : callback != NULL;
 }
+uint64_t standin_stamp(uint64_t time) { return stamp(time); }
 void standin_fail(const char *function) { snprintf(failing, sizeof failing, "%s", function); }
 
 #define MAY_FAIL if (!strcmp(failing, __func__)) return 999

@@ -37,7 +37,10 @@ class Tracks:
         self._weights = np.array([[scale * (key in keys) for key in metrics] for keys, scale, *_ in known])
         self._steps, self._quiet = np.array([each[2:] for each in known]).T[:, :, None]
         self._fine = max(min(2 * room // 3, FINE_SAMPLES), 16)
-        self._older, self._latest = np.zeros((_VALUES + len(known), 0)), list[_Samples]()
+        self.clear()
+
+    def clear(self) -> None:
+        self._older, self._latest = np.zeros((_VALUES + len(self._measures), 0)), list[_Samples]()
         self._first = self._width = 0
         self.restart()
 

@@ -18,7 +18,7 @@ from tests.support.traces import traced
 
 @pytest.fixture
 def counters(gpu, monkeypatch):
-    yield (counters := Counters(monkeypatch))
+    yield (counters := Counters(gpu, monkeypatch))
     assert counters.is_released, counters.misuses
     assert not {"gpuprof-counters", "gpuprof-pump"} & {thread.name for thread in threading.enumerate()}
 
@@ -162,6 +162,16 @@ def test_timing_the_host_does_not_use_up_the_warm_up(paced, gpu, work, monkeypat
         time.sleep(0.6)
         work()
     assert [row.name for row in recording.trace.kernels()] == ["product"]
+
+
+def test_the_time_to_stop_is_not_taken_for_a_slow_host(paced, work, monkeypatch):
+    # With rounds this far apart, only the last one has any samples.
+    monkeypatch.setattr(gauge, "_LONGEST_PERIOD_NS", 300 * MS)
+    monkeypatch.setattr(gauge, "_SPARE", 0.5)
+    paced.stopping_seconds, gauge.Gauge.paces_ns[0] = 0.5, INTERVAL_NS
+    for _ in range(2):
+        traced(lambda: work(80), counters=True)
+    assert paced.intervals == [INTERVAL_NS] * 2
 
 
 def test_a_host_that_has_recovered_gets_the_finest_interval_again(paced, work, monkeypatch):

@@ -48,8 +48,8 @@ static void *work(void *argument) {
         size_t count = pump->stopped || pump->result ? 0 : decode(pump, worker);
         pump->reserved += count;
         gather(pump, &worker->time, pump->times, 2 * sizeof(uint64_t), first, count);
-        /* CUPTI sets itself up in the first round. */
-        if (!is_first && count >= TELLING_SAMPLES) {
+        /* CUPTI sets itself up in the first round, and stops in the last. */
+        if (!is_first && !pump->stopped && count >= TELLING_SAMPLES) {
             pump->decoding_ns += now() - (pump->due - pump->period_ns);
             pump->decoded += count;
         }
