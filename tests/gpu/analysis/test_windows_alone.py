@@ -12,7 +12,8 @@ TORCH = """
 import torch
 model = torch.nn.TransformerEncoderLayer(2048, 16, 8192, batch_first=True, device="cuda", dropout=0)
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-batch = torch.ones(16, 1024, 2048, dtype=torch.uint8).pin_memory()
+# So large that the GPU sets the pace on a slow host too.
+batch = torch.ones(32, 1024, 2048, dtype=torch.uint8).pin_memory()
 forward = WRAP(model)
 def step():
     with torch.autocast("cuda", torch.bfloat16):
