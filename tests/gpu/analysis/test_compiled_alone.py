@@ -126,6 +126,22 @@ def test_the_heavy_layer_has_the_time_with_graphs(captured, keep, counters):
     assert (trace._events.details["graph"] > 0).any()
 
 
+def test_under_autocast_backward_work_stays_on_its_layer(keep):
+    layer = torch.nn.TransformerEncoderLayer(2048, 16, 8192, batch_first=True, device="cuda", dropout=0)
+    compiled, x = torch.compile(layer), torch.ones(16, 1024, 2048, device="cuda")
+
+    def step():
+        layer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            result = compiled(x)
+        result.backward(x)
+
+    repeat(step, 2)
+    backward = {row.name: row.backward_ns for row in keep(traced(lambda: repeat(step, 2))).modules()}
+    whole = backward.pop("TransformerEncoderLayer")
+    assert sum(backward.values()) > 0.75 * whole
+
+
 def broken(x):
     y = x @ x
     print(end="")

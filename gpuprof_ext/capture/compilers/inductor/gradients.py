@@ -15,6 +15,10 @@ _PLACE = re.compile(r"\s*# File: .*?:\d+ in (\S+), code: ?(.*)")
 _NODE = re.compile(r'\s+(\w+)(?:: "[^"]*")? = (?:torch\.ops\.\w+\.(\w+))?([^;]*)')
 _INPUT = re.compile(r"primals_(\d+)")
 _WORD = re.compile(r"(?<![\w.])[a-z_]\w*\b(?! =)")
+_PASSING = VIEWS | CASTS
+# The gradients of these forward operations are products, sums and views, and none of the arithmetic below.
+_LINEAR = _PASSING | {"add", "add_", "iadd", "linear", "conv1d", "conv2d", "conv3d"}
+_ARITHMETIC = frozenset(("mul", "div", "sub", "where", "exp", "erf", "pow", "neg"))
 
 
 class Gradient(NamedTuple):
@@ -28,7 +32,7 @@ class _Node(NamedTuple):
     written: Sequence[int]
 
 
-def gradients(printed: str, traced: Traced) -> dict[str, Gradient]:
+def gradients(printed: str, forward_graph: str, traced: Traced) -> dict[str, Gradient]:
     """By name, the nodes that depend on a gradient. The others repeat the forward pass."""
     nodes, results = _parse(printed, traced)
     flowing: dict[str, Sequence[int]] = {}
@@ -37,7 +41,8 @@ def gradients(printed: str, traced: Traced) -> dict[str, Gradient]:
             flowing[name] = node.written
     # Tensor subclasses and repeated arguments number the inputs in another way.
     if len(results) == len(traced.readers):
-        for name, readers in _anchors(nodes, results, traced):
+        saved, _ = _parse(forward_graph, traced)
+        for name, readers in _anchors(nodes, saved, results, traced):
             if name in flowing:
                 flowing[name] = sorted(each for each in readers if _has(flowing[name], each)) or flowing[name]
 
@@ -48,7 +53,10 @@ def gradients(printed: str, traced: Traced) -> dict[str, Gradient]:
         latest[name] = flowing[name][-1]
     earliest: dict[str, int] = {}
     for name, among in reversed(flowing.items()):
-        flowing[name] = among = among[bisect_left(among, earliest.get(name, 0)) :] or among
+        among = among[bisect_left(among, earliest.get(name, 0)) :] or among
+        if nodes[name].operation in _ARITHMETIC:
+            among = [each for each in among if traced.operations[each] not in _LINEAR] or among
+        flowing[name] = among
         for each in nodes[name].inputs:
             earliest[each] = max(earliest.get(each, 0), among[0])
     return {name: Gradient(among, nodes[name].operation in VIEWS) for name, among in flowing.items()}
@@ -75,18 +83,24 @@ def _parse(printed: str, traced: Traced) -> tuple[dict[str, _Node], list[str]]:
     return nodes, []
 
 
-def _anchors(nodes: dict[str, _Node], results: list[str], traced: Traced) -> list[tuple[str, set[int]]]:
-    def behind(name: str) -> list[str]:
-        """The value, and those of which it is a view or a cast."""
-        chain = [name]
-        while (node := nodes.get(chain[-1])) and node.inputs and node.operation in passing:
-            chain.append(node.inputs[0])
-        return chain
-
-    passing = VIEWS | CASTS
-    found = [(name, traced.readers[at]) for at, result in enumerate(results) for name in behind(result)]
+def _anchors(
+    nodes: dict[str, _Node], saved: dict[str, _Node], results: list[str], traced: Traced
+) -> list[tuple[str, set[int]]]:
+    found = [
+        (name, traced.readers[at]) for at, result in enumerate(results) for name in _behind(result, nodes)
+    ]
     for name, node in nodes.items():
         for each in node.inputs:
-            if (read := _INPUT.fullmatch(behind(each)[-1])) and int(read[1]) <= len(results):
+            # Under autocast it reads no parameter, but a cast of one that the forward graph has saved.
+            source = _behind(_behind(each, nodes)[-1], saved)[-1]
+            if (read := _INPUT.fullmatch(source)) and int(read[1]) <= len(results):
                 found.append((name, traced.readers[int(read[1]) - 1]))
     return found
+
+
+def _behind(name: str, nodes: dict[str, _Node]) -> list[str]:
+    """The value, and those of which it is a view or a cast."""
+    chain = [name]
+    while (node := nodes.get(chain[-1])) and node.inputs and node.operation in _PASSING:
+        chain.append(node.inputs[0])
+    return chain

@@ -29,6 +29,7 @@ class Program:
     start: Line
     own_name: str  # its first argument, which for a method is the module
     ends_in: Break | None
+    forward_graph: str  # as inductor prints it
     traced: Traced | None = None
     wrappers: dict[str, Wrapper] = field(default_factory=dict)
 
@@ -56,7 +57,9 @@ class Compiled(NamedTuple):
             program.traced = program.traced or Traced(self.module)
             backward = graph.inductor_post_grad_graph_str if graph.fx_kwargs.get("is_backward") else None
             linemap = graph.cache_linemap or ()
-            program.wrappers[self.file] = Wrapper(graph.source_code, program.traced, backward, linemap)
+            program.wrappers[self.file] = Wrapper(
+                graph.source_code, program.traced, backward, linemap, program.forward_graph
+            )
         return program.wrappers[self.file]
 
 
@@ -75,17 +78,19 @@ def all_compiled() -> list[Compiled]:
             if code and hook.name.startswith("__compiled_fn"):
                 module, graphs = _graphs_in(hook.scope.get(hook.name))
                 if module is not None:
-                    program = _programs[hook.name] = known.get(hook.name) or _program(code, module)
+                    program = _programs[hook.name] = known.get(hook.name) or _program(code, module, graphs)
                     found += [Compiled(program, module, graph) for graph in graphs]
     return found
 
 
-def _program(code: CodeType, module: Any) -> Program:
+def _program(code: CodeType, module: Any, graphs: list[Any]) -> Program:
     reason = getattr(module, "compile_subgraph_reason", None)
+    forward = (each.inductor_post_grad_graph_str for each in graphs if not each.fx_kwargs.get("is_backward"))
     return Program(
         Line(code.co_filename, code.co_firstlineno, code.co_name),
         code.co_varnames[0] if code.co_argcount else "",
         Break.of(reason) if reason and reason.graph_break and reason.user_stack else None,
+        next(forward, ""),
     )
 
 

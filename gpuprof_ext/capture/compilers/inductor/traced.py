@@ -59,7 +59,7 @@ class Traced:
 
     def __init__(self, module: Any) -> None:
         self.origins: list[Origin] = []
-        self.is_view: list[bool] = []
+        self.operations: list[str] = []
         self.named: dict[str, list[int]] = defaultdict(list)  # names repeat in subgraphs
         self._written: dict[tuple[str, str], list[int]] = defaultdict(list)
         self._worded: dict[str, list[int]] = defaultdict(list)
@@ -93,7 +93,7 @@ class Traced:
             lines = tuple(Line(file, int(line), function) for file, line, function, _ in frames)
             modules = (node.meta.get("nn_module_stack") or {}).values()
             self.origins.append(Origin(lines, tuple(_module(*each) for each in modules)))
-            self.is_view.append(operation in VIEWS)
+            self.operations.append(operation)
             self.named[node.name].append(number)
             if frames:
                 self._written[frames[-1][2], frames[-1][3].strip()].append(number)

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from .gradients import Gradient, gradients
-from .traced import Origin, Traced, certain
+from .traced import VIEWS, Origin, Traced, certain
 
 ENTRY = re.compile(r"call|partition_\d+")
 _DEFINITION = re.compile(r"\s*def (\w+)\(")
@@ -31,12 +31,13 @@ class Wrapper:
         traced: Traced,
         backward_graph: str | None,
         linemap: Sequence[tuple[int, str | None]],
+        forward_graph: str = "",
     ) -> None:
         self.is_backward = backward_graph is not None
         self.calls: dict[int, Call] = {}  # by line
         self.sequences: dict[str, list[Call]] = {}  # by function
         self.partitions: dict[int, str] = {}  # the function that a line calls, or replays as a CUDA graph
-        nodes = gradients(backward_graph, traced) if backward_graph else {}
+        nodes = gradients(backward_graph, forward_graph, traced) if backward_graph else {}
         function, mapped = "", [line for line, _ in linemap]
         names: list[str] = []
         for number, line in enumerate(source.split("\n"), 1):
@@ -75,7 +76,7 @@ def _operations(
         if name in nodes:
             found.append(nodes[name])
         elif among := traced.named.get(name):
-            found.append(Gradient(among, all(traced.is_view[each] for each in among)))
+            found.append(Gradient(among, all(traced.operations[each] in VIEWS for each in among)))
         elif not is_fused and not nodes:
             found.clear()  # a cached file can have the names of variables that were renamed since
     working = [each.forward for each in found if not each.is_view] or [each.forward for each in found]
