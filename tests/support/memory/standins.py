@@ -195,6 +195,8 @@ class RealBlocks(Allocator):
         monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0, raising=False)
         # Or torch's own code would take the stand-in for a GPU.
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        # On some processors its bfloat16 products take a float32 copy of their result, which a GPU's do not.
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
         assert self.library.begin()
 
     def stats(self, device):
