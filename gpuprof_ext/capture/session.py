@@ -48,7 +48,9 @@ _FORKED_WITH_CUPTI = (
 def _forget_in_child() -> None:
     """A forked child has no collector thread, and must not end its parent's recording."""
     if state.last_collector:
-        state.inherited_cupti = bool(state.session and not state.session.native) or library.is_subscribed()
+        is_native = isinstance(state.last_collector, NativeCollector)
+        # Only the native collector steps aside for a fork.
+        state.inherited_cupti = library.is_attached() if is_native else state.attached
     if state.session:
         atexit.unregister(state.session.stop)
         state.session.forked = True

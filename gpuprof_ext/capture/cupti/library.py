@@ -79,6 +79,10 @@ def load() -> ctypes.CDLL:
     return library
 
 
+def is_attached() -> bool:
+    return is_built() and load().gp_bond() != DETACHED
+
+
 def is_subscribed() -> bool:
     return is_built() and load().gp_bond() == SUBSCRIBED
 

@@ -165,7 +165,7 @@ class NativeCollector:
             threads.call_if_still(waiting, library.with_the_gil("gp_leave"))
             # The code must not go on launching under a detach that takes long.
             self.wait_until_drained(PATIENCE_NS)
-        return bool(self._library.gp_bond() != library.DETACHED)
+        return library.is_attached()
 
     def wait_until_released(self, timeout_ns: int) -> bool:
         return bool(self._library.gp_wait(_IDLE, timeout_ns) == _IDLE)

@@ -306,7 +306,7 @@ static void after_fork_in_child(void) {
     gp_read_frames(NULL);
     window.phase = IDLE;
     stands_aside = declines_injection = false;
-    life.inherited_cupti = gp_bond() == SUBSCRIBED;
+    life.inherited_cupti = gp_bond() != DETACHED;
 }
 
 __attribute__((constructor)) static void set_up(void) {

@@ -171,11 +171,30 @@ def test_workers_that_a_cell_forks_before_cuda_starts():
     check_forked_workers(gp.load("out.json.gz"))
 
 
-def test_a_worker_that_inherits_cupti_is_named():
-    fork = "worker = multiprocessing.get_context('fork').Process(target=work, args=[5])"
-    cell = f"%%gputrace --iterations 1 --quiet\nimport gpuprof_ext as gp\ngp.step()\n{fork}"
-    said = notebook(FORKS_BEFORE_CUDA, f"{cell}\nworker.start(), worker.join()\nassert not worker.exitcode")
-    assert "forked while CUPTI was attached, which does not survive that; use the start" in said.stderr
+FORK = """
+worker = multiprocessing.get_context("fork").Process(target=target, args=[5], daemon=True)
+worker.start(), worker.join(30)
+worker.kill()
+assert worker.exitcode == 0
+"""
+INHERITED = "forked while CUPTI was attached, which does not survive that; use the start"
+
+
+@pytest.mark.parametrize("wait", ["", "while library.is_subscribed(): time.sleep(0.01)"])
+def test_a_worker_that_inherits_cupti_is_named(wait):
+    setup = "import time, gpuprof_ext as gp\nfrom gpuprof_ext.capture.cupti import library\ntarget = work"
+    cell = f"%%gputrace --iterations 1 --quiet --detach never\ngp.step()\n{wait}{FORK}"
+    assert INHERITED in notebook(FORKS_BEFORE_CUDA, setup, cell).stderr
+
+
+@pytest.mark.parametrize("collector", ["native", "portable"])
+def test_a_worker_cannot_trace_itself_on_a_cupti_that_an_earlier_trace_left(collector):
+    if collector == "portable":
+        pytest.importorskip("cupti")
+    setup = "import gpuprof_ext as gp\ndef target(count):\n    with gp.record():\n        work(count)"
+    cell = f"%%gputrace --quiet --detach never --collector {collector}\npass"
+    said = notebook(FORKS_BEFORE_CUDA, setup, cell, FORK)
+    assert INHERITED in said.stderr + said.stdout
 
 
 def test_the_injected_collector_keeps_out_of_processes_that_have_the_portable_one(program):
