@@ -172,6 +172,17 @@ def test_modules_are_named_as_they_are_in_eager_code(run, setup, names):
     assert found[names, "return self.down(self.up(x))", False] == 4096
 
 
+def test_inference_needs_no_printed_graph_which_torch_2_7_lacks(run):
+    from gpuprof_ext.capture.compilers.inductor import programs
+
+    run(f"{MODEL}with torch.no_grad(): compiled(x)")
+    for each in programs.all_compiled():
+        del each.graph.inductor_post_grad_graph_str
+    programs._programs.clear()
+    found = charged(run("pass", "with torch.no_grad(): compiled(x)"))
+    assert found == {key: ns for key, ns in EXPECTED.items() if not key[2]}
+
+
 @pytest.mark.parametrize("is_seen", [False, True])
 @pytest.mark.parametrize("in_partitions", [False, True])
 def test_graphs_that_torch_replays(run, gpu, monkeypatch, is_seen, in_partitions):
@@ -201,7 +212,7 @@ def test_graphs_that_torch_replays(run, gpu, monkeypatch, is_seen, in_partitions
             patch.setattr(utils._unstable_customized_partition_wrapper, "wrapper", lambda call, _: call)
         with config.patch(force_disable_caches=in_partitions):
             run(MODEL + "step()")
-    for _, _, graph in all_compiled():
+    for _, _, graph, _ in all_compiled():
         if in_partitions:
             (_,) = graph.compiled_fn_runner.partitions
             graph.recursively_apply_fns([replay_like_torch])

@@ -55,7 +55,7 @@ def keep(request):
         trace.save(folder / "trace.json.gz")
         print("", *trace.lines(), *trace.modules(), *trace.findings(), *trace.summary().warnings, sep="\n")
         print([(row.name[:60], row.count) for row in trace.kernels()])
-        for number, (_, module, graph) in enumerate(all_compiled()):
+        for number, (_, module, graph, _) in enumerate(all_compiled()):
             (folder / f"{number}-{graph.cache_key}.py").write_text(graph.source_code)
             printed = module.print_readable(False), graph.inductor_post_grad_graph_str, graph.cache_linemap
             (folder / f"{number}.txt").write_text("\n\n".join(map(str, printed)))

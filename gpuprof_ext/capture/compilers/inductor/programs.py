@@ -29,7 +29,6 @@ class Program:
     start: Line
     own_name: str  # its first argument, which for a method is the module
     ends_in: Break | None
-    forward_graph: str  # as inductor prints it
     traced: Traced | None = None
     wrappers: dict[str, Wrapper] = field(default_factory=dict)
 
@@ -40,6 +39,7 @@ class Compiled(NamedTuple):
     program: Program
     module: Any
     graph: Any
+    forward: Any  # the program's forward graph, or None
 
     @property
     def file(self) -> str:
@@ -56,10 +56,9 @@ class Compiled(NamedTuple):
         if self.file not in program.wrappers:
             program.traced = program.traced or Traced(self.module)
             backward = graph.inductor_post_grad_graph_str if graph.fx_kwargs.get("is_backward") else None
-            linemap = graph.cache_linemap or ()
-            program.wrappers[self.file] = Wrapper(
-                graph.source_code, program.traced, backward, linemap, program.forward_graph
-            )
+            forward = self.forward.inductor_post_grad_graph_str if backward and self.forward else ""
+            source, linemap = graph.source_code, graph.cache_linemap or ()
+            program.wrappers[self.file] = Wrapper(source, program.traced, backward, linemap, forward)
         return program.wrappers[self.file]
 
 
@@ -78,19 +77,18 @@ def all_compiled() -> list[Compiled]:
             if code and hook.name.startswith("__compiled_fn"):
                 module, graphs = _graphs_in(hook.scope.get(hook.name))
                 if module is not None:
-                    program = _programs[hook.name] = known.get(hook.name) or _program(code, module, graphs)
-                    found += [Compiled(program, module, graph) for graph in graphs]
+                    program = _programs[hook.name] = known.get(hook.name) or _program(code, module)
+                    forward = next((each for each in graphs if not each.fx_kwargs.get("is_backward")), None)
+                    found += [Compiled(program, module, graph, forward) for graph in graphs]
     return found
 
 
-def _program(code: CodeType, module: Any, graphs: list[Any]) -> Program:
+def _program(code: CodeType, module: Any) -> Program:
     reason = getattr(module, "compile_subgraph_reason", None)
-    forward = (each.inductor_post_grad_graph_str for each in graphs if not each.fx_kwargs.get("is_backward"))
     return Program(
         Line(code.co_filename, code.co_firstlineno, code.co_name),
         code.co_varnames[0] if code.co_argcount else "",
         Break.of(reason) if reason and reason.graph_break and reason.user_stack else None,
-        next(forward, ""),
     )
 
 
