@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model.events import Events, Indices, Kind
+from ...model.events import Events, Indices
 from ...model.intervals import Spans, Times
 from ...model.provenance import FOLDING
-from ..tables.groups import classify, covered, named, of_kind
+from ..tables.groups import classify, covered_by_tracer
 from .items import Items
 
 # Folding keeps the GIL for up to this long at once. What a pause has beyond it is the code's own.
@@ -17,14 +17,9 @@ _ENOUGH_CALM = 0.1
 _RARE = 0.01
 
 
-def folding_in(events: Events) -> Spans:
-    others = of_kind(events, Kind.OTHER)
-    return covered(events, others[named(events, others, FOLDING.__eq__)])
-
-
 def stalled_without_folding(events: Events, stalls: Spans, stalled: Times, span_ns: int) -> int:
     """The time of some stalls, were the short ones as frequent during folding as otherwise."""
-    folding = folding_in(events)
+    folding = covered_by_tracer(events, FOLDING)
     if (calm_share := 1 - folding.total / span_ns) < _ENOUGH_CALM:
         return int(stalled.sum())
     short, calm = stalled < _LONGEST_TURN_NS, folding.within(*stalls) == 0

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from ...model.calls import GRAPH_LAUNCH
 from ...model.events import UNKNOWN, Indices, Kind
 from ...model.intervals import Spans, Times, union
-from ...model.provenance import NAMING_PAUSE, TracerCost
-from ..tables.groups import covered, named, of_kind, split_by
+from ...model.provenance import FOLDING, NAMING_PAUSE, TracerCost
+from ..tables.groups import covered_by_tracer, of_kind, split_by
 from ..tables.idle import STALL_NS
-from .folding import folding_in, without_folding
+from .folding import without_folding
 from .graph import Graph
 from .network import ABSENT
 
@@ -180,11 +180,10 @@ class Plan:
                     cost.operator_ns * np.bincount(following, minlength=stop - first + 1)[:-1]
                 )
         gap, own = self.gap[:calls], self.own[:calls]
-        if (folding := folding_in(events)).total:
+        if (folding := covered_by_tracer(events, FOLDING)).total:
             for times, ends in (gap, items.start), (own, items.end):
                 times[:] = without_folding(items, folding, times, ends[:calls])
-        others, at = of_kind(events, Kind.OTHER), np.flatnonzero(gap > DISPATCH_NS)
-        pauses = covered(events, others[named(events, others, NAMING_PAUSE.__eq__)])
+        at, pauses = np.flatnonzero(gap > DISPATCH_NS), covered_by_tracer(events, NAMING_PAUSE)
         gap[at] = np.maximum(gap[at] - pauses.within(items.start[at] - gap[at], items.start[at]), DISPATCH_NS)
         left = np.maximum(1 - added / np.maximum(gap + own, 1), _LEAST_LEFT)
         gap[:], own[:] = gap * left, own * left

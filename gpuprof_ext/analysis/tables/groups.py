@@ -82,6 +82,12 @@ def covered(events: Events, which: Indices) -> Spans:
     return union(events.start[which], events.end[which])
 
 
+def covered_by_tracer(events: Events, name: str) -> Spans:
+    """When the tracer itself was at the work that has this name."""
+    others = of_kind(events, Kind.OTHER)
+    return covered(events, others[named(events, others, name.__eq__)])
+
+
 def shared_ns(first: Spans, second: Spans) -> int:
     few, many = sorted((first, second), key=lambda spans: len(spans.start))
     return int(many.within(few.start, few.end).sum())

@@ -104,11 +104,12 @@ class Gauge:
             return
         self._pumping.start()
         self._pumping.wait_for_pace(_TRIAL_SECONDS)
-        if self._warms_up or _SPARE * self._pumping.sample_ns > self._interval_ns:
-            self._reopen(1)
         if self._warms_up:
+            self._reopen(1)
             # The collector has yet to give CUPTI its clock, so these samples are on the wall clock.
             self.tracks.clear()
+        elif _SPARE * self._pumping.sample_ns > self._interval_ns:
+            self._reopen(1)
 
     def advance(self, is_last: bool) -> None:
         """Takes in the samples so far. It starts the sampling if need be, and the last call stops it."""
