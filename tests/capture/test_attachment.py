@@ -72,6 +72,17 @@ def test_a_busy_gpu_is_asked_again(gpu):
         assert train(gpu, lambda: not gpu.get("attached"))
 
 
+def test_code_far_ahead_of_the_gpu_is_detached_as_its_wait_ends(gpu, monkeypatch):
+    monkeypatch.setattr(attachment, "_FIRST_PAUSE", 60)
+    monkeypatch.setattr(attachment, "_LONGEST_PAUSE", 60)
+    with gp.record(duration="1ms"):
+        gpu.launch(ns=100_000_000)
+        time.sleep(0.002)
+        gpu.launch("late", 1_000_000_000)
+        gpu.synchronize()
+        assert train(gpu, lambda: not gpu.get("attached"), seconds=5)
+
+
 @pytest.mark.parametrize("begins", ["before", "in the warm-up", "in the window", "after the window"])
 def test_a_graph_capture_is_left_alone(gpu, begins):
     def capture(moment):

@@ -181,10 +181,12 @@ class Attachment:
         """On another thread, while the code runs on. Gives the pause before each new attempt.
 
         A GPU that is too busy is asked again for as long as the code runs: until it falls idle it sets the
-        pace, and neither CUPTI nor the question costs anything.
+        pace, and neither CUPTI nor the question costs anything. Code that is far ahead leaves it idle only as
+        a wait ends, so there is no pause while the code is blocked.
         """
         failures, pause = 0, _FIRST_PAUSE
         while library.is_subscribed() and failures <= 2 * _MOST_FAILURES:
+            blocked = False
             with threads.holding_main_thread() as is_held:
                 held = is_held(_HOLD_NS)
                 if stopping():
@@ -198,11 +200,14 @@ class Attachment:
                     # On a GPU that other processes share, even little work takes its time.
                     failures += not self._try_to_detach(collector, max(_BRIEF_NS, int(pause * 1e9 / 40)))
                 else:
-                    failures += self._waiting_callers() is None
+                    blocked = self._waiting_callers() is not None
+                    failures += not blocked
             _give_memory_back()
-            if library.is_subscribed():
+            if blocked:
+                yield 0
+            elif library.is_subscribed():
                 yield pause
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                pause = min(2 * pause, _LONGEST_PAUSE)
 
     def leave(self, collector: Collector, finished: bool, ends_early: bool) -> None:
         """When the code has ended. `finished` tells whether the window's work has."""
