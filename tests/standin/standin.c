@@ -373,16 +373,19 @@ int cuCtxPopCurrent_v2(void **context) { return *context = &lock, 0; }
 int cuEventCreate(void **event, unsigned flags) { return *event = &lock, !flags; }
 int cuEventDestroy_v2(void *event) { return !event; }
 int cuCtxRecordEvent(void *context, void *event) { return broke_capture += capturing, !context || !event; }
-int cuEventQuery(void *event) { return !event ? 1 : gpu_is_busy() ? 600 : 0; }
+/* CUPTI tells of the profiler's own calls as of any others. */
+int cuEventQuery(void *event) {
+    Call call = enter(QUERY, 0);
+    call.result = !event ? 1 : gpu_is_busy() ? 600 : 0;
+    return leave(&call);
+}
 int cuCtxSynchronize(void) {
+    Call call = enter(DEVICE_SYNC, 0);
     for (broke_capture += capturing; gpu_is_busy();) usleep(200);
-    return 0;
+    return leave(&call);
 }
 /* The legacy stream is number 7. */
-int cuStreamQuery(void *stream) {
-    LOCKED(bool busy = monotonic() < busy_until[7]);
-    return stream ? 1 : busy ? 600 : 0;
-}
+int cuStreamQuery(void *stream) { return stream ? 1 : standin_query(); }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = !stream && capturing == 7, 0; }
 int cuDriverGetVersion(int *number) { return *number = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = (int)devices, starts_late && !started ? 3 : 0; }

@@ -95,7 +95,8 @@ class Attachment:
     def _waiting_callers(self, patience_ns: int = 0) -> threads.Frames | None:
         """None if a thread besides the still one could call CUDA at any moment, or be capturing."""
         still = self._runner if threading.current_thread() is self._runner else threading.main_thread()
-        callers = state.callers.intersection(threads.python_threads()) - {still}
+        # Asking whether the GPU is idle makes this thread a caller too.
+        callers = state.callers.intersection(threads.python_threads()) - {still, threading.current_thread()}
         if callers & self._suspects:
             return None
         deadline = time.monotonic_ns() + patience_ns

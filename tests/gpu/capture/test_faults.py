@@ -164,13 +164,13 @@ CASES = {
             replay(0.05)
         assert state.attached
     """,
-    "a driver that cannot record a context's work": """
+    "a GPU that is busy at first, also with a driver that cannot record a context's work": """
         from gpuprof_ext.capture.driver import Driver
         from gpuprof_ext.capture.cupti.state import state
-        Driver._records_contexts = lambda _: False
+        Driver._records_contexts = lambda _: turn % 2 == 0
         for turn in range(10):
             with gp.record(duration="1ms"):
-                add(1); time.sleep(0.002)
+                torch.cuda._sleep(40_000_000); time.sleep(0.002)
                 torch.cuda._sleep(300_000_000)
                 graph, began = torch.cuda.CUDAGraph(), time.monotonic()
                 while state.attached and time.monotonic() - began < 30:
