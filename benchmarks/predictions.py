@@ -5,6 +5,10 @@
 
 A group is a module of benchmarks/loops.
 
+A trace lasts some 50 ms, so one stall of the host shows in its prediction. Each faulty loop is therefore
+traced three times, and its median prediction is set beside the median of the untraced runs. The errors of the
+single traces, which are what a user gets, are given too.
+
 Targets: the step time after a remedy has a median error of at most 10%, and 25% at worst. Eight gains in
 ten are within 20%.
 """
@@ -16,17 +20,23 @@ import sys
 import time
 import traceback
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 import gpuprof_ext as gp
 
 GROUPS = ("faulty", "models", "busy", "busy_models")
-UNTRACED_RUNS = 2  # on either side of the traced one
+UNTRACED_RUNS = 2  # on either side of the traced ones
+TRACES = 3
 
 
-def measure(step, steps, path):
-    """Saves a trace, and beside it the wall time with and without tracing."""
+def trace_path(stem, take=0):
+    return f"{stem}.{take}.json.gz" if take else f"{stem}.json.gz"
+
+
+def measure(step, steps, stem, traces):
+    """Saves traces, and gives the wall times with and without tracing."""
     import torch
 
     def timed():
@@ -40,10 +50,13 @@ def measure(step, steps, path):
 
     timed()
     untraced = [timed() for _ in range(UNTRACED_RUNS)]
-    with gp.record() as recording:
-        traced = timed()
+    traced, recordings = [], [gp.record() for _ in range(traces)]
+    for recording in recordings:
+        with recording:
+            traced.append(timed())
     untraced += [timed() for _ in range(UNTRACED_RUNS)]
-    recording.trace.save(f"{path}.json.gz")
+    for take, recording in enumerate(recordings):
+        recording.trace.save(trace_path(stem, take))
     return {"steps": steps, "untraced_ns": untraced, "traced_ns": traced}
 
 
@@ -55,7 +68,8 @@ def record_loop(loop, folder):
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = True
         name = "+".join(fixed) or "before"
-        runs[name] = measure(loop.make(fixed), loop.steps, folder / f"{loop.make.__name__}.{name}")
+        stem = folder / f"{loop.make.__name__}.{name}"
+        runs[name] = measure(loop.make(fixed), loop.steps, stem, 1 if fixed else TRACES)
     torch.cuda.empty_cache()
     return {"held_aside": loop.held_aside, "runs": runs}
 
@@ -80,21 +94,41 @@ def record(groups, folder):
         (folder / "measured.json").write_text(json.dumps(results, indent=1))
 
 
+def predict(trace, rules):
+    """The replay, and whether each rule was found."""
+    found = [row for row in trace.findings() if row.rule in rules]
+    return trace.what_if(*found), {row.rule for row in found} == rules
+
+
 def judge_loop(name, runs, folder):
-    """For each remedy, the relative errors of the step time and of the gain."""
-    trace, steps = gp.load(folder / f"{name}.before.json.gz"), runs["before"]["steps"]
-    found, before = {row.rule: row for row in trace.findings()}, median(runs["before"]["untraced_ns"])
+    """For each remedy, the relative errors of the step time and the gain: the median trace's, then each's."""
+    steps, before = runs["before"]["steps"], median(runs["before"]["untraced_ns"])
+    takes = range(len(runs["before"]["traced_ns"]))
+    traces = [gp.load(trace_path(folder / f"{name}.before", take)) for take in takes]
     for remedy in list(runs)[1:]:
-        rules, after = remedy.split("+"), median(runs[remedy]["untraced_ns"])
-        replay = trace.what_if(*(found[rule] for rule in rules if rule in found))
-        left = {row.rule for row in gp.load(folder / f"{name}.{remedy}.json.gz").findings()}
-        gain, predicted = before - after, replay.before_ns - replay.after_ns
-        errors = replay.after_ns / after - 1, predicted / gain - 1
-        pairs = (replay.before_ns, before), (replay.after_ns, after), (predicted, gain)
-        state = "NOT FOUND" if set(rules) - set(found) else "STAYS" if left & set(rules) else "gone"
+        rules, after = set(remedy.split("+")), median(runs[remedy]["untraced_ns"])
+        replays, found = zip(*(predict(trace, rules) for trace in traces), strict=True)
+        replays = sorted(replays, key=lambda replay: replay.after_ns)
+        left = {row.rule for row in gp.load(trace_path(folder / f"{name}.{remedy}")).findings()}
+        errors = [
+            (each.after_ns / after - 1, (each.before_ns - each.after_ns) / (before - after) - 1)
+            for each in replays
+        ]
+        replay, error = replays[len(traces) // 2], errors[len(traces) // 2]
+        gains = replay.before_ns - replay.after_ns, before - after
+        pairs = (replay.before_ns, before), (replay.after_ns, after), gains
+        state = "STAYS" if left & rules else "gone" if all(found) else f"FOUND IN {sum(found)}"
         times = (f"{ours / steps / 1e6:7.2f} {real / steps / 1e6:7.2f} " for ours, real in pairs)
-        print(f"{name:35}{remedy:30}", *times, *(f"{error:+6.0%}" for error in errors), state)
-        yield [abs(error) for error in errors]
+        print(f"{name:35}{remedy:30}", *times, *(f"{each:+6.0%}" for each in error), state)
+        yield error, errors
+
+
+def summary(errors):
+    times, gains = ([abs(error) for error in column] for column in zip(*errors, strict=True))
+    return (
+        f"median error {median(times):.1%}, worst {max(times):.1%}, {sum(error > 0.25 for error in times)} "
+        f"over 25%; {sum(error <= 0.2 for error in gains)} of {len(gains)} gains within 20%"
+    )
 
 
 def judge(folder):
@@ -106,13 +140,11 @@ def judge(folder):
         if not chosen:
             continue
         print("\nms a step, predicted and measured: before, after, gain. Then the errors of the last two.")
-        times, gains = zip(
+        medians, singles = zip(
             *(e for name in chosen for e in judge_loop(name, chosen[name], folder)), strict=True
         )
-        print(
-            f"{'Held aside' if held_aside else 'Tuned on'}: median error {median(times):.1%}, worst "
-            f"{max(times):.1%}; {sum(error <= 0.2 for error in gains)} of {len(gains)} gains within 20%"
-        )
+        print(f"{'Held aside' if held_aside else 'Tuned on'}: {summary(medians)}")
+        print(f"Its single traces: {summary(chain(*singles))}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,8 @@ def noting_seconds():
         with gp.record(watch=True):
             watched = usual()
         added.append(watched - (before + usual()) / 2)
-    return np.median(added) / 10
+    # The host's noise can exceed it, and must not be taken off the other costs.
+    return max(np.median(added) / 10, 0)
 
 
 def watched_by_turns(step, seconds, hurry=1):
