@@ -127,6 +127,9 @@ def test_where_it_cannot_detach_it_says_what_that_costs(gpu):
 
 
 def test_steps_on_another_thread(gpu):
+    # Forget this thread's calls in earlier tests, also those that the collector has yet to tell of.
+    if state.last_collector:
+        state.last_collector.new_callers()
     state.callers.clear()
 
     def code():
