@@ -94,9 +94,9 @@ def record(groups, folder):
         (folder / "measured.json").write_text(json.dumps(results, indent=1))
 
 
-def predict(trace, rules):
+def predict(trace, findings, rules):
     """The replay, and whether each rule was found."""
-    found = [row for row in trace.findings() if row.rule in rules]
+    found = [row for row in findings if row.rule in rules]
     return trace.what_if(*found), {row.rule for row in found} == rules
 
 
@@ -105,9 +105,10 @@ def judge_loop(name, runs, folder):
     steps, before = runs["before"]["steps"], median(runs["before"]["untraced_ns"])
     takes = range(len(runs["before"]["traced_ns"]))
     traces = [gp.load(trace_path(folder / f"{name}.before", take)) for take in takes]
+    diagnosed = [(trace, trace.findings()) for trace in traces]
     for remedy in list(runs)[1:]:
         rules, after = set(remedy.split("+")), median(runs[remedy]["untraced_ns"])
-        replays, found = zip(*(predict(trace, rules) for trace in traces), strict=True)
+        replays, found = zip(*(predict(*each, rules) for each in diagnosed), strict=True)
         replays = sorted(replays, key=lambda replay: replay.after_ns)
         left = {row.rule for row in gp.load(trace_path(folder / f"{name}.{remedy}")).findings()}
         errors = [
