@@ -32,10 +32,10 @@ class Diagnosis:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Those whose remedy gains enough, alone or after the others'."""
+        """Those whose remedy gains enough, alone or after others."""
         rules = set(self._faults)
         kept = {rule for rule in rules if any(fault.always for fault in self._faults[rule].values())}
-        kept |= {rule for rule in rules if self._pays(rule, set()) or self._pays(rule, rules - {rule})}
+        kept |= {rule for rule in rules if self._pays(rule, set()) or self._awaited(rule, rules - {rule})}
         found = (self._finding(rule, kept - {rule}) for rule in self._faults if rule in kept)
         return sorted(found, key=lambda finding: -finding.cost_ns)
 
@@ -94,6 +94,15 @@ class Diagnosis:
             for part, fault in self._faults[rule].items()
         )
 
+    def _awaited(self, rule: str, others: set[str]) -> set[str]:
+        """The remedies after which this one pays: the best that does alone, or all, or none.
+
+        All of them together may leave it nothing to gain, as compiling does for a faster batch norm.
+        """
+        paying = (each for each in others if self._pays(each, set()))
+        singly = ({each} for each in sorted(paying, key=lambda each: (self._times({each})[0], each)))
+        return next((after for after in (*singly, others) if self._pays(rule, after)), set())
+
     def _finding(self, rule: str, others: set[str]) -> Finding:
         part, fault = self._worst(rule)
         if not fault.change:
@@ -101,9 +110,7 @@ class Diagnosis:
         (gain, own), remark = self._gains(rule, set()), ""
         if not self._pays(rule, set()):
             remark = f" Its remedy gains {'little' if 10 * own[part] > fault.least_gain_ns else 'nothing'}"
-            if self._pays(rule, others):
-                by_gain = sorted(others, key=lambda each: (self._times({each})[0], each))
-                first = next(({each} for each in by_gain if self._pays(rule, {each})), others)
+            if first := self._awaited(rule, others):
                 later = format_duration(self._gains(rule, first)[1][part])
                 fixed = f"{listing(sorted(first))} {'is' if len(first) == 1 else 'are'} fixed"
                 remark += f" until {fixed}, and then about {later}."

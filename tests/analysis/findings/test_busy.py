@@ -113,6 +113,17 @@ def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations():
     assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * 3 * 40 * US, rel=0.02)
 
 
+def test_two_remedies_for_the_same_kernels_do_not_hide_each_other():
+    program, norm = Program(), "void at::native::batch_norm_{}_channels_last_kernel<c10::BFloat16>(int)"
+    for _ in range(5):
+        for name in (GEMM, norm.format("collect_statistics"), norm.format("transform_input")):
+            program.kernel(3 * MS, name, stack=within("Net"))
+        program.host(20 * MS)
+    found = program.findings()
+    assert set(found) == {"idle-gap", "slow-fallback", "unfused-chain"}
+    assert "until idle-gap is fixed, and then about 15 ms" in found["slow-fallback"].message
+
+
 def test_where_the_host_sets_the_pace_a_fused_optimizer_saves_its_operations():
     program = Program()
     for _ in range(50):
