@@ -9,6 +9,7 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
+from gpuprof_ext.model.compiler_events import GRAPH_BREAK
 from gpuprof_ext.model.events import Kind
 from gpuprof_ext.model.provenance import Provenance, TracerCost
 from tests.analysis.programs import FAULTS, IN_ADAM, SGEMM, Program, idle_gap, played, unsynced_copy
@@ -113,6 +114,32 @@ def test_a_remedy_that_waits_for_another_says_so(capsys):
     assert "With all these remedies, a replay goes from 61.1 ms to 4.09 ms. Then the GPU's" in report(
         trace, capsys
     )
+
+
+def test_a_convolution_by_tiles_loses_its_launches_with_tf32():
+    program = Program()
+    for _ in range(5):
+        program.host(20 * US).kernel(5 * MS, "sm80_xmma_fprop_implicit_gemm_f32f32_f32f32_f32_ffma")
+        for _ in range(200):
+            program.host(20 * US).kernel(7 * US, "void fft2d_r2c_32x32<float, false>(float2*)")
+    trace = gp.Trace(program.trace.events())
+    (finding,) = trace.findings()
+    assert trace.what_if(finding).after_ns == pytest.approx(5 * (5 + 1.4) * MS / 3.5, rel=0.02)
+
+
+@pytest.mark.parametrize("breaks", [1, 3])
+def test_a_mended_graph_also_saves_the_way_back_from_each_break(breaks):
+    program = Program()
+    for _ in range(100):
+        for _ in range(breaks):
+            program.kernel(2 * US, "triton_poi_fused_0")
+            program.trace.scope(Kind.OTHER, GRAPH_BREAK, program.now - US, 0)
+            program.host(99 * US)
+        program.kernel(2 * US, "triton_poi_fused_0").host(399 * US)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "graph-break")
+    cold, unwinding = 200 / 4, 10 * breaks
+    assert trace.what_if(finding).after_ns / 99 == pytest.approx((403 - cold - unwinding) * US, abs=3 * US)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ _LEAST_STARTUP_NS = 10_000_000
 _MOST_OF_IT = 0.99
 # The calls on either side of a graph break that its finding zooms to.
 _NEAR = 5
+# Each break nests one more frame. Returning from it takes this share of the host's time at the break.
+_UNWINDING = 0.1
 
 
 def first_call(evidence: Evidence) -> Fault | None:
@@ -136,24 +138,22 @@ def graph_break(evidence: Evidence) -> Fault | None:
 
 def _mend(evidence: Evidence, times: Times, plan: Plan) -> None:
     events = evidence.events
-    plan.skip(_between_launches(evidence, times))
+    launches = distinct(launches_of(events, evidence.work))
+    launches = launches[np.argsort(events.end[launches])]
+    at = distinct(np.searchsorted(events.end[launches], times, side="right"))
+    at = at[(at > 0) & (at < len(launches))]
+    start = events.end[launches[at - 1]]
+    end = np.maximum(start, events.start[launches[at]])
+    plan.skip(union(start, end))
+    # Of breaks in a row, all return after the last one's launch.
+    last = np.diff(at, append=UNKNOWN) != 1
+    plan.hasten_after(launches[at[last]], np.diff(np.cumsum(_UNWINDING * (end - start))[last], prepend=0))
     kernels = evidence.kernels[events.launch[evidence.kernels] != UNKNOWN]
     kernels = kernels[np.argsort(events.end[events.launch[kernels]], kind="stable")]
     after = distinct(np.searchsorted(events.end[events.launch[kernels]], times, side="right"))
     after = after[(after > 0) & (after < len(kernels))]
     pointwise = named(events, kernels, lambda name: name.startswith("triton_poi_"))
     plan.remove(kernels[after[pointwise[after] & pointwise[after - 1]]])
-
-
-def _between_launches(evidence: Evidence, times: Times) -> Spans:
-    """From the last launch that had returned at each time, to the next."""
-    events = evidence.events
-    launches = distinct(launches_of(events, evidence.work))
-    launches = launches[np.argsort(events.end[launches])]
-    at = np.searchsorted(events.end[launches], times, side="right")
-    at = at[(at > 0) & (at < len(launches))]
-    start = events.end[launches[at - 1]]
-    return union(start, np.maximum(start, events.start[launches[at]]))
 
 
 def _recorded(events: Events, name: str) -> Indices:

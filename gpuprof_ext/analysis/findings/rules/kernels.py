@@ -176,13 +176,19 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
     factor = speeds.tensor_cores(gpu.compute_capability or (generation, 0), convolving)
     transforms = convolving & named(events, kernels, _TRANSFORMS.search)
     all_plain = kernels[named(events, kernels, is_plain_float32) | transforms]
+
+    def change(plan: Plan) -> None:
+        # A convolution that went tile by tile, in several streams, becomes one launch.
+        plan.fuse(kernels[transforms], np.cumsum(~transforms)[transforms])
+        plan.speed_up(all_plain, factor, speeds.RAMP_NS)
+
     return evidence.fault(
         "no-tensor-cores",
         f"{len(plain):,} float32 products and convolutions, above all {costliest(events, plain, times)[0]}, "
         f"ran without tensor cores for {evidence.of_the_trace(cost)}.",
         evidence.say(tf32 if generation >= 8 else remedies.FLOAT16),
         cost_ns=cost,
-        change=lambda plan: plan.speed_up(all_plain, factor, speeds.RAMP_NS),
+        change=change,
         assuming=f"{'TF32' if generation >= 8 else 'float16'} runs them {factor:g} times as fast",
         culprits=plain,
         weights=times,
