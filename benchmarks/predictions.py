@@ -5,9 +5,10 @@
 
 A group is a module of benchmarks/loops.
 
-A trace lasts some 50 ms, so one stall of the host shows in its prediction. Each faulty loop is therefore
-traced three times, and its median prediction is set beside the median of the untraced runs. The errors of the
-single traces, which are what a user gets, are given too.
+A trace lasts some 50 ms, and a shared host changes its pace by half from one second to the next. So a faulty
+loop and its remedies take turns: three rounds, or seven if their untraced times are unsteady. The median
+prediction is set beside the median of the untraced runs. The errors of the single traces, which are what a
+user gets, are given too.
 
 Targets: the step time after a remedy has a median error of at most 10%, and 25% at worst. Eight gains in
 ten are within 20%.
@@ -27,49 +28,79 @@ from statistics import median
 import gpuprof_ext as gp
 
 GROUPS = ("faulty", "models", "busy", "busy_models")
-UNTRACED_RUNS = 2  # on either side of the traced ones
-TRACES = 3
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
+STEADY = 1.15  # the slowest untraced run of a variant against its fastest
 
 
 def trace_path(stem, take=0):
     return f"{stem}.{take}.json.gz" if take else f"{stem}.json.gz"
 
 
-def measure(step, steps, stem, traces):
-    """Saves traces, and gives the wall times with and without tracing."""
-    import torch
+class Variant:
+    """A loop with some of its remedies applied, and its times."""
 
-    def timed():
+    def __init__(self, loop, fixed):
+        import torch
+
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = True
+        self.step, self.steps = loop.make(fixed), loop.steps
+        self.precision = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+        self.untraced, self.traced, self.recordings = [], [], []
+
+    def _timed(self):
+        import torch
+
         began = time.perf_counter_ns()
         torch.zeros(1, device="cuda")  # a trace begins with its first GPU event, not with the host's work
-        for _ in range(steps):
-            step()
+        for _ in range(self.steps):
+            self.step()
             gp.step()
         torch.cuda.synchronize()
         return time.perf_counter_ns() - began
 
-    timed()
-    untraced = [timed() for _ in range(UNTRACED_RUNS)]
-    traced, recordings = [], [gp.record() for _ in range(traces)]
-    for recording in recordings:
-        with recording:
-            traced.append(timed())
-    untraced += [timed() for _ in range(UNTRACED_RUNS)]
-    for take, recording in enumerate(recordings):
-        recording.trace.save(trace_path(stem, take))
-    return {"steps": steps, "untraced_ns": untraced, "traced_ns": traced}
+    def warm_up(self):
+        """The other variants have had the settings, the caches and the allocator."""
+        import torch
+
+        torch.set_float32_matmul_precision(self.precision[0])
+        torch.backends.cudnn.allow_tf32 = self.precision[1]
+        self._timed()
+
+    def time_untraced(self):
+        self.untraced.append(self._timed())
+
+    def trace(self):
+        with gp.record() as recording:
+            self.traced.append(self._timed())
+        self.recordings.append(recording)
+
+    def is_steady(self):
+        return max(self.untraced) <= STEADY * min(self.untraced)
+
+    def save(self, stem):
+        for take, recording in enumerate(self.recordings):
+            recording.trace.save(trace_path(stem, take))
+        return {"steps": self.steps, "untraced_ns": self.untraced, "traced_ns": self.traced}
 
 
 def record_loop(loop, folder):
     import torch
 
-    runs = {}
-    for fixed in dict.fromkeys([(), *((fault,) for fault in loop.faults), loop.faults]):
-        torch.set_float32_matmul_precision("highest")
-        torch.backends.cudnn.allow_tf32 = True
-        name = "+".join(fixed) or "before"
-        stem = folder / f"{loop.make.__name__}.{name}"
-        runs[name] = measure(loop.make(fixed), loop.steps, stem, 1 if fixed else TRACES)
+    remedies = dict.fromkeys([(), *((fault,) for fault in loop.faults), loop.faults])
+    variants = {"+".join(fixed) or "before": Variant(loop, fixed) for fixed in remedies}
+    faulty, *cured = variants.values()
+    for done in range(1, MOST_ROUNDS + 1):
+        for variant in (*cured, faulty):
+            variant.warm_up()
+            variant.time_untraced()
+        faulty.trace()
+        if done == FEWEST_ROUNDS and all(each.is_steady() for each in variants.values()):
+            break
+    for variant in cured:
+        variant.warm_up()
+        variant.trace()
+    runs = {name: each.save(folder / f"{loop.make.__name__}.{name}") for name, each in variants.items()}
     torch.cuda.empty_cache()
     return {"held_aside": loop.held_aside, "runs": runs}
 
