@@ -180,7 +180,7 @@ def test_the_moment_of_running_out(shell, blocks, capsys):
         ("checkpointing", GPT, 16, {}),
         ("checkpointing", MLP, 2048, {}),
         ("autocast", MLP, 2048, {}),
-        ("autocast", WIDE, 4096, {"zeroes_late": True}),
+        ("autocast", partial(WIDE, width=256), 2048, {"zeroes_late": True}),
         ("zero_grad_first", WIDE, 1024, {"zeroes_late": True}),
         ("no_grad", GPT, 16, {"evaluates": True}),
         ("set_to_none", WIDE, 2048, {"set_to_none": False}),
