@@ -27,7 +27,7 @@ from statistics import median
 
 import gpuprof_ext as gp
 
-GROUPS = ("faulty", "models", "busy", "busy_models")
+GROUPS = ("faulty", "models", "busy", "busy_models", "applied")
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
 STEADY = 1.15  # the slowest untraced run of a variant against its fastest
 
