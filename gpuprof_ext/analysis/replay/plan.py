@@ -12,6 +12,7 @@ from ...model.intervals import Spans, Times, union
 from ...model.provenance import FOLDING, NAMING_PAUSE, TracerCost
 from ..tables.groups import covered_by_tracer, of_kind, split_by
 from ..tables.idle import STALL_NS
+from .crowding import crowds_of
 from .folding import without_folding
 from .graph import Graph
 from .network import ABSENT
@@ -38,6 +39,7 @@ class Plan:
         # Whether a call waits for the GPU as it did, and a collective for the other ranks.
         self.waiting, self.removed = np.ones(len(self.own), bool), np.zeros(len(self.own), bool)
         self._warmed = np.zeros(self.items.calls, np.float32)  # of each call's time
+        self._crowds = crowds_of(graph)
         if cost := self.items.events.provenance.tracer_cost:
             self._take_out(cost)
 
@@ -48,6 +50,8 @@ class Plan:
         )
         for change in changes:
             change(plan)
+        for crowd in self._crowds:
+            crowd.ease(self.own, plan.own, plan.gap, plan.latency, plan.join_lag)
         return plan
 
     def speed_up(self, work: Indices, factor: ArrayLike, fixed_ns: int = 0) -> None:
@@ -89,6 +93,11 @@ class Plan:
         total = np.bincount(group, self.own[at])
         self.remove(np.delete(kernels, first), _OPERATION_NS)
         self.own[at[first]] = total
+
+    def delay(self, kernels: Indices, by_ns: Times) -> None:
+        """The way to the launch of each gets longer."""
+        calls = self.items.launch[self.items.of_event[kernels]]
+        self.gap[calls[calls != UNKNOWN]] += by_ns[calls != UNKNOWN]
 
     def stop_waiting(self, calls: Indices) -> None:
         """These calls only queue their work, and return."""

@@ -24,7 +24,7 @@ _SIGNS = {
     "elementwise": r"^triton_poi_|^(loop|wrapped)_(?!.*reduce)",
     "reduction": r"^triton_(red|per)_|^(input|loop|wrapped)_\w*reduce",
     "copy": r"cache_(flash_|mla_)?kernel|CatArray|copyBuffer|^copy_device|^mem(cpy|set)"
-    r"|^input_(transpose|concat)",
+    r"|^input_(transpose|concat)|^roll_cuda",
     "attention": r"att(ention|n)|fmha|flash|sdpa|(?<![a-z])m[hl]a|dot_do_o|convert_dq|Batch(Prefill|Decode)",
     "convolution": r"conv(?!ert)|fprop|[dw]grad|scudnn|winograd|im\w*2col|col2im|fft2d|igemm|ImplicitGemm"
     r"|nchwToNhwc|nhwcToNchw|convertTensor|compute\w*Offsets|scalePackedTensor",
@@ -39,7 +39,8 @@ _REDUCES = re.compile(
     re.IGNORECASE,
 )
 _ELEMENTWISE = re.compile(
-    r"elementwise|multi_tensor_apply|dropout|^cupy_|rotary|act_and_mul|quant|[gs][ei]lu|swiglu", re.IGNORECASE
+    r"elem(ent)?wise|multi_tensor_apply|dropout|^cupy_|rotary|act_and_mul|quant|[gs][ei]lu|swiglu",
+    re.IGNORECASE,
 )
 _PATTERNS = {kind: re.compile(sign, re.IGNORECASE) for kind, sign in _SIGNS.items()}
 _SUMS = {"kernels": Sum("count", Activity.KERNEL), "gpu_ns": Sum("time")}
