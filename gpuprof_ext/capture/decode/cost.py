@@ -4,7 +4,6 @@ import numpy as np
 
 from ...model.builder import Builder
 from ...model.events import Kind, distinct, overhead_lane
-from ...model.intervals import Times
 from ...model.provenance import FOLDING, NAMING_PAUSE, TracerCost
 from .facts import Facts
 from .host import Calls, Window
@@ -30,10 +29,9 @@ def tracer_cost(raw: Raw, facts: Facts, calls: Calls) -> TracerCost | None:
     if facts.collector != "native":
         return None
     timings = np.minimum(raw.records(Stream.TIMINGS)["spent"], _LONGEST_CALLBACK_NS)
-    launches = calls.named("Launch.*Kernel")
     return TracerCost(
         call_ns=round(2 * timings.mean()) if len(timings) else 0,
-        launch_ns=_launch_cost(calls.start[launches], calls.end[launches]),
+        launch_ns=_launch_cost(calls),
         operator_ns=_operator_cost(facts.operator_ns, len(distinct(raw.records(Stream.RANGES)["name"]))),
         first_launch_ns=_FIRST_LAUNCH_NS,
         kernel_ns=_KERNEL_NS,
@@ -60,8 +58,11 @@ def _operator_cost(timed_ns: int, kinds: int) -> int:
     return round(max(timed_ns * coldness, timed_ns + _STORING_NS)) if timed_ns else 0
 
 
-def _launch_cost(start: Times, end: Times) -> int:
-    if not len(start):
+def _launch_cost(calls: Calls) -> int:
+    """A copy pays it too, but its call may also wait, and so tells nothing by its length."""
+    lengths = (calls.end - calls.start)[calls.named("Launch.*Kernel")]
+    if not len(lengths):
         return 0
-    pauses = np.clip(np.append(0, start[1:] - end[:-1]), 0, _LONGEST_PAUSE_NS)
-    return int(_CUPTI_SHARE * np.median(end - start) + _PAUSE_SHARE * np.median(pauses))
+    paying = calls.named("Launch.*Kernel|Memcpy")
+    pauses = np.clip(np.append(0, calls.start[paying][1:] - calls.end[paying][:-1]), 0, _LONGEST_PAUSE_NS)
+    return int(_CUPTI_SHARE * np.median(lengths) + _PAUSE_SHARE * np.median(pauses))

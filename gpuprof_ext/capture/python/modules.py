@@ -16,7 +16,7 @@ from .threads import frames_of_others
 
 # What torch.compile puts between a model and its children.
 _WRAPPED = "_orig_mod"
-_LEAST_PAUSE_NS = 500_000
+_LEAST_PAUSE_NS = 100_000
 
 
 class ModuleNames:
