@@ -150,6 +150,7 @@ LEAVE_MATH_BACKEND = (
     "says what is in the way."
 )
 COMPILE = "Let torch.compile fuse them: call .compile() on the model, or on each of its repeated blocks."
+COMPILE_FORMULA = "Let torch.compile fuse them: put @torch.compile above the function that has these lines."
 FUSE_OPTIMIZER = "Give Adam or AdamW fused=True. For a variant that lacks it, torch.compile its step."
 FLOAT16_NORM = (
     'Use torch.autocast("cuda", torch.float16), with a torch.amp.GradScaler when training. Or stay in '

@@ -8,15 +8,19 @@ from ...model.provenance import Gpu
 # The part of a kernel that no faster arithmetic shortens.
 RAMP_NS = 4_000
 # In a CUDA graph: the host's time for a node, and the pause between two kernels.
-GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 200
+GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 450
 # Pinned against pageable memory, where a trace gives no sizes.
 PINNING = 3.0
 # How fast the system takes back a download's pageable memory.
 FREED_BYTES_A_NS = 128
+# Stacking one more small tensor takes the host this long, and so does freeing it.
+TENSOR_NS = 1_000
 # float32 against float64.
 FLOAT32, FLOAT32_INDEXING, FLOAT32_LAYER_NORM = 1.8, 1.2, 4.0
 # Rounding to TF32 without a change of layout, against both in one kernel.
 ROUNDING_ALONE = 1.45
+# A conversion that also pads each group of channels, against the one that it becomes with the channels last.
+REGROUPING = 0.3
 # Kernels whose speed changes with the channels last.
 CHANNELS_LAST = (
     ("cuDNN's batch norm", re.compile(r"bn_(fw_tr|bw)_1C11"), 3.0),
@@ -28,8 +32,10 @@ CHANNELS_LAST = (
 )
 # Fused attention takes this share of the time of the products that it replaces, by their type.
 FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.07
-# A fused chain takes so much of its longest kernel's time, and so much of the others'.
+# A fused chain takes so much of its longest kernel's time, and so much of the others': at most the longest's.
 CHAIN_LONGEST, CHAIN_REST = 0.6, 0.05
+# So many of a model's chains share a compiled call. Elsewhere each is a function of its own.
+CHAINS_IN_A_BLOCK = 3
 # Fused Adam, against the last operation of the one that is not.
 FUSED_ADAM = 2.0
 # cuDNN's batch norm against torch's, with the channels last.
@@ -46,16 +52,22 @@ MORE_WARPS, MOST_BY_LAUNCH = 2.0, 10.0
 _PINNED_RATES = {(0, 0): 12.0, (8, 0): 24.0, (9, 0): 45.0}
 # Products on tensor cores against float32: float16 before Ampere, then TF32. Smaller cards have far less.
 _TENSOR_CORES = {(7, 0): 5.0, (8, 0): 6.0, (8, 6): 1.6, (9, 0): 7.0, (10, 0): 10.0, (12, 0): 1.6}
-# Convolutions gain this power of that: they also convert their operands.
-_CONVOLUTIONS = 0.65
+# Convolutions gain a power of that: they also convert their operands, and transforms had saved them work.
+_CONVOLUTIONS, _TRANSFORMED = 0.85, 0.5
 
 
 def pinned_rate(gpus: Iterable[Gpu]) -> float:
     return _for(max((gpu.compute_capability or (0, 0) for gpu in gpus), default=(0, 0)), _PINNED_RATES)
 
 
-def tensor_cores(capability: tuple[int, int], convolving: bool) -> float:
-    return round(float(_for(capability, _TENSOR_CORES) ** (_CONVOLUTIONS if convolving else 1)), 1)
+def tensor_cores(capability: tuple[int, int]) -> list[float]:
+    """For direct convolutions, for those by FFTs or Winograd's method, and for products."""
+    return [_for(capability, _TENSOR_CORES) ** power for power in (_CONVOLUTIONS, _TRANSFORMED, 1)]
+
+
+def compiled_call_ns(training: bool) -> int:
+    """The host's time to enter and leave a compiled function. With gradients, each pass takes this."""
+    return 200_000 if training else 60_000
 
 
 def aligning(capability: tuple[int, int], misalignment: int) -> float:

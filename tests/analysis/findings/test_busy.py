@@ -1,6 +1,7 @@
 """The rules for a busy GPU: on steps recorded on a GPU, and on look-alikes that must get no finding."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 from statistics import median
@@ -9,6 +10,7 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.model.events import Frame
+from gpuprof_ext.model.source.stacks import BACKWARD
 from tests.analysis.chip.test_shares import TRUTH, sampled
 from tests.analysis.programs import GEMM, HERE, IN_ADAM, TO_NHWC, Program
 from tests.support.notebooks import execute, text_of
@@ -19,6 +21,7 @@ MEASURED = json.loads((RECORDED / "measured.json").read_text())
 NOTEBOOKS = Path(__file__).parents[3] / "notebooks"
 NATIVE = "void at::native::vectorized_elementwise_kernel<4, at::native::{}_kernel_cuda>(int)"
 SOFTMAX = "void (anonymous namespace)::softmax_warp_forward<float, float, float, 10, {}, false>(float*)"
+ROLL = "void at::native::roll_cuda_kernel<float>(float const*, float*, long)"
 TF32 = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32"
 TF32_CONVOLUTION = "sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32_nhwckrsc_nhwc"
 GOOD, SPILLING, NARROW = (
@@ -110,7 +113,36 @@ def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations():
     program = Program()
     for name in (GEMM, *map(NATIVE.format, ("mul", "tanh", "add", "pow"))) * 50:
         program.host(36 * US).kernel(30 * US, name, stack=within("Net"))
-    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * 3 * 40 * US, rel=0.02)
+    saved, entering = 3 * 40 * US, 20 * US
+    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * (saved - entering), rel=0.02)
+
+
+@pytest.mark.parametrize("length", [5, 17, 40])
+def test_each_round_of_a_loop_becomes_one_kernel(length):
+    chance, program = random.Random(length), Program()
+    formula = [NATIVE.format(name) for name in ("mul", "tanh", "add", "pow", "neg", "exp")]
+    names = [*formula[:4], *chance.choices([*formula, ROLL], k=length - 4)]
+    program.kernel(MS, NATIVE.format("normal"))
+    for name in names * 12:
+        program.kernel(MS, name)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = trace.findings()
+    assert "above the function" in finding.advice
+    assert trace.what_if(finding).after_ns == pytest.approx(
+        12 * min(0.55 + 0.05 * length, 1) * MS, abs=1.1 * MS
+    )
+
+
+@pytest.mark.parametrize(("operations", "fires"), [(2, False), (5, True)])
+def test_a_loss_is_a_chain_only_if_it_is_a_formula_going_forward(operations, fires):
+    program, names = Program(), [NATIVE.format(name) for name in ("mul", "tanh", "add", "pow", "neg")]
+    for _ in range(3):
+        program.kernel(MS, stack=within("Linear"))
+        for name in names[:operations]:
+            program.kernel(MS, name)
+        for name in names:
+            program.kernel(MS, name, stack=(BACKWARD, *HERE))
+    assert ("unfused-chain" in program.findings()) == fires
 
 
 def test_two_remedies_for_the_same_kernels_do_not_hide_each_other():
@@ -147,6 +179,18 @@ def test_channels_last_also_gains_in_pooling():
     after = median(MEASURED["vgg_nchw"]["runs"][finding.rule]["untraced_ns"])
     assert trace.what_if(finding).after_ns == pytest.approx(after, rel=0.15)
     assert "max pooling" in finding.message
+
+
+def test_conversions_for_narrow_groups_of_channels_do_not_go():
+    program, conversion = (
+        Program(),
+        "void cudnn::nchwToNhwcKernel<__half, __half, float, {}, true, (type)0>()",
+    )
+    for _ in range(3):
+        program.kernel(10 * MS, conversion.format("false")).kernel(MS, conversion.format("true")).kernel(MS)
+    finding = program.findings()["layout-conversion"]
+    assert finding.cost_ns == pytest.approx(3 * (10 + 1 - 1 / 0.3) * MS, rel=0.01)
+    assert "grouped convolutions" in finding.message
 
 
 def test_tf32_is_a_finding_only_for_a_model_that_has_no_16_bits():

@@ -48,7 +48,7 @@ def test_a_rule_sees_its_fault_and_nothing_else(fault):
 @pytest.mark.parametrize(
     ("fault", "rule", "cost_ms"),
     [
-        (launch_bound, "launch-bound", 2.93),  # 299 pauses of 10 µs, less 0.2 µs each in a graph
+        (launch_bound, "launch-bound", 2.855),  # 299 pauses of 10 µs, less 0.45 µs each in a graph
         (idle_gap, "idle-gap", 36),
         (frequent_sync, "frequent-sync", 5.9),
         (pageable_copy, "pageable-copy", 23.3),  # 300 MB at 45 GB/s in place of 10

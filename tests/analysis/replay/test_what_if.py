@@ -110,8 +110,8 @@ def test_a_remedy_that_waits_for_another_says_so(capsys):
     assert "TF32 runs them 7 times as fast" in second.message
     assert second.cost_ns < 100 * US
     both = trace.what_if(first, second)
-    assert both.after_ns == pytest.approx(300 * 13.6 * US, rel=0.02)
-    assert "With all these remedies, a replay goes from 61.1 ms to 4.09 ms. Then the GPU's" in report(
+    assert both.after_ns == pytest.approx(300 * 13.88 * US, rel=0.02)
+    assert "With all these remedies, a replay goes from 61.1 ms to 4.16 ms. Then the GPU's" in report(
         trace, capsys
     )
 
@@ -124,7 +124,7 @@ def test_a_convolution_by_tiles_loses_its_launches_with_tf32():
             program.host(20 * US).kernel(7 * US, "void fft2d_r2c_32x32<float, false>(float2*)")
     trace = gp.Trace(program.trace.events())
     (finding,) = trace.findings()
-    assert trace.what_if(finding).after_ns == pytest.approx(5 * (5 + 1.4) * MS / 3.5, rel=0.02)
+    assert trace.what_if(finding).after_ns == pytest.approx(5 * (5 / 7**0.85 + 1.4 / 7**0.5) * MS, rel=0.02)
 
 
 @pytest.mark.parametrize("breaks", [1, 3])
@@ -164,7 +164,7 @@ def test_a_graph_takes_in_an_optimizers_pause_but_not_a_stall(pause, left):
         program.host(pause)
     trace = gp.Trace(program.trace.events())
     (finding,) = (each for each in trace.findings() if each.rule == "launch-bound")
-    assert trace.what_if(finding).after_ns == pytest.approx(max(2.2 * MS, left + 1.1 * MS), rel=0.1)
+    assert trace.what_if(finding).after_ns == pytest.approx(max(2.45 * MS, left + 1.2 * MS), rel=0.1)
 
 
 def test_cuptis_set_up_in_the_first_launch_is_taken_out():

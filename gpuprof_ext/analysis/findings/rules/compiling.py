@@ -139,9 +139,7 @@ def graph_break(evidence: Evidence) -> Fault | None:
 def _mend(evidence: Evidence, times: Times, plan: Plan) -> None:
     events = evidence.events
     launches = distinct(launches_of(events, evidence.work))
-    launches = launches[np.argsort(events.end[launches])]
-    at = distinct(np.searchsorted(events.end[launches], times, side="right"))
-    at = at[(at > 0) & (at < len(launches))]
+    launches, at = _after_breaks(launches, events.end[launches], times)
     start = events.end[launches[at - 1]]
     end = np.maximum(start, events.start[launches[at]])
     plan.skip(union(start, end))
@@ -149,11 +147,16 @@ def _mend(evidence: Evidence, times: Times, plan: Plan) -> None:
     last = np.diff(at, append=UNKNOWN) != 1
     plan.hasten_after(launches[at[last]], np.diff(np.cumsum(_UNWINDING * (end - start))[last], prepend=0))
     kernels = evidence.kernels[events.launch[evidence.kernels] != UNKNOWN]
-    kernels = kernels[np.argsort(events.end[events.launch[kernels]], kind="stable")]
-    after = distinct(np.searchsorted(events.end[events.launch[kernels]], times, side="right"))
-    after = after[(after > 0) & (after < len(kernels))]
+    kernels, after = _after_breaks(kernels, events.end[events.launch[kernels]], times)
     pointwise = named(events, kernels, lambda name: name.startswith("triton_poi_"))
     plan.remove(kernels[after[pointwise[after] & pointwise[after - 1]]])
+
+
+def _after_breaks(which: Indices, launched: Times, breaks: Times) -> tuple[Indices, Indices]:
+    """The events in the order of their launches, and the positions of those that follow a break."""
+    order = np.argsort(launched, kind="stable")
+    at = distinct(np.searchsorted(launched[order], breaks, side="right"))
+    return which[order], at[(at > 0) & (at < len(which))]
 
 
 def _recorded(events: Events, name: str) -> Indices:

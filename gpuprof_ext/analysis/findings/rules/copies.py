@@ -25,6 +25,8 @@ _TELLING_BYTES = 4 * 2**20
 _SCALAR_BYTES = 16  # the widest number, a complex128
 # Each direction has its own remedy, which is given if it has this share of the cost.
 _WORTH_A_REMEDY = 0.25
+# After a run's last copy: its call, its wait, and the launches that stack the run.
+_TIDYING_CALLS = 5
 
 
 def pageable_copy(evidence: Evidence) -> Fault | None:
@@ -132,6 +134,13 @@ def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:
     gone = np.delete(copies, first)
     plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
     plan.warm_after(Spans(events.start[copies[first]], events.end[copies[last]]))
+    # The calls that follow a run of uploads no longer stack that many tensors, and then free them.
+    uploads = last[np.isin(copies[last], evidence.copies_going("HtoD"))]
+    many = counts[counts >= LOOP][np.isin(last, uploads)]
+    following = np.searchsorted(events.start[evidence.calls], events.start[events.launch[copies[uploads]]])
+    for later in range(_TIDYING_CALLS):
+        calls = evidence.calls[np.minimum(following + later, len(evidence.calls) - 1)]
+        plan.hasten_after(calls, speeds.TENSOR_NS * many)
 
 
 def _beside_no_kernel(evidence: Evidence, copies: Indices) -> Times:

@@ -11,8 +11,9 @@ from ....model.events import UNKNOWN, Indices
 from ....model.source.stacks import is_backward
 from ....model.units import counted, listing
 from ...replay.plan import Plan
-from ...tables.groups import classify, named, sum_by
+from ...tables.groups import named, sum_by
 from .. import remedies, speeds
+from ..chains import chains_of
 from ..evidence import SUBSTANTIAL, Evidence
 from ..finding import Fault
 from ..places import module_types
@@ -20,14 +21,6 @@ from .kernels import is_plain_float32
 from .operands import BATCH_NORM, FALLBACK_NORM
 
 _EAGER = re.compile(r"\bat::native::|^_ZN2at6native|softmax_warp_|cudnn::\w*(bn_|batchnorm)|^Memcpy")
-# Shorter kernels find their data in the cache, and are mostly launch.
-_LEAST_LINK_NS = 10_000
-# A loop's rounds follow each other without a break, and are not fused with each other.
-_LONGEST_CHAIN = 24
-# Different kernels in a chain. Outside a model, a few in a loop are more often a benchmark than a formula.
-_LEAST_IN_A_MODEL, _LEAST_ELSEWHERE = 2, 4
-# These make no chain by themselves: under autocast, each layer casts its weights.
-_MOVES = re.compile(r"_copy_kernel|^Memcpy|FillFunctor")
 # These need more than one pass, or more than their own element, however they are compiled.
 _STAYS = re.compile(rf"{BATCH_NORM.pattern}|pool|GroupNorm|RowwiseMoments")
 # Only torch's math back end guards its softmax against rows that are all masked.
@@ -71,42 +64,36 @@ def unfused_chain(evidence: Evidence) -> Fault | None:
     eager &= sequence.attention == UNKNOWN
     if not evidence.matters(int(sequence.times[eager].sum()), SUBSTANTIAL):
         return None
-    run, in_module = sequence.runs(eager), sequence.in_module()[eager]
-    # The loss lies where the passes meet, and outside the model that would be compiled.
-    backward = np.array(list(map(is_backward, events.stacks)))[events.stack[sequence.work[eager]]]
-    turns = np.isin(run, run[backward]) & np.isin(run, run[~backward])
-    kept = (sequence.times[eager] >= _LEAST_LINK_NS) & (in_module | ~turns)
-    work, times, run = sequence.work[eager][kept], sequence.times[eager][kept], run[kept]
-    chain = classify(run, (np.arange(len(run)) - np.searchsorted(run, run)) // _LONGEST_CHAIN)[0]
-    examples = classify(chain, events.name[work])[1]
-    computes = ~named(events, work[examples], _MOVES.search)
-    variety = sum_by(chain[examples], computes)[chain]
-    formula = sum_by(chain[examples], computes & sequence.of_kind("elementwise")[eager][kept][examples])[
-        chain
-    ]
-    linked = np.where(in_module[kept], variety >= _LEAST_IN_A_MODEL, formula >= _LEAST_ELSEWHERE)
-    work, times, chain = work[linked], times[linked], chain[linked]
+    at, chain, in_module = chains_of(sequence, eager)
+    work, times = sequence.work[at], sequence.times[at]
     stays = named(events, work, _STAYS.search)
-    longest = np.zeros(chain.max(initial=0) + 1, np.int64)
+    whole = sum_by(chain, times)
+    longest = np.zeros_like(whole)
     np.maximum.at(longest, chain, times)
-    whole = sum_by(chain, times, len(longest))
+    fused = np.minimum(speeds.CHAIN_LONGEST * longest + speeds.CHAIN_REST * (whole - longest), longest)
     # Beside a kernel that stays, the others ride along with it.
-    longest *= sum_by(chain, stays, len(longest)) == 0
-    fused = speeds.CHAIN_LONGEST * longest + speeds.CHAIN_REST * (whole - longest)
+    fused = np.where(sum_by(chain, stays), speeds.CHAIN_REST * whole, fused)
     own_pace = np.where(named(events, work, FALLBACK_NORM.search), 1 / speeds.CUDNN_NORM, 1)
     left = times * np.where(stays, own_pace, (fused / np.maximum(whole, 1))[chain])
     if not evidence.matters(cost := int((times - left).sum()), SUBSTANTIAL):
         return None
     saved = (times - left).astype(np.int64)
     types = module_types(events, work, saved)
+
+    def change(plan: Plan) -> None:
+        _fuse(work, left, np.where(stays, UNKNOWN, chain), plan)
+        first, training = np.diff(chain, prepend=UNKNOWN) != 0, any(map(is_backward, events.stacks))
+        share = np.where(in_module[first], 1 / speeds.CHAINS_IN_A_BLOCK, 1)
+        plan.delay(work[first], (share * speeds.compiled_call_ns(training)).astype(np.int64))
+
     return evidence.fault(
         "unfused-chain",
         f"{len(work):,} elementwise and norm kernels ran in {counted(int((whole > 0).sum()), 'chain')}, "
         f"each reading what the one before wrote, for {evidence.of_the_trace(int(times.sum()))}."
         + (f" Much of that is in {listing(types)}." if types else ""),
-        remedies.COMPILE,
+        remedies.COMPILE if 2 * saved[in_module].sum() > cost else remedies.COMPILE_FORMULA,
         cost_ns=cost,
-        change=partial(_fuse, work, left, np.where(stays, UNKNOWN, chain)),
+        change=change,
         assuming="each chain then takes about as long as one of its kernels",
         least_gain=SUBSTANTIAL,
         culprits=work,

@@ -41,6 +41,8 @@ _WIDE_CAST = re.compile(r"direct_copy_kernel.*lambda\((float|double)\).*WithCast
 _LAYOUT_CHANGE = re.compile(r"nchwToNhwc|nhwcToNchw")
 # This conversion also rounds to TF32, which cuDNN goes on doing.
 _ROUNDING = re.compile(r"nchwToNhwcKernel<float, float.*\)2>")
+# This one also pads groups of channels that are too narrow for the tensor cores, which goes on too.
+_REGROUPING = re.compile(r"(nchwToNhwc|nhwcToNchw)Kernel<[^>]*, true, true, ")
 
 
 def small_grid(evidence: Evidence) -> Fault | None:
@@ -97,6 +99,11 @@ def layout_conversion(evidence: Evidence) -> Fault | None:
         cost_ns=cost,
         change=partial(_channels_last, evidence, conversions),
         assuming="the conversions go"
+        + (
+            f", but that those for grouped convolutions take {1 / speeds.REGROUPING:.1f} times as long"
+            if named(events, conversions, _REGROUPING.search).any()
+            else ""
+        )
         + "".join(
             f", and that {what} runs {factor:g} times as fast"
             for what, pattern, factor in speeds.CHANNELS_LAST
@@ -122,9 +129,10 @@ def _narrow(evidence: Evidence, plan: Plan) -> None:
 
 def _channels_last(evidence: Evidence, conversions: Indices, plan: Plan) -> None:
     events, kernels = evidence.events, evidence.kernels
-    rounding = named(events, conversions, _ROUNDING.search)
+    rounding, regrouping = (named(events, conversions, each.search) for each in (_ROUNDING, _REGROUPING))
     plan.speed_up(conversions[rounding], speeds.ROUNDING_ALONE)
-    plan.remove(conversions[~rounding])
+    plan.speed_up(conversions[regrouping], speeds.REGROUPING)
+    plan.remove(conversions[~rounding & ~regrouping])
     for _, pattern, factor in speeds.CHANNELS_LAST:
         plan.speed_up(kernels[named(events, kernels, pattern.search)], factor, speeds.RAMP_NS)
 
@@ -173,14 +181,17 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
         return None  # the math back end widens its operands, and that is `unfused-attention`
     convolving = 2 * times[named(events, plain, _CONVOLUTION.search)].sum() > times.sum()
     tf32 = remedies.TF32_CONVOLUTIONS if convolving else remedies.TF32
-    factor = speeds.tensor_cores(gpu.compute_capability or (generation, 0), convolving)
     transforms = convolving & named(events, kernels, _TRANSFORMS.search)
-    all_plain = kernels[named(events, kernels, is_plain_float32) | transforms]
+    faster = named(events, kernels, is_plain_float32) | transforms
+    direct = named(events, kernels, _CONVOLUTION.search) & ~transforms
+    kinds = [direct, transforms | (np.roll(transforms, 1) & np.roll(transforms, -1)), faster]
+    factors = np.select(kinds, speeds.tensor_cores(gpu.compute_capability or (generation, 0)))[faster]
+    factor = round(1 / np.average(1 / factors, weights=durations(events, kernels[faster])), 1)
 
     def change(plan: Plan) -> None:
         # A convolution that went tile by tile, in several streams, becomes one launch.
         plan.fuse(kernels[transforms], np.cumsum(~transforms)[transforms])
-        plan.speed_up(all_plain, factor, speeds.RAMP_NS)
+        plan.speed_up(kernels[faster], factors, speeds.RAMP_NS)
 
     return evidence.fault(
         "no-tensor-cores",
