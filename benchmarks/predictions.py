@@ -27,7 +27,7 @@ from statistics import median
 
 import gpuprof_ext as gp
 
-GROUPS = ("faulty", "models", "busy", "busy_models", "applied")
+GROUPS = ("faulty", "models", "busy", "busy_models", "applied", "variations")
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
 STEADY = 1.15  # the slowest untraced run of a variant against its fastest
 
@@ -52,10 +52,11 @@ class Variant:
         import torch
 
         began = time.perf_counter_ns()
-        torch.zeros(1, device="cuda")  # a trace begins with its first GPU event, not with the host's work
+        torch.zeros(1, device="cuda")  # a trace runs from its first GPU event to its last
         for _ in range(self.steps):
             self.step()
             gp.step()
+        torch.zeros(1, device="cuda")
         torch.cuda.synchronize()
         return time.perf_counter_ns() - began
 

@@ -302,14 +302,16 @@ def qwen_in_bfloat16(fixed):
 @loop(20, "graph-break", held_aside=True)
 def block_that_logs(fixed):
     model, x = stack(lambda: Gated(256), 4).requires_grad_(False), randn(512, 256)
-    note = (lambda y: None) if fixed else torch.compiler.disable(lambda y: str(y.shape))
+    note, logs = torch.compiler.disable(lambda y: str(y.shape)), not fixed
 
     @torch.compile
     def forward(y):
         y = model[1](model[0](y))
-        note(y)
+        if logs:
+            note(y)
         y = model[2](y)
-        note(y)
+        if logs:
+            note(y)
         return model[3](y)
 
     return lambda: forward(x)
