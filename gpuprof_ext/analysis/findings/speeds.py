@@ -26,14 +26,17 @@ CHANNELS_LAST = (
     ("cuDNN's batch norm", re.compile(r"bn_(fw_tr|bw)_1C11"), 3.0),
     ("torch's batch norm", re.compile(r"batch_norm_(collect_statistics|transform_input)_kernel"), 2.2),
     ("batch norm's backward pass", re.compile(r"batch_norm_backward_kernel"), 4.0),
+    ("torch's depthwise convolution", re.compile(r"conv_depthwise2d_\w+<[^>]*(Half|BFloat16)"), 5.0),
     ("max pooling's backward pass", re.compile(r"max_pool_backward_nchw"), 1.4),
     ("upsampling", re.compile(r"upsample_nearest2d(_backward)?_out_frame"), 0.55),
     ("cuDNN's fallback", re.compile(r"implicit_convolve_sgemm<(__nv_bfloat16|__half)"), 1.8),
 )
 # Fused attention takes this share of the time of the products that it replaces, by their type.
 FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.07
-# A fused chain takes so much of its longest kernel's time, and so much of the others': at most the longest's.
-CHAIN_LONGEST, CHAIN_REST = 0.6, 0.05
+# A fused chain takes so much of its longest kernel's time, and so much of the others', up to a limit.
+CHAIN_LONGEST, CHAIN_REST, CHAIN_AT_MOST = 0.8, 0.05, 1.4
+# In that, a kernel that reduces, casts or follows strides counts with this share of its time.
+STRIDED = 0.6
 # So many of a model's chains share a compiled call. Elsewhere each is a function of its own.
 CHAINS_IN_A_BLOCK = 3
 # Fused Adam, against the last operation of the one that is not.
@@ -45,6 +48,8 @@ FIRST_LAYER = 3.0
 # Under autocast, against float32: attention; the memory-bound kernels between convolutions; and the other
 # memory-bound ones, some of which stay in float32 and need casts.
 AUTOCAST_ATTENTION, AUTOCAST_NARROWED, AUTOCAST_MIXED = 5.0, 1.75, 1.15
+# The same for a depthwise convolution's weight gradient, for which cuDNN has a kernel only in 16 bits.
+AUTOCAST_DEPTHWISE = 20.0
 # A kernel of the user's with enough warps, where nothing tells better; and the most that any launch gains.
 MORE_WARPS, MOST_BY_LAUNCH = 2.0, 10.0
 
@@ -70,10 +75,10 @@ def compiled_call_ns(training: bool) -> int:
     return 200_000 if training else 60_000
 
 
-def aligning(capability: tuple[int, int], misalignment: int) -> float:
+def aligning(capability: tuple[int, int], misalignment: int, tf32: bool) -> float:
     """From Hopper on, a product that is not aligned also loses that generation's instructions."""
     if capability >= (9, 0):
-        return 6.0 if misalignment > 4 else 3.6
+        return 2.5 if tf32 else 6.0 if misalignment > 4 else 3.6
     return {2: 1.2, 4: 1.5}.get(misalignment, 2.5)
 
 

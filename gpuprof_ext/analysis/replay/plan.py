@@ -54,7 +54,7 @@ class Plan:
             crowd.ease(self.own, plan.own, plan.gap, plan.latency, plan.join_lag)
         return plan
 
-    def speed_up(self, work: Indices, factor: ArrayLike, fixed_ns: int = 0) -> None:
+    def speed_up(self, work: Indices, factor: ArrayLike, fixed_ns: ArrayLike = 0) -> None:
         """Kernels or copies run so many times as fast, but for a fixed part of each."""
         at = self.items.of_event[work]
         fixed = np.minimum(self.own[at], fixed_ns)

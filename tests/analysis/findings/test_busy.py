@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -12,9 +13,9 @@ import gpuprof_ext as gp
 from gpuprof_ext.model.events import Frame
 from gpuprof_ext.model.source.stacks import BACKWARD
 from tests.analysis.chip.test_shares import TRUTH, sampled
-from tests.analysis.programs import GEMM, HERE, IN_ADAM, TO_NHWC, Program
+from tests.analysis.programs import GEMM, HERE, IN_ADAM, SGEMM, TO_NHWC, Program
 from tests.support.notebooks import execute, text_of
-from tests.support.synthetic import MS, US, line
+from tests.support.synthetic import H100, MS, US, line
 
 RECORDED = Path(__file__).with_name("busy")
 MEASURED = json.loads((RECORDED / "measured.json").read_text())
@@ -129,7 +130,7 @@ def test_each_round_of_a_loop_becomes_one_kernel(length):
     (finding,) = trace.findings()
     assert "above the function" in finding.advice
     assert trace.what_if(finding).after_ns == pytest.approx(
-        12 * min(0.55 + 0.05 * length, 1) * MS, abs=1.1 * MS
+        12 * min(0.75 + 0.05 * length, 1.4) * MS, abs=1.1 * MS
     )
 
 
@@ -163,6 +164,38 @@ def test_where_the_host_sets_the_pace_a_fused_optimizer_saves_its_operations():
         for name in ("mul", "lerp", "addcmul", "sqrt", "addcdiv"):
             program.host(36 * US).kernel(10 * US, NATIVE.format(name), stack=IN_ADAM)
     assert program.findings()["unfused-optimizer"].cost_ns == pytest.approx(50 * 4 * 40 * US, rel=0.02)
+
+
+def test_an_optimizer_of_many_tiny_kernels_counts_by_its_launches():
+    program = Program()
+    for _ in range(4):
+        program.host(20 * US).kernel(20 * MS, GEMM).sync()
+        for name in ("mul", "lerp", "addcmul", "sqrt", "addcdiv") * 100:
+            program.host(16 * US).kernel(US, NATIVE.format(name), stack=IN_ADAM)
+    finding = program.findings()["unfused-optimizer"]
+    assert finding.cost_ns == pytest.approx(4 * 500 * 20 * US, rel=0.03)
+    assert "The GPU waited" in finding.message
+
+
+def test_a_product_of_narrow_operands_still_has_its_result_to_store():
+    program = Program(replace(H100, memory_bandwidth=2**16 * 10**7))
+    for _ in range(3):
+        program.kernel(8 * MS, SGEMM, grid=(100, 100, 1))
+    storing = MS  # 10,000 tiles of 64 KiB
+    assert program.findings()["no-tensor-cores"].cost_ns == pytest.approx(
+        3 * (8 * MS - storing) * 6 / 7, rel=0.01
+    )
+
+
+@pytest.mark.parametrize(("dtype", "fires"), [("c10::Half", True), ("float", False)])
+def test_depthwise_convolutions_count_for_the_layout_in_16_bits(dtype, fires):
+    program = Program()
+    for _ in range(5):
+        program.kernel(60 * US, TO_NHWC).kernel(
+            5 * MS, f"void conv_depthwise2d_forward_kernel<3, {dtype}, int>()"
+        )
+    gains = [each.cost_ns for each in program.findings().values()]
+    assert gains == pytest.approx([5 * 4.06 * MS] * fires, rel=0.01)
 
 
 def test_float16_also_gains_in_the_first_convolution():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ....model.events import UNKNOWN, Indices
 from ....model.source.stacks import is_backward
-from ....model.units import counted, listing
+from ....model.units import counted, format_duration, listing
 from ...replay.plan import Plan
 from ...tables.groups import named, sum_by
 from .. import remedies, speeds
@@ -21,6 +21,8 @@ from .kernels import is_plain_float32
 from .operands import BATCH_NORM, FALLBACK_NORM
 
 _EAGER = re.compile(r"\bat::native::|^_ZN2at6native|softmax_warp_|cudnn::\w*(bn_|batchnorm)|^Memcpy")
+# These already go at the pace of the memory.
+_STREAMING = re.compile(r"vectorized_elementwise|dropout|^Memcpy")
 # These need more than one pass, or more than their own element, however they are compiled.
 _STAYS = re.compile(rf"{BATCH_NORM.pattern}|pool|GroupNorm|RowwiseMoments")
 # Only torch's math back end guards its softmax against rows that are all masked.
@@ -68,9 +70,11 @@ def unfused_chain(evidence: Evidence) -> Fault | None:
     work, times = sequence.work[at], sequence.times[at]
     stays = named(events, work, _STAYS.search)
     whole = sum_by(chain, times)
-    longest = np.zeros_like(whole)
-    np.maximum.at(longest, chain, times)
-    fused = np.minimum(speeds.CHAIN_LONGEST * longest + speeds.CHAIN_REST * (whole - longest), longest)
+    moving = times * np.where(named(events, work, _STREAMING.search), 1, speeds.STRIDED)
+    longest = np.zeros(len(whole))
+    np.maximum.at(longest, chain, moving)
+    fused = speeds.CHAIN_LONGEST * longest + speeds.CHAIN_REST * (sum_by(chain, moving) - longest)
+    fused = np.minimum(fused, speeds.CHAIN_AT_MOST * longest)
     # Beside a kernel that stays, the others ride along with it.
     fused = np.where(sum_by(chain, stays), speeds.CHAIN_REST * whole, fused)
     own_pace = np.where(named(events, work, FALLBACK_NORM.search), 1 / speeds.CUDNN_NORM, 1)
@@ -107,19 +111,22 @@ def unfused_optimizer(evidence: Evidence) -> Fault | None:
     sequence = evidence.sequence
     own = sequence.of_kind("optimizer") & ~sequence.named(_FUSED_OPTIMIZER.search)
     work, times = sequence.work[own], sequence.times[own]
-    if not evidence.matters(cost := int(times.sum())):
+    # With many small tensors, the GPU mostly waits for these launches.
+    awaited = int(evidence.starved_ns[np.isin(evidence.gaps.next, work, kind="table")].sum())
+    if not evidence.matters(cost := int(times.sum()) + awaited):
         return None
     updates = sequence.named(_ADAM_UPDATE.search)[own]
     if not updates.any() or not sequence.named(_ADAM_AVERAGE.search)[own].any():
         return None
-    factor = max(cost / max(speeds.FUSED_ADAM * times[updates].sum(), 1), 1)
+    factor = max(times.sum() / max(speeds.FUSED_ADAM * times[updates].sum(), 1), 1)
     return evidence.fault(
         "unfused-optimizer",
         f"The optimizer passed over its parameters once for each operation of Adam's formula, in "
-        f"{counted(len(work), 'kernel')}, for {evidence.of_the_trace(cost)}.",
+        f"{counted(len(work), 'kernel')}, for {evidence.of_the_trace(int(times.sum()))}."
+        + (f" The GPU waited {format_duration(awaited)} for them." if evidence.matters(awaited) else ""),
         remedies.FUSE_OPTIMIZER,
         cost_ns=cost,
-        change=partial(_fuse, work, times / factor, np.cumsum(updates) - updates),
+        change=partial(_fuse, work, times / factor, sequence.runs(own)),
         assuming=f"one pass is {factor:.1f} times as fast",
         culprits=work,
         weights=times,

@@ -27,6 +27,7 @@ _TENSOR_CORES = re.compile(
 _CONVOLUTION = re.compile(r"cudnn|fprop|dgrad|wgrad|convolve")
 # Without tensor cores, cuDNN turns to FFTs and Winograd's method. With them it does not need these.
 _TRANSFORMS = re.compile(r"fft[12]d_\w+<float|cf32cf32_f32f32_cf32|winograd\w+<float")
+_TILE = re.compile(r"(?:xmma_gemm_f32f32\w+tilesize|sgemm_)(\d+)x(\d+)")
 _ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
 # torch's kernels have their element type as the first argument of a template, or of their lambda.
 _TORCH_FLOAT64 = re.compile(r"at::native::(.*<|(?!.*direct_copy).*lambda\()double\b")
@@ -39,6 +40,8 @@ _LAYER_NORM = re.compile(r"RowwiseMoments|LayerNormForward")
 _CAST = re.compile(r"direct_copy_kernel.*WithCast")
 _WIDE_CAST = re.compile(r"direct_copy_kernel.*lambda\((float|double)\).*WithCast")
 _LAYOUT_CHANGE = re.compile(r"nchwToNhwc|nhwcToNchw")
+# With the channels first, torch falls back on these in 16 bits.
+_HINDERED = re.compile(r"(conv_depthwise2d_\w+|batch_norm_(?!\w*channels_last)\w+)<[^>]*(Half|BFloat16)")
 # This conversion also rounds to TF32, which cuDNN goes on doing.
 _ROUNDING = re.compile(r"nchwToNhwcKernel<float, float.*\)2>")
 # This one also pads groups of channels that are too narrow for the tensor cores, which goes on too.
@@ -89,12 +92,18 @@ def layout_conversion(evidence: Evidence) -> Fault | None:
     conversions = evidence.kernels[named(events, evidence.kernels, _LAYOUT_CHANGE.search)]
     cost = covered(events, conversions).total
     # Other kernels can gain more than the conversions take, so the replay decides.
-    if not evidence.matters(cost):
+    hindered = covered(events, evidence.kernels[named(events, evidence.kernels, _HINDERED.search)]).total
+    if not len(conversions) or not evidence.matters(cost + hindered):
         return None
     return evidence.fault(
         "layout-conversion",
         f"cuDNN converted tensors between NCHW and NHWC around its convolutions in "
-        f"{counted(len(conversions), 'kernel')}, for {evidence.of_the_trace(cost)}.",
+        f"{counted(len(conversions), 'kernel')}, for {evidence.of_the_trace(cost)}."
+        + (
+            f" Kernels that are slow with the channels first took {evidence.of_the_trace(hindered)}."
+            if hindered > cost
+            else ""
+        ),
         evidence.say(remedies.CHANNELS_LAST),
         cost_ns=cost,
         change=partial(_channels_last, evidence, conversions),
@@ -186,12 +195,13 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
     direct = named(events, kernels, _CONVOLUTION.search) & ~transforms
     kinds = [direct, transforms | (np.roll(transforms, 1) & np.roll(transforms, -1)), faster]
     factors = np.select(kinds, speeds.tensor_cores(gpu.compute_capability or (generation, 0)))[faster]
+    fixed = speeds.RAMP_NS + _writing_ns(events, gpu, kernels[faster])
     factor = round(1 / np.average(1 / factors, weights=durations(events, kernels[faster])), 1)
 
     def change(plan: Plan) -> None:
         # A convolution that went tile by tile, in several streams, becomes one launch.
         plan.fuse(kernels[transforms], np.cumsum(~transforms)[transforms])
-        plan.speed_up(kernels[faster], factors, speeds.RAMP_NS)
+        plan.speed_up(kernels[faster], factors, fixed)
 
     return evidence.fault(
         "no-tensor-cores",
@@ -205,6 +215,15 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
         weights=times,
         mirrored=True,
     )
+
+
+def _writing_ns(events: Events, gpu: Gpu, kernels: Indices) -> Times:
+    """The time to store each product's result, a tile for each block. It limits those of narrow operands."""
+    names, which = np.unique(events.name[kernels], return_inverse=True)
+    tiles = (_TILE.search(events.names[name]) for name in names)
+    sizes = np.array([4 * int(tile[1]) * int(tile[2]) if tile else 0 for tile in tiles])
+    blocks = events.detail_of("grid", kernels).clip(0).prod(axis=1, dtype=float)
+    return np.asarray(1e9 * sizes[which] * blocks / (gpu.memory_bandwidth or np.inf), np.int64)
 
 
 def _exposed_communication(evidence: Evidence, kernels: Indices) -> Fault | None:

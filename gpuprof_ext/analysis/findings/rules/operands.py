@@ -22,6 +22,8 @@ _PADDED_CONVOLUTION = re.compile(r"cutlass.*(fprop|wgrad|ImplicitGemmConvolution
 BATCH_NORM = re.compile(r"batch_?norm|bn_[fb]w")
 # Autocast keeps these in float32, and with them what they feed.
 _STAYS_WIDE = re.compile(r"layer_?norm|group_?norm|GammaBeta|RowwiseMoments|softmax|upsample", re.IGNORECASE)
+# In float32, cuDNN takes a depthwise convolution's weight gradient for that of any grouped one.
+_DEPTHWISE, _GROUPED_GRADIENT = re.compile(r"2d_c1_k1_"), re.compile(r"wgrad2d_grouped_direct|wgrad.*_g\d\d_")
 # CUTLASS names a kernel after the number of elements to which its operands are aligned.
 _ALIGNMENT = re.compile(r"gemm.*_align(\d+)")
 _WHOLE_ALIGNMENT = {"16-bit": 8, "TF32": 4}
@@ -62,7 +64,10 @@ def misaligned_product(evidence: Evidence) -> Fault | None:
         return None
     names, which = np.unique(events.name[work], return_inverse=True)
     factors = np.array(
-        [speeds.aligning(evidence.capability, _misalignment(events.names[name])) for name in names]
+        [
+            speeds.aligning(evidence.capability, _misalignment(name), arithmetic_of(name) == "TF32")
+            for name in (events.names[each] for each in names)
+        ]
     )
     left = np.minimum(times, speeds.RAMP_NS + times / factors[which])
     return evidence.fault(
@@ -97,6 +102,8 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     light = sequence.of_kind("elementwise", "reduction")
     narrowed = _between_convolutions(sequence, light, normed)
     factors[light] = np.where(narrowed, speeds.AUTOCAST_NARROWED, speeds.AUTOCAST_MIXED)
+    detours = sequence.named(_GROUPED_GRADIENT.search) & sequence.named(_DEPTHWISE.search).any()
+    factors[detours] = speeds.AUTOCAST_DEPTHWISE
     faster, left = sequence.work[factors > 1], (sequence.times / factors)[factors > 1]
     return evidence.fault(
         "no-autocast",
@@ -104,7 +111,8 @@ def no_autocast(evidence: Evidence) -> Fault | None:
         remedies.AUTOCAST_FLOAT16 if normed.any() else remedies.AUTOCAST,
         cost_ns=cost,
         change=lambda plan: plan.hold_to(faster, left),
-        assuming=f"they run {factor:g} times as fast in 16 bits, and that the kernels around them gain too",
+        assuming=f"they run {factor:g} times as fast in 16 bits, and that the kernels around them gain too"
+        + (f", depthwise gradients {speeds.AUTOCAST_DEPTHWISE:g} times" if detours.any() else ""),
         least_gain=SUBSTANTIAL,
         culprits=work,
         weights=times,

@@ -58,7 +58,7 @@ def frequent_sync(evidence: Evidence) -> Fault | None:
 
 
 def _without_waits(evidence: Evidence, culprits: Indices, plan: Plan) -> None:
-    """All waits of the culprits' lines go, also those that found the queue full, and so do small reads."""
+    """All waits of the culprits' lines go, even those that found the queue full, with their reads."""
     events = evidence.events
     waits = evidence.waits[np.isin(events.stack[evidence.waits], events.stack[culprits], kind="table")]
     waits = waits[np.isin(events.name[waits], events.name[culprits]) | (events.stack[waits] > 0)]
@@ -67,7 +67,9 @@ def _without_waits(evidence: Evidence, culprits: Indices, plan: Plan) -> None:
     small = np.where(sizes == UNKNOWN, durations(events, reads) <= _SMALL_READ_NS, sizes <= _SMALL_READ_BYTES)
     awaited = np.isin(launches, waits) | np.isin(evidence.waits_after(launches), waits)
     plan.stop_waiting(np.append(waits, launches[awaited]))
-    plan.remove(np.append(waits, reads[small & awaited]))
+    selecting = evidence.kernels[named(events, evidence.kernels, _SELECTING.search)]
+    selecting = selecting[np.isin(events.stack[selecting], events.stack[culprits], kind="table")]
+    plan.remove(np.concatenate([waits, reads[small & awaited], selecting]))
 
 
 def repeated_waits(evidence: Evidence) -> tuple[Indices, Times, Times]:
