@@ -25,9 +25,11 @@ from itertools import chain
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 import gpuprof_ext as gp
 
-GROUPS = ("faulty", "models", "busy", "busy_models", "applied", "variations")
+GROUPS = ("faulty", "models", "busy", "busy_models", "applied", "variations", "trials")
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
 STEADY = 1.15  # the slowest untraced run of a variant against its fastest
 
@@ -133,7 +135,7 @@ def predict(trace, findings, rules):
 
 
 def judge_loop(name, runs, folder):
-    """For each remedy, the relative errors of the step time and the gain: the median trace's, then each's."""
+    """For each remedy, the errors of the step time and the gain: of the medians, then of each trace."""
     steps, before = runs["before"]["steps"], median(runs["before"]["untraced_ns"])
     takes = range(len(runs["before"]["traced_ns"]))
     traces = [gp.load(trace_path(folder / f"{name}.before", take)) for take in takes]
@@ -141,17 +143,13 @@ def judge_loop(name, runs, folder):
     for remedy in list(runs)[1:]:
         rules, after = set(remedy.split("+")), median(runs[remedy]["untraced_ns"])
         replays, found = zip(*(predict(*each, rules) for each in diagnosed), strict=True)
-        replays = sorted(replays, key=lambda replay: replay.after_ns)
         left = {row.rule for row in gp.load(trace_path(folder / f"{name}.{remedy}")).findings()}
-        errors = [
-            (each.after_ns / after - 1, (each.before_ns - each.after_ns) / (before - after) - 1)
-            for each in replays
-        ]
-        replay, error = replays[len(traces) // 2], errors[len(traces) // 2]
-        gains = replay.before_ns - replay.after_ns, before - after
-        pairs = (replay.before_ns, before), (replay.after_ns, after), gains
+        ours = np.array([(each.before_ns, each.after_ns, each.before_ns - each.after_ns) for each in replays])
+        real = np.array([before, after, before - after])
+        errors, error = (ours / real - 1)[:, 1:], (np.median(ours, axis=0) / real - 1)[1:]
+        pairs = zip(np.median(ours, axis=0), real, strict=True)
         state = "STAYS" if left & rules else "gone" if all(found) else f"FOUND IN {sum(found)}"
-        times = (f"{ours / steps / 1e6:7.2f} {real / steps / 1e6:7.2f} " for ours, real in pairs)
+        times = (f"{one / steps / 1e6:7.2f} {other / steps / 1e6:7.2f} " for one, other in pairs)
         print(f"{name:35}{remedy:30}", *times, *(f"{each:+6.0%}" for each in error), state)
         yield error, errors
 

@@ -29,7 +29,7 @@ def unet_nchw(fixed):
     return convolving(UNet(64, 2), (32, 64, 128, 128), fixed)
 
 
-@loop(3, "layout-conversion", "pageable-copy", held_aside=True)
+@loop(3, "layout-conversion", "pageable-copy")
 def regnet_nchw_and_pageable(fixed):
     layout = torch.channels_last if "layout-conversion" in fixed else torch.contiguous_format
     pinned = "pageable-copy" in fixed
@@ -63,7 +63,7 @@ def float32_speech_convolutions(fixed):
     return lambda: train(x)
 
 
-@loop(3, "no-tensor-cores", held_aside=True)
+@loop(3, "no-tensor-cores")
 def float32_lstm(fixed):
     torch.backends.cudnn.allow_tf32 = bool(fixed)
     model, x = nn.LSTM(1024, 1024, 2, device="cuda"), randn(32, 512, 1024, dtype=torch.float32)
@@ -107,7 +107,7 @@ def small_gan(fixed):
     return graphed(step) if fixed else step
 
 
-@loop(10, "launch-bound", held_aside=True)
+@loop(10, "launch-bound")
 def one_token_at_a_time(fixed):
     model = nn.Sequential(stack(lambda: Block(2048, causal), 8), stack(lambda: Gated(2048), 8))
     x, step = randn(4, 1, 2048), torch.no_grad()(lambda: model(x))
@@ -279,7 +279,7 @@ def focal_loss_written_out(fixed):
     return lambda: loss(head(x), targets).backward()
 
 
-@loop(10, "unfused-chain", held_aside=True)
+@loop(10, "unfused-chain")
 def reaction_and_diffusion(fixed):
     def advance(u, v):
         around = u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4 * u

@@ -102,7 +102,7 @@ def small_encoder(fixed):
     return graphed(lambda: train(x)) if fixed else lambda: train(x)
 
 
-@loop(10, "launch-bound", held_aside=True)
+@loop(10, "launch-bound")
 def recurrent_cell(fixed):
     cell, x = nn.GRUCell(512, 512, device="cuda", dtype=torch.bfloat16), randn(40, 32, 512)
 

@@ -59,7 +59,7 @@ def gradient_norms_read(fixed):
     return step
 
 
-@loop(5, "launch-bound", held_aside=True)
+@loop(5, "launch-bound")
 def unrolled_lstm(fixed):
     cell, x = nn.LSTMCell(256, 256, device="cuda"), randn(30, 64, 256, dtype=torch.float32)
     optimizer = torch.optim.SGD(cell.parameters(), 1e-6)
@@ -157,7 +157,7 @@ def resnet34_nchw(fixed):
     return convolving(vision("resnet34"), (256, 3, 160, 160), fixed)
 
 
-@loop(10, "launch-bound", held_aside=True)
+@loop(10, "launch-bound")
 def mobilenet_on_one_image(fixed):
     model, x = vision("mobilenet_v2").eval().requires_grad_(False), images(1)
     return graphed(lambda: model(x)) if fixed else lambda: model(x)

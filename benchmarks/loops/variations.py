@@ -158,7 +158,7 @@ def masks_there_and_back(fixed):
     return lambda: result.copy_(model(host.to("cuda", non_blocking=bool(fixed))))
 
 
-@loop(10, "small-copies")
+@loop(10, "frequent-sync")
 def constants_made_in_the_loop(fixed):
     x, weights = randn(4096, 2048), randn(2048, 2048) / 45
     kept = torch.tensor([0.5], device="cuda", dtype=torch.bfloat16)
@@ -185,7 +185,7 @@ def float32_narrow_layers(fixed):
     return lambda: train(x)
 
 
-@loop(5, "no-tensor-cores", held_aside=True)
+@loop(5, "no-tensor-cores")
 def float32_batches_of_products(fixed):
     precision(fixed)
     a, b = randn(2, 512, 384, 384, dtype=torch.float32)
@@ -261,7 +261,7 @@ def odd_count_of_features(fixed):
     return lambda: train(x)
 
 
-@loop(4, "misaligned-product", held_aside=True)
+@loop(4, "misaligned-product")
 def odd_width_in_tf32(fixed):
     torch.set_float32_matmul_precision("high")
     width = 1536 if fixed else 1533
@@ -277,7 +277,7 @@ def tf32_sentence_embeddings(fixed):
     return torch.no_grad()(torch.autocast("cuda", torch.bfloat16, bool(fixed))(forward))
 
 
-@loop(3, "no-autocast", held_aside=True)
+@loop(3, "no-autocast")
 def tf32_convnext(fixed):
     torch.set_float32_matmul_precision("high")
     train = trainer(vision("convnext_tiny").to(memory_format=torch.channels_last), bool(fixed))
@@ -297,7 +297,7 @@ def modulated_blocks_compiled_whole(fixed):
     return backward_of(lambda: forward(x), model)
 
 
-@loop(6, "unfused-chain", held_aside=True)
+@loop(6, "unfused-chain")
 def options_priced(fixed):
     def price(spot, strike, years):
         spread = 0.2 * years.sqrt()
