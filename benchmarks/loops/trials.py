@@ -1,4 +1,4 @@
-"""Loops that were written after the replay's speeds had been set."""
+"""Loops with faults, nearly all of them held aside to check the replay's speeds."""
 
 import numpy as np
 import torch
@@ -140,10 +140,14 @@ def mistral_with_eager_attention(fixed):
     return backward_of(*transformer("mistral", (8, 1024), attention, num_key_value_heads=4, **sizes))
 
 
-@loop(3, "unfused-attention", "no-autocast", held_aside=True)
+def attention_in_16_bits(*inputs):
+    return functional.scaled_dot_product_attention(*(each.bfloat16() for each in inputs)).to(inputs[0].dtype)
+
+
+@loop(3, "unfused-attention", "no-autocast")
 def tf32_blocks_with_written_attention(fixed):
     torch.set_float32_matmul_precision("high")
-    attend = functional.scaled_dot_product_attention if "unfused-attention" in fixed else written_attention
+    attend = attention_in_16_bits if "unfused-attention" in fixed else written_attention
     train = trainer(stack(lambda: Block(768, attend), 3, torch.float32), "no-autocast" in fixed)
     x = randn(16, 1024, 768, dtype=torch.float32)
     return lambda: train(x)

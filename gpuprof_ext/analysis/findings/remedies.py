@@ -142,6 +142,10 @@ FUSED_ATTENTION = Remedy(
     'causal mask, in 16 bits. In transformers, that is attn_implementation="sdpa".',
     jax='Call jax.nn.dot_product_attention(q, k, v, implementation="cudnn") in 16 bits.',
 )
+NARROW_ATTENTION = (
+    "This code runs in float32, in which a fused kernel gains little or even loses: cast q, k and v to "
+    "bfloat16 or float16 first."
+)
 
 # These faults are told from torch's or cuBLAS's kernels.
 LEAVE_MATH_BACKEND = (

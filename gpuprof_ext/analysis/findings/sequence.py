@@ -9,6 +9,7 @@ import numpy as np
 from ...model.events import DIRECTIONS, UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Times
 from ...model.source.stacks import modules_of
+from ..chip.peaks import Arithmetic, arithmetic_of
 from ..tables.breakdown import KINDS, kinds_of
 from ..tables.groups import durations, named
 
@@ -44,6 +45,11 @@ class Sequence:
         stacks = self.events.stacks
         passes = [any(test(module.function) for module in modules_of(stack)[-1:]) for stack in stacks]
         return np.asarray(np.array(passes)[self.events.stack[self.work]])
+
+    def multiplies_in(self, *arithmetics: Arithmetic) -> bool:
+        """Whether any product or convolution does."""
+        chosen = self.named(lambda name: arithmetic_of(name) in arithmetics)
+        return bool((chosen & self.of_kind("matmul", "convolution")).any())
 
     def runs(self, chosen: Mask) -> Indices:
         """For each of the chosen, a number that it shares with the chosen ones next to it."""

@@ -48,6 +48,8 @@ FIRST_LAYER = 3.0
 # Under autocast, against float32: attention; the memory-bound kernels between convolutions; and the other
 # memory-bound ones, some of which stay in float32 and need casts.
 AUTOCAST_ATTENTION, AUTOCAST_NARROWED, AUTOCAST_MIXED = 5.0, 1.75, 1.15
+# The same for a softmax or a group norm and the kernels next to it, which get a cast on either side.
+AUTOCAST_CASTING = 0.75
 # The same for a depthwise convolution's weight gradient, for which cuDNN has a kernel only in 16 bits.
 AUTOCAST_DEPTHWISE = 20.0
 # A kernel of the user's with enough warps, where nothing tells better; and the most that any launch gains.

@@ -90,6 +90,16 @@ def test_a_softmax_is_attention_only_between_two_products_of_its_own():
     assert rules_of(softmax) == []
 
 
+@pytest.mark.parametrize(
+    ("product", "warned"), [(GEMM, False), ("gemm_fusion", False), (TF32, True), (SGEMM, True)]
+)
+def test_attention_in_float32_is_told_to_cast_first(product, warned):
+    program = Program()
+    for name in (product, SOFTMAX.format("false"), f"{product}_t") * 3:
+        program.kernel(MS, name)
+    assert ("cast q, k and v" in program.findings()["unfused-attention"].advice) == warned
+
+
 def test_fused_attention_also_replaces_its_own_casts_but_not_its_neighbours():
     cast, program = NATIVE.format("direct_copy"), Program()
     attention = (cast, cast, GEMM, SOFTMAX.format("false"), GEMM.replace("NNT", "TNT"), cast)
@@ -239,11 +249,12 @@ def test_tf32_is_a_finding_only_for_a_model_that_has_no_16_bits():
         (TF32_CONVOLUTION, "max_pool_forward_nhwc", "torch.bfloat16", 1.75),
         (TF32_CONVOLUTION, "vectorized_layer_norm_kernel", "torch.bfloat16", 1.15),
         (TF32, "reduce_kernel", "torch.bfloat16", 1.15),
+        (TF32_CONVOLUTION, "GroupNormKernelImplInternal", "torch.bfloat16", 0.75),
     ],
 )
 def test_autocast_gains_most_between_convolutions(heavy, light, dtype, faster):
     program = Program()
-    for name in (heavy, light, NATIVE.format("clamp")) * 3:
+    for name in (heavy, heavy, light, NATIVE.format("clamp")) * 3:
         program.kernel(MS, name, stack=within("Net"))
     trace = gp.Trace(program.trace.events())
     (finding,) = (each for each in trace.findings() if each.rule == "no-autocast")

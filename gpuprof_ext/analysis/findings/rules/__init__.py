@@ -1,6 +1,19 @@
 """The rules, by what they look at."""
 
-from . import compiling, copies, fusion, host, kernels, launches, operands, stale, stalls, waits
+from . import (
+    compiling,
+    copies,
+    fusion,
+    host,
+    kernels,
+    launches,
+    layout,
+    operands,
+    precision,
+    stale,
+    stalls,
+    waits,
+)
 
 RULES = (
     compiling.first_call,
@@ -14,9 +27,9 @@ RULES = (
     copies.small_copies,
     stale.unsynced_copy,
     kernels.small_grid,
-    kernels.no_tensor_cores,
-    kernels.stray_float64,
-    kernels.layout_conversion,
+    precision.no_tensor_cores,
+    precision.stray_float64,
+    layout.layout_conversion,
     kernels.exposed_communication,
     fusion.unfused_attention,
     fusion.unfused_chain,

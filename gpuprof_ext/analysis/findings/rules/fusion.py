@@ -17,8 +17,8 @@ from ..chains import chains_of
 from ..evidence import SUBSTANTIAL, Evidence
 from ..finding import Fault
 from ..places import module_types
-from .kernels import is_plain_float32
 from .operands import BATCH_NORM, FALLBACK_NORM
+from .precision import is_plain_float32
 
 _EAGER = re.compile(r"\bat::native::|^_ZN2at6native|softmax_warp_|cudnn::\w*(bn_|batchnorm)|^Memcpy")
 # These already go at the pace of the memory.
@@ -45,11 +45,14 @@ def unfused_attention(evidence: Evidence) -> Fault | None:
     )
     by_backend = sequence.named(_MATH_BACKEND.search)[chosen].any()
     how = "on the math back end of scaled_dot_product_attention" if by_backend else "as separate operations"
+    advice = remedies.LEAVE_MATH_BACKEND if by_backend else evidence.say(remedies.FUSED_ATTENTION)
+    if sequence.multiplies_in("float32", "TF32") and not sequence.multiplies_in("16-bit"):
+        advice += f" {remedies.NARROW_ATTENTION}"
     return evidence.fault(
         "unfused-attention",
         f"Attention ran {how}, in {counted(len(work), 'kernel')} that carry its scores through memory, for "
         f"{evidence.of_the_trace(cost)}.",
-        remedies.LEAVE_MATH_BACKEND if by_backend else evidence.say(remedies.FUSED_ATTENTION),
+        advice,
         cost_ns=cost,
         change=partial(_fuse, work, left, sequence.attention[chosen]),
         assuming=f"a fused kernel in 16 bits does it {cost / max(left.sum(), 1):.0f} times as fast",

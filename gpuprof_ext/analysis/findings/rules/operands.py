@@ -8,6 +8,7 @@ from ....model.events import UNKNOWN, Mask
 from ....model.source.stacks import is_backward
 from ....model.units import counted
 from ...chip.peaks import arithmetic_of
+from ...replay.plan import Plan
 from ...tables.groups import sum_by
 from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
@@ -22,6 +23,8 @@ _PADDED_CONVOLUTION = re.compile(r"cutlass.*(fprop|wgrad|ImplicitGemmConvolution
 BATCH_NORM = re.compile(r"batch_?norm|bn_[fb]w")
 # Autocast keeps these in float32, and with them what they feed.
 _STAYS_WIDE = re.compile(r"layer_?norm|group_?norm|GammaBeta|RowwiseMoments|softmax|upsample", re.IGNORECASE)
+# These also get their input in 16 bits, and hand their output on in 16 bits.
+_CASTS_BOTH_WAYS = re.compile(r"group_?norm|softmax", re.IGNORECASE)
 # In float32, cuDNN takes a depthwise convolution's weight gradient for that of any grouped one.
 _DEPTHWISE, _GROUPED_GRADIENT = re.compile(r"2d_c1_k1_"), re.compile(r"wgrad2d_grouped_direct|wgrad.*_g\d\d_")
 # CUTLASS names a kernel after the number of elements to which its operands are aligned.
@@ -95,7 +98,7 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     if not evidence.matters(cost := int(times.sum()), SUBSTANTIAL) or evidence.framework != "torch":
         return None
     is_model = sequence.in_module()[chosen].any() or any(map(is_backward, evidence.events.stacks))
-    if not is_model or (heavy & sequence.named(lambda name: arithmetic_of(name) == "16-bit")).any():
+    if not is_model or sequence.multiplies_in("16-bit"):
         return None
     factor, normed = speeds.autocast(evidence.capability), sequence.named(BATCH_NORM.search)
     factors = np.select([chosen, sequence.of_kind("attention")], [factor, speeds.AUTOCAST_ATTENTION], 1)
@@ -104,13 +107,20 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     factors[light] = np.where(narrowed, speeds.AUTOCAST_NARROWED, speeds.AUTOCAST_MIXED)
     detours = sequence.named(_GROUPED_GRADIENT.search) & sequence.named(_DEPTHWISE.search).any()
     factors[detours] = speeds.AUTOCAST_DEPTHWISE
-    faster, left = sequence.work[factors > 1], (sequence.times / factors)[factors > 1]
+    cast = np.zeros(len(light), bool)
+    cast[light] = _beside(sequence, light, sequence.named(_CASTS_BOTH_WAYS.search))
+    faster = (factors > 1) & ~cast
+
+    def change(plan: Plan) -> None:
+        plan.hold_to(sequence.work[faster], (sequence.times / factors)[faster])
+        plan.speed_up(sequence.work[cast], speeds.AUTOCAST_CASTING)
+
     return evidence.fault(
         "no-autocast",
         f"{len(work):,} products and convolutions ran in TF32, for {evidence.of_the_trace(cost)}.",
         remedies.AUTOCAST_FLOAT16 if normed.any() else remedies.AUTOCAST,
         cost_ns=cost,
-        change=lambda plan: plan.hold_to(faster, left),
+        change=change,
         assuming=f"they run {factor:g} times as fast in 16 bits, and that the kernels around them gain too"
         + (f", depthwise gradients {speeds.AUTOCAST_DEPTHWISE:g} times" if detours.any() else ""),
         least_gain=SUBSTANTIAL,
@@ -122,11 +132,16 @@ def no_autocast(evidence: Evidence) -> Fault | None:
 
 def _between_convolutions(sequence: Sequence, light: Mask, normed: Mask) -> Mask:
     """For each of the light kernels, whether it would move half as many bytes."""
-    run, convolves = sequence.runs(light), sequence.of_kind("convolution")
+    convolves = sequence.of_kind("convolution")
     # A convolution of size 1 runs as a product, so a batch norm is a sign too.
     signs = normed | np.roll(convolves, 1) | np.roll(convolves, -1)
-    wide = sequence.named(_STAYS_WIDE.search)
-    return np.asarray(((sum_by(run, signs[light]) > 0) & (sum_by(run, wide[light]) == 0))[run])
+    return _beside(sequence, light, signs) & ~_beside(sequence, light, sequence.named(_STAYS_WIDE.search))
+
+
+def _beside(sequence: Sequence, light: Mask, chosen: Mask) -> Mask:
+    """For each of the light kernels, whether its unbroken run of them has one of the chosen."""
+    run = sequence.runs(light)
+    return np.asarray(sum_by(run, chosen[light])[run] > 0)
 
 
 def _misalignment(name: str) -> int:
