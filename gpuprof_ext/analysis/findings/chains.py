@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...model.events import Indices, Mask
+from ...model.events import Indices, Mask, distinct
 from ...model.source.stacks import is_backward
 from ..tables.groups import classify, sum_by
 from .sequence import Sequence
@@ -15,7 +15,7 @@ _LEAST_LINK_NS = 10_000
 # No compiler makes one kernel of more.
 _LONGEST_CHAIN = 64
 # A formula can have the same operation or two many times. So many in a row come again only in a loop.
-_ECHO = 4
+_ECHO, _MIXING = 4, 8191
 # Different kernels in a chain. Outside a model, a few in a loop are more often a benchmark than a formula.
 _LEAST_IN_A_MODEL, _LEAST_ELSEWHERE = 2, 4
 # These make no chain by themselves: under autocast, each layer casts its weights.
@@ -49,14 +49,17 @@ def chains_of(sequence: Sequence, eager: Mask) -> Chains:
 
 def _rounds(run: Indices, kernel: Indices) -> Indices:
     """A loop's rounds follow each other without a break, and are not fused with each other."""
-    echo, examples = classify(run, *(np.roll(kernel, -later) for later in range(_ECHO)))
-    counts, sizes = np.bincount(echo), np.bincount(run)
-    recurring, covered = (sum_by(run[examples], each * (counts > 1), len(sizes)) for each in (1, counts))
+    # Hashed, beside its run's number, so that one plain sort finds those that recur.
+    echo = sum(np.roll(kernel, -later) * _MIXING**later % 2**32 for later in range(_ECHO)) % 2**32
+    echoes, counts = np.unique((run << 32) + echo, return_counts=True)
+    sizes = np.bincount(run)
+    recurring, covered = (sum_by(echoes >> 32, each * (counts > 1), len(sizes)) for each in (1, counts))
     length = np.minimum(np.where(2 * covered > sizes, recurring, sizes), _LONGEST_CHAIN)
-    return classify(run, (np.arange(len(run)) - np.searchsorted(run, run)) // length[run])[0]
+    position = np.arange(len(run)) - (np.cumsum(sizes) - sizes)[run]
+    return np.asarray(np.cumsum(position % length[run] == 0) - 1)
 
 
 def _variety(groups: Indices, names: Indices, counting: Mask) -> Indices:
     """For each, how many different kernels of its group count."""
-    examples = classify(groups, names, counting)[1]
-    return np.asarray(sum_by(groups[examples], counting[examples])[groups])
+    pairs = distinct((groups[counting] << 32) + names[counting])
+    return np.bincount(pairs >> 32, minlength=groups.max(initial=0) + 1)[groups]
