@@ -136,7 +136,7 @@ def integrator_checks_its_state(fixed):
     return step
 
 
-@loop(8, "frequent-sync", held_aside=True)
+@loop(8, "frequent-sync")
 def conjugate_gradients_in_cupy(fixed):
     import cupy
 

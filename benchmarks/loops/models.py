@@ -46,7 +46,7 @@ def history_written_each_step(fixed):
     return lambda: (train(x).item(), fixed or json.dumps(history))
 
 
-@loop(6, "frequent-sync", held_aside=True)
+@loop(6, "frequent-sync")
 def gradient_norms_read(fixed):
     model, x = encoder(1024, 8), randn(16, 512, 1024)
     train = trainer(model)
@@ -133,7 +133,7 @@ def text_split_each_step(fixed):
     return lambda: (fixed or [hash(word) for word in text.split()], train(x).item())
 
 
-@loop(30, "frequent-sync", held_aside=True)
+@loop(30, "frequent-sync")
 def decoding_checks_for_its_end(fixed):
     model, x = mlp(8192, 6).requires_grad_(False), randn(256, 8192)
 

@@ -11,7 +11,7 @@ from benchmarks.loops.faulty import convolving, encoder, graphed, loop, mlp, pre
 from benchmarks.loops.models import images, resnet18, vision
 
 
-@loop(6, "frequent-sync", held_aside=True)
+@loop(6, "frequent-sync")
 def activations_watched_by_hooks(fixed):
     model, x = stack(lambda: Block(1024, causal), 8), randn(16, 512, 1024)
     for layer in model.modules():

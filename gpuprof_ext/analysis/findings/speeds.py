@@ -13,6 +13,8 @@ GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 450
 PINNING = 3.0
 # How fast the system takes back a download's pageable memory.
 FREED_BYTES_A_NS = 128
+# After a wait, the host takes up to this much longer to its next call, to hand the result to Python.
+RETURN_FROM_WAIT_NS = 20_000
 # Stacking one more small tensor takes the host this long, and so does freeing it.
 TENSOR_NS = 1_000
 # float32 against float64.

@@ -23,6 +23,8 @@ DISPATCH_NS = 10_000
 _OPERATION_NS = 60_000
 # An optimizer or zero_grad() takes up to this long to go through a model's tensors.
 _BOOKKEEPING_NS = 3 * STALL_NS
+# The first call from a stack, which is then stored, costs the tracer as much as so many more launches.
+_NEW_STACK = 2
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
 _LEAST_LEFT = 0.1
 # Other work leaves the host's caches cold: for some times its length, up to a limit, this share goes to that.
@@ -111,11 +113,11 @@ class Plan:
         theirs = np.isin(self.graph.launches.source, 2 * at, kind="table")
         self.latency[theirs] = np.minimum(self.latency[theirs], DISPATCH_NS)
 
-    def hasten_after(self, calls: Indices, by_ns: Times) -> None:
+    def hasten_after(self, calls: Indices, by_ns: Times | int) -> None:
         """The way from each of these calls to the next gets shorter."""
         at = self.items.of_event[calls] + 1
         known = (at > 0) & ~self.items.is_first[at]
-        self.gap[at[known]] = _shortened(self.gap[at[known]], by_ns[known])
+        self.gap[at[known]] = _shortened(self.gap[at[known]], np.broadcast_to(by_ns, len(at))[known])
 
     def capture(self, calls: Indices, node_ns: int, gap_ns: int) -> None:
         """These calls become a graph's nodes, at so much host time each and with such gaps on the GPU."""
@@ -179,6 +181,9 @@ class Plan:
         recorded = items.of_event[:-1][events.is_kind(Kind.RUNTIME, Kind.DRIVER)]
         added = cost.call_ns * np.bincount(recorded + 1, minlength=calls + 1)[1:]
         added += cost.launch_ns * (launched > 0)
+        if not events.provenance.sliced_from_ns:
+            new = np.unique(events.stack[items.event[:calls]], return_index=True)[1]
+            added[new] += _NEW_STACK * cost.launch_ns
         operators = of_kind(events, Kind.OPERATOR)
         thread_of = {events.lane[items.event[items.bounds[at]]]: at for at in range(items.threads)}
         for lane, own in split_by(events.lane[operators], operators):

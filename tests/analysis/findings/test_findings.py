@@ -87,7 +87,7 @@ def test_reads_cost_the_host_even_if_the_gpu_is_already_done():
     for _ in range(200):
         program.host(60 * US).kernel(2 * US).host(10 * US).copy("DtoH", 4).sync()
     cost = program.findings()["frequent-sync"].cost_ns
-    assert cost == pytest.approx(199 * (4 + 4 + 10) * US, rel=0.01)  # copy, wait, dispatch
+    assert cost == pytest.approx(199 * (4 + 4 + 10 + 20) * US, rel=0.01)  # copy, wait, dispatch, return
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_a_convolution_by_tiles_loses_its_launches_with_tf32():
 
 
 @pytest.mark.parametrize("breaks", [1, 3])
-def test_a_mended_graph_also_saves_the_way_back_from_each_break(breaks):
+def test_a_mended_graph_saves_the_hosts_time_at_each_break(breaks):
     program = Program()
     for _ in range(100):
         for _ in range(breaks):
@@ -138,8 +138,8 @@ def test_a_mended_graph_also_saves_the_way_back_from_each_break(breaks):
         program.kernel(2 * US, "triton_poi_fused_0").host(399 * US)
     trace = gp.Trace(program.trace.events())
     (finding,) = (each for each in trace.findings() if each.rule == "graph-break")
-    cold, unwinding = 200 / 4, 10 * breaks
-    assert trace.what_if(finding).after_ns / 99 == pytest.approx((403 - cold - unwinding) * US, abs=3 * US)
+    cold = 200 / 4
+    assert trace.what_if(finding).after_ns / 99 == pytest.approx((403 - cold) * US, abs=3 * US)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +176,15 @@ def test_cuptis_set_up_in_the_first_launch_is_taken_out():
     )
     assert trace.summary().span_ns > 900 * US
     assert trace.what_if().before_ns == pytest.approx(200 * US, rel=0.02)
+
+
+@pytest.mark.parametrize("lines", [1, 50])
+def test_the_first_call_from_each_line_costs_the_tracer_more(lines):
+    program = Program()
+    for at in range(100):
+        program.host(96 * US).kernel(2 * US, stack=line(at % lines + 1))
+    trace = gp.Trace(program.trace.events(provenance=Provenance("native", tracer_cost=TracerCost(0, 5 * US))))
+    assert trace.what_if().before_ns == pytest.approx((99 * 95 - (lines - 1) * 10) * US, abs=10 * US)
 
 
 def test_cuptis_cost_on_the_gpu_is_taken_out():

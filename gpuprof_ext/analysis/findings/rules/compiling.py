@@ -25,8 +25,6 @@ _LEAST_STARTUP_NS = 10_000_000
 _MOST_OF_IT = 0.99
 # The calls on either side of a graph break that its finding zooms to.
 _NEAR = 5
-# Each break nests one more frame. Returning from it takes this share of the host's time at the break.
-_UNWINDING = 0.1
 
 
 def first_call(evidence: Evidence) -> Fault | None:
@@ -141,11 +139,7 @@ def _mend(evidence: Evidence, times: Times, plan: Plan) -> None:
     launches = distinct(launches_of(events, evidence.work))
     launches, at = _after_breaks(launches, events.end[launches], times)
     start = events.end[launches[at - 1]]
-    end = np.maximum(start, events.start[launches[at]])
-    plan.skip(union(start, end))
-    # Of breaks in a row, all return after the last one's launch.
-    last = np.diff(at, append=UNKNOWN) != 1
-    plan.hasten_after(launches[at[last]], np.diff(np.cumsum(_UNWINDING * (end - start))[last], prepend=0))
+    plan.skip(union(start, np.maximum(start, events.start[launches[at]])))
     kernels = evidence.kernels[events.launch[evidence.kernels] != UNKNOWN]
     kernels, after = _after_breaks(kernels, events.end[events.launch[kernels]], times)
     pointwise = named(events, kernels, lambda name: name.startswith("triton_poi_"))

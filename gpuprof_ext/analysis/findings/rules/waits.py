@@ -11,7 +11,7 @@ from ....model.intervals import Times
 from ....model.units import format_duration
 from ...replay.plan import DISPATCH_NS, Plan
 from ...tables.groups import covered, durations, in_order, launches_of, named, sum_by
-from .. import remedies
+from .. import remedies, speeds
 from ..evidence import LEAST_COST_NS, LOOP, MANY, NOTICEABLE, SUBSTANTIAL, Evidence
 from ..finding import Fault
 from ..places import function_of
@@ -70,6 +70,7 @@ def _without_waits(evidence: Evidence, culprits: Indices, plan: Plan) -> None:
     selecting = evidence.kernels[named(events, evidence.kernels, _SELECTING.search)]
     selecting = selecting[np.isin(events.stack[selecting], events.stack[culprits], kind="table")]
     plan.remove(np.concatenate([waits, reads[small & awaited], selecting]))
+    plan.hasten_after(waits, speeds.RETURN_FROM_WAIT_NS)
 
 
 def repeated_waits(evidence: Evidence) -> tuple[Indices, Times, Times]:
