@@ -208,6 +208,11 @@ def test_depthwise_convolutions_count_for_the_layout_in_16_bits(dtype, fires):
     assert gains == pytest.approx([5 * 4.06 * MS] * fires, rel=0.01)
 
 
+def test_a_larger_batch_is_not_advised_for_a_block_a_channel():
+    assert rules_of("softmax", grid=(24, 1, 1)) == ["small-grid"]
+    assert rules_of("batch_norm_backward_kernel", grid=(24, 1, 1)) == []
+
+
 def test_float16_also_gains_in_the_first_convolution():
     trace = gp.load(RECORDED / "resnet18_in_bfloat16.json.gz")
     (finding,) = (each for each in trace.findings() if each.rule == "slow-fallback")

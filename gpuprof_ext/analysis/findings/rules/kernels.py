@@ -1,5 +1,7 @@
 """Rules about kernels that leave most of the GPU unused."""
 
+import re
+
 import numpy as np
 
 from ....model.events import Events, Indices
@@ -15,6 +17,8 @@ from ..finding import Fault
 
 # A block runs on one multiprocessor. Libraries choose grids of half the GPU on purpose, but not of a quarter.
 _FEW_MULTIPROCESSORS = 0.25
+# These have a block for each channel, however large the batch. Their remedy is another layout.
+_BY_CHANNEL = re.compile(r"batch_norm_(backward|collect_statistics)_kernel|bn_(fw_tr|bw)_1C11")
 
 
 def small_grid(evidence: Evidence) -> Fault | None:
@@ -34,6 +38,7 @@ def _small_grid(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | None:
     blocks = np.where((grids > 0).all(axis=1), grids.prod(axis=1, dtype=float), np.inf)
     # Collectives use few blocks by design, to leave room for compute.
     small = (blocks <= _FEW_MULTIPROCESSORS * gpu.multiprocessors) & ~named(events, costly, is_communication)
+    small &= ~named(events, costly, _BY_CHANNEL.search)
     if not small.any():
         return None
     culprits, blocks = costly[small], blocks[small]

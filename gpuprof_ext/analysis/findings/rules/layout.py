@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from ....model.events import Indices
-from ....model.units import counted
+from ....model.units import counted, listing
 from ...replay.plan import Plan
 from ...tables.groups import covered, durations, named
 from .. import remedies, speeds
@@ -40,22 +40,26 @@ def layout_conversion(evidence: Evidence) -> Fault | None:
         evidence.say(remedies.CHANNELS_LAST),
         cost_ns=cost,
         change=partial(_channels_last, evidence, conversions),
-        assuming="the conversions go"
-        + (
-            f", but that those for grouped convolutions take {1 / speeds.REGROUPING:.1f} times as long"
-            if named(events, conversions, _REGROUPING.search).any()
-            else ""
-        )
-        + "".join(
-            f", and that {what} runs {factor:g} times as fast"
-            for what, pattern, factor in speeds.CHANNELS_LAST
-            if named(events, evidence.kernels, pattern.search).any()
-        ),
+        assuming=_assumptions(evidence, conversions),
         culprits=conversions,
         weights=durations(events, conversions),
         least_gain=NOTICEABLE if evidence.matters(cost, SUBSTANTIAL) else SUBSTANTIAL,
         mirrored=True,
     )
+
+
+def _assumptions(evidence: Evidence, conversions: Indices) -> str:
+    events, text = evidence.events, "the conversions go"
+    if named(events, conversions, _REGROUPING.search).any():
+        text += (
+            f", but for those of grouped convolutions, which take {1 / speeds.REGROUPING:.1f} times as long"
+        )
+    changes = [
+        f"{what} {factor:g} times"
+        for what, pattern, factor in speeds.CHANNELS_LAST
+        if named(events, evidence.kernels, pattern.search).any()
+    ]
+    return f"{text}, and these speeds: {listing(changes)}" if changes else text
 
 
 def _channels_last(evidence: Evidence, conversions: Indices, plan: Plan) -> None:
