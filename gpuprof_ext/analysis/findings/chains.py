@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.events import Indices, Mask, distinct
-from ...model.source.stacks import is_backward
 from ..tables.groups import classify, sum_by
 from .sequence import Sequence
 
@@ -31,7 +30,7 @@ class Chains(NamedTuple):
 def chains_of(sequence: Sequence, eager: Mask) -> Chains:
     events, at, run = sequence.events, np.flatnonzero(eager), sequence.runs(eager)
     names, stacks = events.name[sequence.work[at]], events.stack[sequence.work[at]]
-    backward, in_module = np.array(list(map(is_backward, events.stacks)))[stacks], sequence.in_module()[at]
+    backward, in_module = sequence.backward_stacks[stacks], sequence.in_module()[at]
     # The loss lies where the passes meet, and outside the model that would be compiled.
     in_loss = np.isin(run, run[backward]) & np.isin(run, run[~backward]) & ~in_module
     part = np.cumsum(np.diff(4 * run + 2 * backward + in_loss, prepend=0) != 0)

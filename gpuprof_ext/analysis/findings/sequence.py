@@ -8,7 +8,7 @@ import numpy as np
 
 from ...model.events import DIRECTIONS, UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Times
-from ...model.source.stacks import modules_of
+from ...model.source.stacks import is_backward, modules_of
 from ..chip.peaks import Arithmetic, arithmetic_of
 from ..tables.breakdown import KINDS, kinds_of
 from ..tables.groups import durations, named
@@ -56,6 +56,11 @@ class Sequence:
         lanes = self.events.lane[self.work]
         goes_on = np.append(False, chosen[:-1] & (lanes[1:] == lanes[:-1]))
         return np.asarray(np.cumsum(~goes_on[chosen]) - 1)
+
+    @cached_property
+    def backward_stacks(self) -> Mask:
+        """For each of the events' stacks, whether it is the backward pass's."""
+        return np.array(list(map(is_backward, self.events.stacks)), bool)
 
     @cached_property
     def softmax(self) -> Mask:

@@ -9,7 +9,7 @@ from ...model.events import Indices, Kind
 from ...model.intervals import Times, union
 from ...model.kernel_names import is_communication
 from ..tables.breakdown import kind_of
-from ..tables.groups import classify, named, split_by
+from ..tables.groups import classify, named, split_by_device
 from .graph import Graph
 
 _Floats = NDArray[np.float64]
@@ -93,10 +93,9 @@ class Crowd:
 def crowds_of(graph: Graph) -> list[Crowd]:
     """One for each GPU that computed in several streams. Collectives keep to a few multiprocessors."""
     items, events = graph.items, graph.items.events
-    if len(items.bounds) - 1 - items.threads < 2:
+    if not items.has_several_streams:
         return []
     work = items.event[items.calls :]
-    kernels = items.work[(events.kind[work] == Kind.KERNEL) & ~named(events, work, is_communication)]
-    devices = np.array([lane.device or 0 for lane in events.lanes])[events.lane[items.event[kernels]]]
-    groups = (own for _, own in split_by(devices, kernels))
+    kernels = work[(events.kind[work] == Kind.KERNEL) & ~named(events, work, is_communication)]
+    groups = (items.of_event[own] for _, _, own in split_by_device(events, kernels))
     return [Crowd(graph, own) for own in groups if items.queue[own[0]] != items.queue[own[-1]]]

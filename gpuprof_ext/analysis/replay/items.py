@@ -103,6 +103,10 @@ class Items:
     def __len__(self) -> int:
         return len(self.event)
 
+    @property
+    def has_several_streams(self) -> bool:
+        return len(self.bounds) - 1 - self.threads > 1
+
     def streams(self) -> Iterator[tuple[int, slice]]:
         for queue in range(self.threads, len(self.bounds) - 1):
             yield queue, slice(*self.bounds[queue : queue + 2].tolist())

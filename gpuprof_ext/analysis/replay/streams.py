@@ -77,7 +77,7 @@ def event_joins(items: Items) -> Joins:
 
 def inferred_joins(items: Items, held: Indices, unexplained: Indices) -> Edges:
     """Work that was held up, or follows a wait for an unknown event, waited for another stream's last."""
-    if len(items.bounds) - 1 - items.threads < 2:
+    if not items.has_several_streams:
         return Edges.joined()
     calls, work = items.launches.source // 2, items.launches.target // 2
     launching = np.append(distinct(calls), items.calls)

@@ -55,13 +55,18 @@ def split_by_device(events: Events, which: Indices) -> Iterator[tuple[int, int, 
         yield *devices[key], part
 
 
-def named(events: Events, which: Indices, test: Callable[[str], object]) -> Mask:
-    """For each of the chosen events, whether its name passes. Each distinct name is tested once."""
+def by_name(events: Events, which: Indices, tell: Callable[[str], object], dtype: type) -> NDArray[Any]:
+    """For each of the chosen events, what its name tells. Each distinct name is asked once."""
     names = events.name[which]
-    passes = np.zeros(len(events.names), bool)
+    told: NDArray[Any] = np.zeros(len(events.names), dtype)
     used = np.flatnonzero(np.bincount(names))
-    passes[used] = [bool(test(events.names[name])) for name in used]
-    return passes[names]
+    told[used] = [dtype(tell(events.names[name])) for name in used]
+    return told[names]
+
+
+def named(events: Events, which: Indices, test: Callable[[str], object]) -> Mask:
+    """For each of the chosen events, whether its name passes."""
+    return by_name(events, which, test, bool)
 
 
 def of_kind(events: Events, *kinds: Kind) -> Indices:

@@ -130,17 +130,17 @@ def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:
     events = evidence.events
     kernels_before = np.searchsorted(events.start[evidence.kernels], events.start[copies])
     _, first, counts = np.unique(kernels_before, return_index=True, return_counts=True)
-    first, last = first[counts >= LOOP], (first + counts - 1)[counts >= LOOP]
+    first, counts = first[counts >= LOOP], counts[counts >= LOOP]
+    last = copies[first + counts - 1]
     gone = np.delete(copies, first)
     plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
-    plan.warm_after(Spans(events.start[copies[first]], events.end[copies[last]]))
+    plan.warm_after(Spans(events.start[copies[first]], events.end[last]))
     # The calls that follow a run of uploads no longer stack that many tensors, and then free them.
-    uploads = last[np.isin(copies[last], evidence.copies_going("HtoD"))]
-    many = counts[counts >= LOOP][np.isin(last, uploads)]
-    following = np.searchsorted(events.start[evidence.calls], events.start[events.launch[copies[uploads]]])
+    uploads = np.isin(last, evidence.copies_going("HtoD"))
+    following = np.searchsorted(events.start[evidence.calls], events.start[events.launch[last[uploads]]])
     for later in range(_TIDYING_CALLS):
         calls = evidence.calls[np.minimum(following + later, len(evidence.calls) - 1)]
-        plan.hasten_after(calls, speeds.TENSOR_NS * many)
+        plan.hasten_after(calls, speeds.TENSOR_NS * counts[uploads])
 
 
 def _beside_no_kernel(evidence: Evidence, copies: Indices) -> Times:

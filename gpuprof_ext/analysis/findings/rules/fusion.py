@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....model.events import UNKNOWN, Indices
-from ....model.source.stacks import is_backward
 from ....model.units import counted, format_duration, listing
 from ...replay.plan import Plan
 from ...tables.groups import named, sum_by
@@ -89,7 +88,7 @@ def unfused_chain(evidence: Evidence) -> Fault | None:
 
     def change(plan: Plan) -> None:
         _fuse(work, left, np.where(stays, UNKNOWN, chain), plan)
-        first, training = np.diff(chain, prepend=UNKNOWN) != 0, any(map(is_backward, events.stacks))
+        first, training = np.diff(chain, prepend=UNKNOWN) != 0, bool(sequence.backward_stacks.any())
         share = np.where(in_module[first], 1 / speeds.CHAINS_IN_A_BLOCK, 1)
         plan.delay(work[first], (share * speeds.compiled_call_ns(training)).astype(np.int64))
 

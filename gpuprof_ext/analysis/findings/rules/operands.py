@@ -5,11 +5,10 @@ import re
 import numpy as np
 
 from ....model.events import UNKNOWN, Mask
-from ....model.source.stacks import is_backward
 from ....model.units import counted
 from ...chip.peaks import arithmetic_of
 from ...replay.plan import Plan
-from ...tables.groups import sum_by
+from ...tables.groups import by_name, sum_by
 from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
 from ..finding import Fault
@@ -65,14 +64,11 @@ def misaligned_product(evidence: Evidence) -> Fault | None:
     work, times = sequence.work[chosen], sequence.times[chosen]
     if not evidence.matters(cost := int(times.sum()), SUBSTANTIAL):
         return None
-    names, which = np.unique(events.name[work], return_inverse=True)
-    factors = np.array(
-        [
-            speeds.aligning(evidence.capability, _misalignment(name), arithmetic_of(name) == "TF32")
-            for name in (events.names[each] for each in names)
-        ]
-    )
-    left = np.minimum(times, speeds.RAMP_NS + times / factors[which])
+
+    def faster(name: str) -> float:
+        return speeds.aligning(evidence.capability, _misalignment(name), arithmetic_of(name) == "TF32")
+
+    left = np.minimum(times, speeds.RAMP_NS + times / by_name(events, work, faster, float))
     return evidence.fault(
         "misaligned-product",
         f"{counted(len(work), 'matrix product')} had a size that misses the tensor cores' alignment, and "
@@ -97,7 +93,7 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     work, times = sequence.work[chosen], sequence.times[chosen]
     if not evidence.matters(cost := int(times.sum()), SUBSTANTIAL) or evidence.framework != "torch":
         return None
-    is_model = sequence.in_module()[chosen].any() or any(map(is_backward, evidence.events.stacks))
+    is_model = sequence.in_module()[chosen].any() or sequence.backward_stacks.any()
     if not is_model or sequence.multiplies_in("16-bit"):
         return None
     factor, normed = speeds.autocast(evidence.capability), sequence.named(BATCH_NORM.search)

@@ -10,7 +10,7 @@ from ....model.intervals import Times
 from ....model.provenance import Gpu
 from ....model.units import counted
 from ...replay.plan import Plan
-from ...tables.groups import covered, durations, named
+from ...tables.groups import by_name, covered, durations, named
 from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
 from ..finding import Fault
@@ -125,11 +125,14 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
 
 def _writing_ns(events: Events, gpu: Gpu, kernels: Indices) -> Times:
     """The time to store each product's result, a tile for each block. It limits those of narrow operands."""
-    names, which = np.unique(events.name[kernels], return_inverse=True)
-    tiles = (_TILE.search(events.names[name]) for name in names)
-    sizes = np.array([4 * int(tile[1]) * int(tile[2]) if tile else 0 for tile in tiles])
+    sizes = by_name(events, kernels, _tile_bytes, int)
     blocks = events.detail_of("grid", kernels).clip(0).prod(axis=1, dtype=float)
-    return np.asarray(1e9 * sizes[which] * blocks / (gpu.memory_bandwidth or np.inf), np.int64)
+    return np.asarray(1e9 * sizes * blocks / (gpu.memory_bandwidth or np.inf), np.int64)
+
+
+def _tile_bytes(name: str) -> int:
+    tile = _TILE.search(name)
+    return 4 * int(tile[1]) * int(tile[2]) if tile else 0
 
 
 def _generation(events: Events, gpu: Gpu, kernels: Indices) -> int:
