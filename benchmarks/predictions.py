@@ -145,9 +145,9 @@ def judge_loop(name, runs, folder):
         replays, found = zip(*(predict(*each, rules) for each in diagnosed), strict=True)
         left = {row.rule for row in gp.load(trace_path(folder / f"{name}.{remedy}")).findings()}
         ours = np.array([(each.before_ns, each.after_ns, each.before_ns - each.after_ns) for each in replays])
-        real = np.array([before, after, before - after])
-        errors, error = (ours / real - 1)[:, 1:], (np.median(ours, axis=0) / real - 1)[1:]
-        pairs = zip(np.median(ours, axis=0), real, strict=True)
+        middle, real = np.median(ours, axis=0), np.array([before, after, before - after])
+        errors, error = (ours / real - 1)[:, 1:], (middle / real - 1)[1:]
+        pairs = zip(middle, real, strict=True)
         state = "STAYS" if left & rules else "gone" if all(found) else f"FOUND IN {sum(found)}"
         times = (f"{one / steps / 1e6:7.2f} {other / steps / 1e6:7.2f} " for one, other in pairs)
         print(f"{name:35}{remedy:30}", *times, *(f"{each:+6.0%}" for each in error), state)

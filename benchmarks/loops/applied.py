@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from benchmarks.loops.busy import Block, Gated, causal, optimized, stack, written_attention
 from benchmarks.loops.busy_models import backward_of, transformer
-from benchmarks.loops.faulty import convolving, graphed, loop, mlp, precision, randn, trainer
+from benchmarks.loops.faulty import convolving, graphed, loop, mlp, precision, randn, row_by_row, trainer
 from benchmarks.loops.models import images, vision
 
 
@@ -319,12 +319,4 @@ def block_that_logs(fixed):
 
 @loop(5, "small-grid", held_aside=True)
 def running_sums_by_pairs(fixed):
-    x, a = randn(256, 2**16, dtype=torch.float32), randn(4096, 4096)
-
-    def step():
-        for rows in x.split(256 if fixed else 8):
-            rows.cumsum(1)
-        for _ in range(6):
-            a @ a
-
-    return step
+    return row_by_row(lambda rows: rows.cumsum(1), (256, 2**16), 256 if fixed else 8, 6)

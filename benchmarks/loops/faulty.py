@@ -82,6 +82,30 @@ def convolving(model, shape, fixed):
     return lambda: train(images)
 
 
+def row_by_row(operate, shape, rows, products):
+    """An operation on so many rows at a time, and then some products that fill the GPU."""
+    x, a = randn(*shape, dtype=torch.float32), randn(4096, 4096)
+
+    def step():
+        for part in x.split(rows):
+            operate(part)
+        for _ in range(products):
+            a @ a
+
+    return step
+
+
+def layer_by_layer(model, x, after_each):
+    def step():
+        y = x
+        for layer in model:
+            y = layer(y)
+            if after_each:
+                after_each()
+
+    return step
+
+
 def fresh_kernel():
     import cupy
 
@@ -238,15 +262,7 @@ def cache_emptied_in_inference(fixed):
 
 @loop(6, "small-grid")
 def softmax_row_by_row(fixed):
-    x, a = randn(64, 2**19, dtype=torch.float32), randn(4096, 4096)
-
-    def step():
-        for rows in x.split(64 if fixed else 2):
-            rows.softmax(1)
-        for _ in range(4):
-            a @ a
-
-    return step
+    return row_by_row(lambda rows: rows.softmax(1), (64, 2**19), 64 if fixed else 2, 4)
 
 
 @loop(3, "no-tensor-cores")

@@ -7,7 +7,18 @@ from torch.nn import functional
 
 from benchmarks.loops.busy import Block, Gated, causal, in_half_precision, stack, written_attention
 from benchmarks.loops.busy_models import backward_of, transformer
-from benchmarks.loops.faulty import convolving, encoder, graphed, loop, mlp, precision, randn, trainer
+from benchmarks.loops.faulty import (
+    convolving,
+    encoder,
+    graphed,
+    layer_by_layer,
+    loop,
+    mlp,
+    precision,
+    randn,
+    row_by_row,
+    trainer,
+)
 from benchmarks.loops.models import images, resnet18, vision
 
 
@@ -68,28 +79,14 @@ def images_flipped_on_the_host(fixed):
 @loop(5, "allocator-churn", held_aside=True)
 def cache_emptied_between_layers(fixed):
     model, x = stack(lambda: Gated(2048), 6).requires_grad_(False), randn(16384, 2048)
-
-    def step():
-        y = x
-        for layer in model:
-            y = layer(y)
-            if not fixed:
-                torch.cuda.empty_cache()
-
-    return step
+    return layer_by_layer(model, x, None if fixed else torch.cuda.empty_cache)
 
 
 @loop(5, "small-grid", held_aside=True)
 def long_rows_normalised_in_fours(fixed):
-    x, a = randn(128, 2**19, dtype=torch.float32), randn(4096, 4096)
-
-    def step():
-        for rows in x.split(128 if fixed else 4):
-            functional.layer_norm(rows, [2**19])
-        for _ in range(12):
-            a @ a
-
-    return step
+    return row_by_row(
+        lambda rows: functional.layer_norm(rows, [2**19]), (128, 2**19), 128 if fixed else 4, 12
+    )
 
 
 @loop(3, "no-tensor-cores", held_aside=True)

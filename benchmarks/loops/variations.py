@@ -14,6 +14,7 @@ from benchmarks.loops.faulty import (
     encoder,
     graphed,
     host_work,
+    layer_by_layer,
     loop,
     mlp,
     precision,
@@ -68,15 +69,7 @@ def padding_masked_out(fixed):
 @loop(8, "frequent-sync", held_aside=True)
 def timers_left_in(fixed):
     model, x = encoder(1024, 8).requires_grad_(False), randn(16, 512, 1024)
-
-    def step():
-        y = x
-        for layer in model:
-            y = layer(y)
-            if not fixed:
-                torch.cuda.synchronize()
-
-    return step
+    return layer_by_layer(model, x, None if fixed else torch.cuda.synchronize)
 
 
 @loop(10, "frequent-sync")
