@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import copy
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ...model.calls import GRAPH_LAUNCH
 from ...model.events import UNKNOWN, Indices, Kind
@@ -29,6 +29,8 @@ _NEW_STACK = 2
 _LEAST_LEFT = 0.1
 # Other work leaves the host's caches cold: for some times its length, up to a limit, this share goes to that.
 _COLD_SHARE, _LONGEST_COLD_NS = 0.25, 2_500_000
+# So long after attaching, so much of the host's work goes to settling, as after any sleep.
+_SETTLING_NS, _SETTLING_SHARES = (0, 10_000_000, 100_000_000), (_COLD_SHARE, 0.06, 0)
 
 
 class Plan:
@@ -158,10 +160,7 @@ class Plan:
         cold = union(spans.end, spans.end + np.minimum(reach * (spans.end - spans.start), _LONGEST_COLD_NS))
         start, end = items.start[:calls] - self.graph.gap[:calls], items.end[:calls]
         at = np.flatnonzero((end - start < STALL_NS) & (start < cold.end.max(initial=0)))
-        warmed = _COLD_SHARE * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1)
-        left = np.minimum((1 - warmed) / (1 - self._warmed[at]), 1)
-        self.gap[at], self.own[at] = self.gap[at] * left, self.own[at] * left
-        self._warmed[at] = np.maximum(self._warmed[at], warmed)
+        self._warm(at, _COLD_SHARE * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1))
 
     def speed_up_host(self, spans: Spans, thread: int, factor: float) -> None:
         """What a thread did in these stretches takes less time, where that was more than to launch."""
@@ -170,6 +169,12 @@ class Plan:
         at = at[items.events.lane[items.event[at]] == thread]
         inside = np.minimum(spans.within(items.start[at] - recorded[at], items.start[at]), self.gap[at])
         self.gap[at] += (inside / factor).astype(np.int64) - inside
+
+    def _warm(self, at: Indices, shares: NDArray[np.float64]) -> None:
+        """These calls, and the ways to them, lose such shares. Of several, only the largest counts."""
+        left = np.minimum((1 - shares) / (1 - self._warmed[at]), 1)
+        self.gap[at], self.own[at] = self.gap[at] * left, self.own[at] * left
+        self._warmed[at] = np.maximum(self._warmed[at], shares)
 
     def _items_of(self, events: Indices) -> Indices:
         at = self.items.of_event[events]
@@ -208,9 +213,15 @@ class Plan:
         if len(launching := np.flatnonzero(launched)) and not events.provenance.sliced_from_ns:
             first = launching[np.diff(items.queue[launching], prepend=UNKNOWN) != 0]
             own[first] = _shortened(own[first], cost.first_launch_ns)
-            # Attaching CUPTI is such a stretch too.
-            began = np.array([self.graph.origin])
-            self.warm_after(Spans(began - cost.first_launch_ns, began))
+            if cost.first_launch_ns and not events.provenance.begins_late:
+                self._settle()
+
+    def _settle(self) -> None:
+        """Attaching lets the thread sleep. It wakes with cold caches, and regains its pace by and by."""
+        since = self.items.start[: self.items.calls] - self.graph.origin
+        at = np.flatnonzero(since < _SETTLING_NS[-1])
+        at = at[self.gap[at] + self.own[at] < STALL_NS]
+        self._warm(at, np.interp(since[at], _SETTLING_NS, _SETTLING_SHARES))
 
     def lengths(self) -> tuple[Times, Times]:
         """The step to each node, and the weight of each of the graph's edges."""

@@ -16,7 +16,7 @@ _CUPTI_SHARE = 0.3
 # The more code runs between two launches, the more of it tracing pushes out of the processor's caches.
 _PAUSE_SHARE, _LONGEST_PAUSE_NS = 0.1, 50_000
 # An operator's range was timed in a tight loop, and not stored. Among this many kinds of them it costs more.
-_STORING_NS, _MODELS_KINDS, _COLD_OPERATOR = 450, 20, 1.8
+_STORING_NS, _MODELS_KINDS, _COLD_OPERATOR = 450, 20, 2.0
 # On an H100, a graph of 500 tiny kernels takes this much longer for each.
 _KERNEL_NS = 160
 # A thread's first launch took 0.2 to 1.1 ms in 30 traces on an H100. What takes longer loads a kernel.
