@@ -225,7 +225,7 @@ def rows_uploaded_singly(fixed):
     return step
 
 
-@loop(8, "small-copies", held_aside=True)
+@loop(8, "small-copies")
 def rows_downloaded_singly(fixed):
     model, x = mlp(4096, 6).requires_grad_(False), randn(4096, 4096)
 

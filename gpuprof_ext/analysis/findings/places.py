@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 
 from ...model.causes.passes import forward_of
-from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices
+from ...model.combine import intern
+from ...model.events import GPU_KINDS, UNKNOWN, Events, Frame, Indices, own_line
 from ...model.intervals import Times
 from ...model.source.callees import function_label, library_function
 from ...model.source.stacks import modules_of, origins
@@ -18,6 +19,15 @@ def calls_of(events: Events, culprits: Indices) -> Indices:
     """The launch of each GPU event, and any other event itself."""
     launches = events.launch[culprits]
     return np.where(launches == UNKNOWN, culprits, launches)
+
+
+def line_groups(events: Events, which: Indices) -> Indices:
+    """For each, a number that it shares with those of the same line of the user's.
+
+    Stacks cannot tell that: a wait's has the libraries' frames too, and a launch's does not.
+    """
+    stacks, stack = np.unique(events.stack[which], return_inverse=True)
+    return intern({}, (own_line(events.stacks[each]) for each in stacks.tolist())).astype(np.intp)[stack]
 
 
 def line_of(events: Events, culprits: Indices, weights: Times) -> Frame | None:

@@ -91,6 +91,14 @@ def autocast(capability: tuple[int, int]) -> float:
     return 2.5 if capability >= (9, 0) else 2.0
 
 
+def autocast_launches(batch_norm: bool) -> float:
+    """The casts for one product take the host as long as so many launch calls.
+
+    Behind batch norm only the weights need one. Elsewhere the input and the bias do too.
+    """
+    return 2.0 if batch_norm else 4.5
+
+
 def unspilled(local_bytes: int) -> float:
     return min(1 + local_bytes / 128, 8)
 

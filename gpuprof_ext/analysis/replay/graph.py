@@ -35,6 +35,11 @@ class Graph:
         self._weigh_streams(joins.to_work, joins.unexplained)
         self._weigh_waits(joins.to_calls)
 
+    @property
+    def usual_launch(self) -> int:
+        """The length of a call that launches work, which tells the host's pace."""
+        return _usual(self.own[self.launches.source // 2], _CALL_NS)
+
     def edges(self, offset: int) -> Edges:
         """All of them, with the nodes numbered from `offset`."""
         source, target = Edges.joined(self.launches, self.joins, self.waits, self.hand_overs)

@@ -268,6 +268,17 @@ def test_autocast_gains_most_between_convolutions(heavy, light, dtype, faster):
     assert rows["reduction"] == rows["elementwise"] == pytest.approx(3 * MS / faster, rel=0.01)
 
 
+@pytest.mark.parametrize(("light", "launches"), [("batchnorm_fwtr_nhwc", 2), ("layer_norm_kernel", 4.5)])
+def test_autocasts_casts_take_the_hosts_time(light, launches):
+    program = Program()
+    for _ in range(200):
+        program.host(200 * US).kernel(400 * US, TF32, stack=within("Net"), call_ns=4 * US)
+        program.kernel(2 * US, NATIVE.format(light), stack=within("Net"), call_ns=4 * US)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "no-autocast")
+    assert trace.what_if(finding).after_ns == pytest.approx(200 * (210 + 4 * launches) * US, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("kernel", "expected"),
     [

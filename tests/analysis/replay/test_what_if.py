@@ -10,9 +10,9 @@ import pytest
 import gpuprof_ext as gp
 from gpuprof_ext.cli import main
 from gpuprof_ext.model.compiler_events import GRAPH_BREAK
-from gpuprof_ext.model.events import Kind
+from gpuprof_ext.model.events import Frame, Kind
 from gpuprof_ext.model.provenance import Provenance, TracerCost
-from tests.analysis.programs import FAULTS, IN_ADAM, SGEMM, Program, idle_gap, played, unsynced_copy
+from tests.analysis.programs import FAULTS, GEMM, IN_ADAM, SGEMM, Program, idle_gap, played, unsynced_copy
 from tests.support import jobs_generated
 from tests.support.perfetto import OfflineTraceProcessor
 from tests.support.synthetic import MS, US, Builder, line
@@ -185,6 +185,43 @@ def test_the_first_call_from_each_line_costs_the_tracer_more(lines):
         program.host(96 * US).kernel(2 * US, stack=line(at % lines + 1))
     trace = gp.Trace(program.trace.events(provenance=Provenance("native", tracer_cost=TracerCost(0, 5 * US))))
     assert trace.what_if().before_ns == pytest.approx((99 * 95 - (lines - 1) * 10) * US, abs=10 * US)
+
+
+@pytest.mark.parametrize("warmed_up", [False, True])
+def test_the_hosts_slow_start_after_attaching_is_taken_out_but_not_a_stall(warmed_up):
+    program = Program()
+    for at in range(2000):
+        program.host(96 * US).kernel(2 * US).host(20 * MS * (at == 500))
+    source = Provenance("native", begins_late=warmed_up, tracer_cost=TracerCost(first_launch_ns=MS))
+    trace = gp.Trace(program.trace.events(provenance=source))
+    saved = 0 if warmed_up else 10 * MS * (0.25 + 0.06) / 2 + 90 * MS * 0.06 / 2 - 20 * MS * 0.06 * 40 / 90
+    assert trace.summary().span_ns - trace.what_if().before_ns == pytest.approx(saved, rel=0.01)
+
+
+def test_fixed_shapes_need_no_kernels_that_select_on_that_line():
+    program, here = Program(), line(4, "x[mask]")
+    # Only a wait's stack has the libraries' frames.
+    waiting = (Frame("torch/utils/_contextlib.py", 124, "decorate_context", "library"), *here)
+    for _ in range(20):
+        program.kernel(400 * US).kernel(2 * US, "DeviceReduceSingleTileKernel<NonZeroOp<bool>>", stack=here)
+        program.call("cudaStreamSynchronize", until=program.free_at[7] + 2 * US, stack=waiting, stream=7)
+        program.kernel(2 * US, "DeviceCompactInitKernel", stack=here).host(300 * US)
+        program.kernel(2 * US, "DeviceSelectSweepKernel", stack=line(5, "x.unique()"))
+    trace = gp.Trace(program.trace.events())
+    (finding,) = trace.findings()
+    assert [row.name for row in trace.what_if(finding).trace.kernels()] == [GEMM, "DeviceSelectSweepKernel"]
+
+
+@pytest.mark.parametrize("direction", ["HtoD", "DtoH"])
+def test_one_copy_leaves_no_small_tensors_to_free(direction):
+    program = Program()
+    for _ in range(5):
+        for _ in range(400):
+            program.copy(direction, 64, "Pageable").sync()
+        program.host(3 * MS).kernel(2 * US)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "small-copies")
+    assert trace.what_if(finding).after_ns == pytest.approx(5 * 2.6 * MS, rel=0.02)
 
 
 def test_cuptis_cost_on_the_gpu_is_taken_out():

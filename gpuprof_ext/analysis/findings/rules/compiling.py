@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from ....model.combine import intern
 from ....model.compiler_events import GRAPH_BREAK, REASON, RECOMPILE
-from ....model.events import UNKNOWN, Events, Indices, Kind, Mask, distinct, own_line
+from ....model.events import UNKNOWN, Events, Indices, Kind, Mask, distinct
 from ....model.intervals import Spans, Times, union
 from ....model.units import counted, format_duration
 from ...replay.plan import Plan
@@ -14,7 +13,7 @@ from ...tables.groups import covered, durations, launches_of, named, of_kind, su
 from .. import remedies
 from ..evidence import SUBSTANTIAL, Evidence
 from ..finding import Fault
-from ..places import calls_of
+from ..places import calls_of, line_groups
 from ..repeats import PLANNED
 
 # With a quarter of the trace gone to start-up, every other share in the report misleads.
@@ -159,8 +158,7 @@ def _recorded(events: Events, name: str) -> Indices:
 
 
 def _at_worst_line(events: Events, which: Indices, weights: Times) -> Mask:
-    stacks, stack = np.unique(events.stack[which], return_inverse=True)
-    line = intern({}, (own_line(events.stacks[each]) for each in stacks.tolist()))[stack]
+    line = line_groups(events, which)
     chosen: Mask = line == np.argmax(sum_by(line, weights))
     return chosen
 

@@ -135,12 +135,11 @@ def _gather(evidence: Evidence, copies: Indices, plan: Plan) -> None:
     gone = np.delete(copies, first)
     plan.remove(np.append(gone, evidence.waits_after(events.launch[gone])))
     plan.warm_after(Spans(events.start[copies[first]], events.end[last]))
-    # The calls that follow a run of uploads no longer stack that many tensors, and then free them.
-    uploads = np.isin(last, evidence.copies_going("HtoD"))
-    following = np.searchsorted(events.start[evidence.calls], events.start[events.launch[last[uploads]]])
+    # The calls that follow a run no longer stack that many tensors, and then free them.
+    following = np.searchsorted(events.start[evidence.calls], events.start[events.launch[last]])
     for later in range(_TIDYING_CALLS):
         calls = evidence.calls[np.minimum(following + later, len(evidence.calls) - 1)]
-        plan.hasten_after(calls, speeds.TENSOR_NS * counts[uploads])
+        plan.hasten_after(calls, speeds.TENSOR_NS * counts)
 
 
 def _beside_no_kernel(evidence: Evidence, copies: Indices) -> Times:

@@ -88,8 +88,8 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     """Only for a model. Other code, and a model that is partly in 16 bits, may want float32."""
     sequence = evidence.sequence
     heavy = sequence.of_kind("matmul", "convolution")
-    chosen = heavy & sequence.named(lambda name: arithmetic_of(name) == "TF32")
-    chosen &= sequence.times >= COSTLY_KERNEL_NS
+    narrowing = heavy & sequence.named(lambda name: arithmetic_of(name) == "TF32")
+    chosen = narrowing & (sequence.times >= COSTLY_KERNEL_NS)
     work, times = sequence.work[chosen], sequence.times[chosen]
     if not evidence.matters(cost := int(times.sum()), SUBSTANTIAL) or evidence.framework != "torch":
         return None
@@ -110,6 +110,8 @@ def no_autocast(evidence: Evidence) -> Fault | None:
     def change(plan: Plan) -> None:
         plan.hold_to(sequence.work[faster], (sequence.times / factors)[faster])
         plan.speed_up(sequence.work[cast], speeds.AUTOCAST_CASTING)
+        casting_ns = speeds.autocast_launches(bool(normed.any())) * plan.graph.usual_launch
+        plan.delay(sequence.work[narrowing], np.full(narrowing.sum(), round(casting_ns)))
 
     return evidence.fault(
         "no-autocast",

@@ -14,12 +14,13 @@ from ...tables.groups import covered, durations, in_order, launches_of, named, s
 from .. import remedies, speeds
 from ..evidence import LEAST_COST_NS, LOOP, MANY, NOTICEABLE, SUBSTANTIAL, Evidence
 from ..finding import Fault
-from ..places import function_of
+from ..places import function_of, line_groups
 
 # A read of up to this size, or this long where sizes are unknown, is a loss or a flag rather than a result.
 _SMALL_READ_BYTES, _SMALL_READ_NS = 4096, 5_000
 # torch's nonzero, on which indexing by a mask rests, reads a count and then goes on with these kernels.
 _SELECTING = re.compile(r"DeviceCompactInit|DeviceSelectSweep")
+_NONZERO = re.compile(rf"{_SELECTING.pattern}|NonZeroOp")
 
 
 def frequent_sync(evidence: Evidence) -> Fault | None:
@@ -67,8 +68,9 @@ def _without_waits(evidence: Evidence, culprits: Indices, plan: Plan) -> None:
     small = np.where(sizes == UNKNOWN, durations(events, reads) <= _SMALL_READ_NS, sizes <= _SMALL_READ_BYTES)
     awaited = np.isin(launches, waits) | np.isin(evidence.waits_after(launches), waits)
     plan.stop_waiting(np.append(waits, launches[awaited]))
-    selecting = evidence.kernels[named(events, evidence.kernels, _SELECTING.search)]
-    selecting = selecting[np.isin(events.stack[selecting], events.stack[culprits], kind="table")]
+    selecting = evidence.kernels[named(events, evidence.kernels, _NONZERO.search)]
+    lines = line_groups(events, np.append(selecting, culprits))
+    selecting = selecting[np.isin(lines[: len(selecting)], lines[len(selecting) :], kind="table")]
     plan.remove(np.concatenate([waits, reads[small & awaited], selecting]))
     plan.hasten_after(waits, speeds.RETURN_FROM_WAIT_NS)
 
