@@ -30,7 +30,7 @@ _LEAST_LEFT = 0.1
 # Other work leaves the host's caches cold: for some times its length, up to a limit, this share goes to that.
 _COLD_SHARE, _LONGEST_COLD_NS = 0.25, 2_500_000
 # So long after attaching, so much of the host's work goes to settling, as after any sleep.
-_SETTLING_NS, _SETTLING_SHARES = (0, 10_000_000, 100_000_000), (_COLD_SHARE, 0.06, 0)
+_SETTLING_NS, _SETTLING_SHARES = (0, 10_000_000, 50_000_000), (_COLD_SHARE, 0.03, 0)
 
 
 class Plan:
