@@ -10,7 +10,7 @@ from ...model.causes.passes import forward_of
 from ...model.causes.projection import calling_lanes, positions_by, positions_by_thread, work_by_launch
 from ...model.events import UNKNOWN, Events, Indices, Mask
 from ...model.intervals import innermost
-from ...model.source.stacks import is_backward
+from ...model.source.stacks import are_backward
 from ..tables.groups import classify, reached_before
 from .charges import Activity, Charges, Shares, Sum, classes_of
 
@@ -96,9 +96,7 @@ def by_scope(events: Events, scopes: Scopes, keys: Sequence[Any], sums: Mapping[
     work = work_by_launch(events) if len(scopes.events) else scopes.events
     launches = events.launch[work]
     forward = forward_of(events, launches) if scopes.across_threads else np.full(len(work), UNKNOWN)
-    backward = np.array(list(map(is_backward, events.stacks)), bool)[events.stack[work]] | (
-        forward != UNKNOWN
-    )
+    backward = are_backward(events.stacks)[events.stack[work]] | (forward != UNKNOWN)
     alike, _, of_alike = classes_of(events, work, backward)
     classes, own, inclusive = scopes.around(events, launches, alike)
     if (forward != UNKNOWN).any():

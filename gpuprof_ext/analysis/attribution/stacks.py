@@ -6,7 +6,7 @@ import numpy as np
 
 from ...model.beyond.folded import Work
 from ...model.events import UNKNOWN, Events, Frame, Indices, user_frames
-from ...model.source.stacks import Stack, is_backward, origins
+from ...model.source.stacks import Stack, are_backward, origins
 from .charges import Activity, Charges, Shares, Sum, classes_of
 
 NO_LINE = Frame("(no line)", 0, "")
@@ -38,7 +38,7 @@ def by_stack(
         for part, (last, around) in enumerate(parts.items()):
             entries += [(number, number + 1, row, part, len(parts), row == last) for row in around]
     *columns, is_own = np.array(entries, np.intp).reshape(-1, 6).T
-    inclusive, backward = Shares(*columns), np.array(list(map(is_backward, stacks)), bool)
+    inclusive, backward = Shares(*columns), are_backward(stacks)
     shares = {"own": inclusive.where(is_own > 0), "inclusive": inclusive}
     for name, both in list(shares.items()):
         shares[f"{name} forward"] = both.where(~backward[both.first])

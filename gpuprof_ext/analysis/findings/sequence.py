@@ -8,7 +8,7 @@ import numpy as np
 
 from ...model.events import DIRECTIONS, UNKNOWN, Events, Indices, Kind, Mask
 from ...model.intervals import Times
-from ...model.source.stacks import is_backward, modules_of
+from ...model.source.stacks import are_backward, modules_of
 from ..chip.peaks import Arithmetic, arithmetic_of
 from ..tables.breakdown import KINDS, kinds_of
 from ..tables.groups import durations, named
@@ -60,7 +60,7 @@ class Sequence:
     @cached_property
     def backward_stacks(self) -> Mask:
         """For each of the events' stacks, whether it is the backward pass's."""
-        return np.array(list(map(is_backward, self.events.stacks)), bool)
+        return are_backward(self.events.stacks)
 
     @cached_property
     def softmax(self) -> Mask:

@@ -4,9 +4,12 @@ A module's frame has its qualified name as `file`, its class as `function`, and 
 apart the modules of that class. The outermost module's name is its class. All else is told by marks.
 """
 
+from collections.abc import Iterable
 from itertools import takewhile
 
-from ..events import Frame
+import numpy as np
+
+from ..events import Frame, Mask
 
 Stack = tuple[Frame, ...]
 
@@ -36,6 +39,10 @@ DROPPED_PROGRAM = _mark("its compiled function was not found")
 
 def is_backward(stack: Stack) -> bool:
     return bool(stack) and stack[0] in BACKWARD_MARKS
+
+
+def are_backward(stacks: Iterable[Stack]) -> Mask:
+    return np.fromiter(map(is_backward, stacks), bool)
 
 
 def without_pass(stack: Stack) -> Stack:
