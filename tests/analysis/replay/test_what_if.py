@@ -191,10 +191,10 @@ def test_the_first_call_from_each_line_costs_the_tracer_more(lines):
 def test_the_hosts_slow_start_after_attaching_is_taken_out_but_not_a_stall(warmed_up):
     program = Program()
     for at in range(2000):
-        program.host(96 * US).kernel(2 * US).host(20 * MS * (at == 500))
+        program.host(96 * US).kernel(2 * US).host(20 * MS * (at == 200))
     source = Provenance("native", begins_late=warmed_up, tracer_cost=TracerCost(first_launch_ns=MS))
     trace = gp.Trace(program.trace.events(provenance=source))
-    saved = 0 if warmed_up else 10 * MS * (0.25 + 0.06) / 2 + 90 * MS * 0.06 / 2 - 20 * MS * 0.06 * 40 / 90
+    saved = 0 if warmed_up else 10 * MS * (0.25 + 0.03) / 2 + 40 * MS * 0.03 / 2 - 20 * MS * 0.015
     assert trace.summary().span_ns - trace.what_if().before_ns == pytest.approx(saved, rel=0.01)
 
 
