@@ -5,10 +5,10 @@
 
 A group is a module of benchmarks/loops.
 
-A trace lasts some 50 ms, and a shared host changes its pace by half from one second to the next. So a faulty
-loop and its remedies take turns: three rounds, or seven if their untraced times are unsteady. The median
-prediction is set beside the median of the untraced runs. The errors of the single traces, which are what a
-user gets, are given too.
+A shared host changes its pace by half from one second to the next. So a faulty loop's steps are repeated
+until they last 150 ms, and it takes turns with its remedies: three rounds, or seven if their untraced times
+are unsteady. The median prediction is set beside the median of the untraced runs. The errors of the single
+traces, which are what a user gets, are given too.
 
 Targets: the step time after a remedy has a median error of at most 10%, and 25% at worst. Eight gains in
 ten are within 20%.
@@ -16,6 +16,7 @@ ten are within 20%.
 
 import gc
 import json
+import math
 import os
 import sys
 import time
@@ -31,6 +32,7 @@ import gpuprof_ext as gp
 
 GROUPS = ("faulty", "models", "busy", "busy_models", "applied", "variations", "trials")
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
+SHORTEST_NS = 150_000_000
 STEADY = 1.15  # the slowest untraced run of a variant against its fastest
 
 
@@ -70,6 +72,10 @@ class Variant:
         torch.backends.cudnn.allow_tf32 = self.precision[1]
         self._timed()
 
+    def steps_lasting(self, duration_ns):
+        self.warm_up()
+        return self.steps * math.ceil(duration_ns / self._timed())
+
     def time_untraced(self):
         self.untraced.append(self._timed())
 
@@ -93,6 +99,10 @@ def record_loop(loop, folder):
     remedies = dict.fromkeys([(), *((fault,) for fault in loop.faults), loop.faults])
     variants = {"+".join(fixed) or "before": Variant(loop, fixed) for fixed in remedies}
     faulty, *cured = variants.values()
+    if "first-call" not in loop.faults:  # repeated, it would be another fault
+        steps = faulty.steps_lasting(SHORTEST_NS)
+        for variant in variants.values():
+            variant.steps = steps
     for done in range(1, MOST_ROUNDS + 1):
         for variant in (*cured, faulty):
             variant.warm_up()
