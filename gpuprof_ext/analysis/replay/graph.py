@@ -10,6 +10,8 @@ from .streams import event_joins, inferred_joins
 from .threads import hand_overs
 from .waits import awaited_work, behind_host_functions, queue_limits
 
+# What Python and torch need on the way to one call. A longer pause before it holds other work too.
+DISPATCH_NS = 10_000
 # For a trace that never shows them: from a launch's return to its kernel, and between two queued kernels.
 _LATENCY_NS, _GAP_NS = 3_000, 1_500
 _CALL_NS = 5_000
@@ -93,6 +95,12 @@ class Graph:
         lags = np.minimum(of_held, self.own[held.target // 2]), of_behind, np.minimum(of_limits, 0)
         self.wait_lag = np.concatenate(lags)
         self.own[full.target // 2], self.own[behind.target // 2] = usual, usual_behind
+
+
+def shortened(times: Times, by_ns: Times | int) -> Times:
+    """None gets shorter than a dispatch, unless it already was."""
+    left: Times = np.maximum(times - by_ns, np.minimum(times, DISPATCH_NS))
+    return left
 
 
 def _usual(times: Times, otherwise: int) -> int:

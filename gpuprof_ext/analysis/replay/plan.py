@@ -6,27 +6,18 @@ from copy import copy
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...model.calls import GRAPH_LAUNCH
-from ...model.events import UNKNOWN, Indices, Kind
+from ...model.events import UNKNOWN, Indices
 from ...model.intervals import Spans, Times, union
-from ...model.provenance import FOLDING, NAMING_PAUSE, TracerCost
-from ..tables.groups import covered_by_tracer, of_kind, split_by
 from ..tables.idle import STALL_NS
 from .crowding import crowds_of
-from .folding import without_folding
-from .graph import Graph
+from .graph import DISPATCH_NS, Graph, shortened
 from .network import ABSENT
+from .untracing import take_out
 
-# What Python and torch need on the way to one call. A longer pause before it holds other work too.
-DISPATCH_NS = 10_000
 # A whole operation, with its Python and its part in autograd, takes a slow host up to this long.
 _OPERATION_NS = 60_000
 # An optimizer or zero_grad() takes up to this long to go through a model's tensors.
 _BOOKKEEPING_NS = 3 * STALL_NS
-# The first call from a stack, which is then stored, costs the tracer as much as so many more launches.
-_NEW_STACK = 2
-# However the tracer's cost was measured, a call and the way to it keep this share of their time.
-_LEAST_LEFT = 0.1
 # Other work leaves the host's caches cold: for some times its length, up to a limit, this share goes to that.
 _COLD_SHARE, _LONGEST_COLD_NS = 0.25, 2_500_000
 # So long after attaching, so much of the host's work goes to settling, as after any sleep.
@@ -44,8 +35,14 @@ class Plan:
         self.waiting, self.removed = np.ones(len(self.own), bool), np.zeros(len(self.own), bool)
         self._warmed = np.zeros(self.items.calls, np.float32)  # of each call's time
         self._crowds = crowds_of(graph)
-        if cost := self.items.events.provenance.tracer_cost:
-            self._take_out(cost)
+        source = self.items.events.provenance
+        if cost := source.tracer_cost:
+            take_out(cost, graph, self.gap, self.own)
+            if cost.first_launch_ns and not source.sliced_from_ns and not source.begins_late:
+                self._settle()
+        # The host's mean time for a call and the way to it, apart from other work.
+        times = self.gap[: self.items.calls] + self.own[: self.items.calls]
+        self.pace_ns = float(np.minimum(times, _OPERATION_NS * 2).sum() / max(len(times), 1))
 
     def changed(self, *changes: "Change") -> "Plan":
         plan = copy(self)
@@ -119,7 +116,7 @@ class Plan:
         """The way from each of these calls to the next gets shorter."""
         at = self.items.of_event[calls] + 1
         known = (at > 0) & ~self.items.is_first[at]
-        self.gap[at[known]] = _shortened(self.gap[at[known]], np.broadcast_to(by_ns, len(at))[known])
+        self.gap[at[known]] = shortened(self.gap[at[known]], np.broadcast_to(by_ns, len(at))[known])
 
     def capture(self, calls: Indices, node_ns: int, gap_ns: int) -> None:
         """These calls become a graph's nodes, at so much host time each and with such gaps on the GPU."""
@@ -180,42 +177,6 @@ class Plan:
         at = self.items.of_event[events]
         return np.compress(at != UNKNOWN, at)
 
-    def _take_out(self, cost: TracerCost) -> None:
-        items, events, calls = self.items, self.items.events, self.items.calls
-        launched = np.bincount(items.launch[calls:] + 1, minlength=calls + 1)[1:]
-        recorded = items.of_event[:-1][events.is_kind(Kind.RUNTIME, Kind.DRIVER)]
-        added = cost.call_ns * np.bincount(recorded + 1, minlength=calls + 1)[1:]
-        added += cost.launch_ns * (launched > 0)
-        if not events.provenance.sliced_from_ns:
-            new = np.unique(events.stack[items.event[:calls]], return_index=True)[1]
-            added[new] += _NEW_STACK * cost.launch_ns
-        operators = of_kind(events, Kind.OPERATOR)
-        thread_of = {events.lane[items.event[items.bounds[at]]]: at for at in range(items.threads)}
-        for lane, own in split_by(events.lane[operators], operators):
-            if lane in thread_of:
-                first, stop = items.bounds[thread_of[lane] : thread_of[lane] + 2]
-                following = np.searchsorted(items.start[first:stop], events.start[own])
-                added[first:stop] += (
-                    cost.operator_ns * np.bincount(following, minlength=stop - first + 1)[:-1]
-                )
-        gap, own = self.gap[:calls], self.own[:calls]
-        if (folding := covered_by_tracer(events, FOLDING)).total:
-            for times, ends in (gap, items.start), (own, items.end):
-                times[:] = without_folding(items, folding, times, ends[:calls])
-        at, pauses = np.flatnonzero(gap > DISPATCH_NS), covered_by_tracer(events, NAMING_PAUSE)
-        gap[at] = np.maximum(gap[at] - pauses.within(items.start[at] - gap[at], items.start[at]), DISPATCH_NS)
-        left = np.maximum(1 - added / np.maximum(gap + own, 1), _LEAST_LEFT)
-        gap[:], own[:] = gap * left, own * left
-        graphs = items.calls_named(GRAPH_LAUNCH)
-        own[graphs] = _shortened(own[graphs], cost.node_ns * launched[graphs])
-        kernels = items.of_event[of_kind(events, Kind.KERNEL)]
-        self.own[kernels] -= np.minimum(self.own[kernels] // 2, cost.kernel_ns)
-        if len(launching := np.flatnonzero(launched)) and not events.provenance.sliced_from_ns:
-            first = launching[np.diff(items.queue[launching], prepend=UNKNOWN) != 0]
-            own[first] = _shortened(own[first], cost.first_launch_ns)
-            if cost.first_launch_ns and not events.provenance.begins_late:
-                self._settle()
-
     def _settle(self) -> None:
         """Attaching lets the thread sleep. It wakes with cold caches, and regains its pace by and by."""
         since = self.items.start[: self.items.calls] - self.graph.origin
@@ -239,12 +200,6 @@ class Plan:
     def _scaled(self, times: Times, calls: Indices) -> Times:
         share = (self.own[calls] + 1) / (self.graph.own[calls] + 1)
         return np.where(times > 0, times * share, times).astype(np.int64)
-
-
-def _shortened(times: Times, by_ns: Times | int) -> Times:
-    """None gets shorter than a dispatch, unless it already was."""
-    shortened: Times = np.maximum(times - by_ns, np.minimum(times, DISPATCH_NS))
-    return shortened
 
 
 Change = Callable[[Plan], None]

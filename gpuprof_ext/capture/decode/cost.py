@@ -14,7 +14,7 @@ _LONGEST_CALLBACK_NS = 20_000
 # CUPTI works inside the launch, where nothing can time it. It is taken to grow with the launch.
 _CUPTI_SHARE = 0.3
 # The more code runs between two launches, the more of it tracing pushes out of the processor's caches.
-_PAUSE_SHARE, _LONGEST_PAUSE_NS = 0.1, 50_000
+_PAUSE_SHARE, _LONGEST_PAUSE_NS = 0.08, 50_000
 # An operator's range was timed in a tight loop, and not stored. Among this many kinds of them it costs more.
 _STORING_NS, _MODELS_KINDS, _COLD_OPERATOR = 450, 20, 2.0
 # On an H100, a graph of 500 tiny kernels takes this much longer for each.

@@ -15,7 +15,7 @@ from gpuprof_ext.model.provenance import Provenance, TracerCost
 from tests.analysis.programs import FAULTS, GEMM, IN_ADAM, SGEMM, Program, idle_gap, played, unsynced_copy
 from tests.support import jobs_generated
 from tests.support.perfetto import OfflineTraceProcessor
-from tests.support.synthetic import MS, US, Builder, line
+from tests.support.synthetic import MS, US, line
 
 
 def report(trace, capsys):
@@ -167,37 +167,6 @@ def test_a_graph_takes_in_an_optimizers_pause_but_not_a_stall(pause, left):
     assert trace.what_if(finding).after_ns == pytest.approx(max(2.45 * MS, left + 1.2 * MS), rel=0.1)
 
 
-def test_cuptis_set_up_in_the_first_launch_is_taken_out():
-    built = Builder()
-    built.kernel("first", 150 * US, 100 * US, launch=0, call_ns=MS)
-    built.kernel("second", 1010 * US, 100 * US, launch=1005 * US)
-    trace = gp.Trace(
-        built.events(provenance=Provenance("native", tracer_cost=TracerCost(first_launch_ns=MS)))
-    )
-    assert trace.summary().span_ns > 900 * US
-    assert trace.what_if().before_ns == pytest.approx(200 * US, rel=0.02)
-
-
-@pytest.mark.parametrize("lines", [1, 50])
-def test_the_first_call_from_each_line_costs_the_tracer_more(lines):
-    program = Program()
-    for at in range(100):
-        program.host(96 * US).kernel(2 * US, stack=line(at % lines + 1))
-    trace = gp.Trace(program.trace.events(provenance=Provenance("native", tracer_cost=TracerCost(0, 5 * US))))
-    assert trace.what_if().before_ns == pytest.approx((99 * 95 - (lines - 1) * 10) * US, abs=10 * US)
-
-
-@pytest.mark.parametrize("warmed_up", [False, True])
-def test_the_hosts_slow_start_after_attaching_is_taken_out_but_not_a_stall(warmed_up):
-    program = Program()
-    for at in range(2000):
-        program.host(96 * US).kernel(2 * US).host(20 * MS * (at == 200))
-    source = Provenance("native", begins_late=warmed_up, tracer_cost=TracerCost(first_launch_ns=MS))
-    trace = gp.Trace(program.trace.events(provenance=source))
-    saved = 0 if warmed_up else 10 * MS * (0.25 + 0.03) / 2 + 40 * MS * 0.03 / 2 - 20 * MS * 0.015
-    assert trace.summary().span_ns - trace.what_if().before_ns == pytest.approx(saved, rel=0.01)
-
-
 def test_fixed_shapes_need_no_kernels_that_select_on_that_line():
     program, here = Program(), line(4, "x[mask]")
     # Only a wait's stack has the libraries' frames.
@@ -222,14 +191,6 @@ def test_one_copy_leaves_no_small_tensors_to_free(direction):
     trace = gp.Trace(program.trace.events())
     (finding,) = (each for each in trace.findings() if each.rule == "small-copies")
     assert trace.what_if(finding).after_ns == pytest.approx(5 * 2.6 * MS, rel=0.02)
-
-
-def test_cuptis_cost_on_the_gpu_is_taken_out():
-    built = Builder()
-    for at in range(100):
-        built.kernel("queued", (50 + at) * US, US, launch=at * 100, call_ns=100)
-    trace = gp.Trace(built.events(provenance=Provenance("native", tracer_cost=TracerCost(kernel_ns=160))))
-    assert (trace.summary().span_ns, trace.what_if().before_ns) == (100 * US, 84 * US)
 
 
 @pytest.mark.parametrize(

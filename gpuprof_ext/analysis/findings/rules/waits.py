@@ -9,7 +9,8 @@ from ....model.causes.projection import calling_lanes
 from ....model.events import UNKNOWN, Indices, Kind, Mask
 from ....model.intervals import Times
 from ....model.units import format_duration
-from ...replay.plan import DISPATCH_NS, Plan
+from ...replay.graph import DISPATCH_NS
+from ...replay.plan import Plan
 from ...tables.groups import covered, durations, in_order, launches_of, named, sum_by
 from .. import remedies, speeds
 from ..evidence import LEAST_COST_NS, LOOP, MANY, NOTICEABLE, SUBSTANTIAL, Evidence
