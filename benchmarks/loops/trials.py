@@ -190,7 +190,7 @@ def mish_written_out(fixed):
     return backward_of(lambda: forward(x), model)
 
 
-@loop(4, "unfused-chain", "frequent-sync", held_aside=True)
+@loop(4, "unfused-chain", "frequent-sync")
 def policy_loss_written_out_and_read(fixed):
     def clipped(new, old, advantage):
         ratio = (new - old).exp()

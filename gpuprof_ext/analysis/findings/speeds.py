@@ -39,8 +39,12 @@ FLASH_OF_PRODUCTS, FLASH_OF_FLOAT32 = 0.35, 0.07
 CHAIN_LONGEST, CHAIN_REST, CHAIN_AT_MOST = 0.8, 0.05, 1.4
 # In that, a kernel that reduces, casts or follows strides counts with this share of its time.
 STRIDED = 0.6
+# Entering and leaving a compiled function takes the host as long as so many of its usual operations.
+COMPILED_CALL = 8
 # So many of a model's chains share a compiled call. Elsewhere each is a function of its own.
-CHAINS_IN_A_BLOCK = 3
+CHAINS_IN_A_BLOCK = 4
+# The compiler splits a layer norm or a batch norm into several launches, at this share of a compiled call.
+SPLIT_NORM = 0.6
 # Fused Adam, against the last operation of the one that is not.
 FUSED_ADAM = 2.0
 # cuDNN's batch norm against torch's, with the channels last.
@@ -54,8 +58,8 @@ AUTOCAST_ATTENTION, AUTOCAST_NARROWED, AUTOCAST_MIXED = 5.0, 1.75, 1.15
 AUTOCAST_CASTING = 0.75
 # The same for a depthwise convolution's weight gradient, for which cuDNN has a kernel only in 16 bits.
 AUTOCAST_DEPTHWISE = 20.0
-# A kernel of the user's with enough warps, where nothing tells better; and the most that any launch gains.
-MORE_WARPS, MOST_BY_LAUNCH = 2.0, 10.0
+# The most that a kernel of the user's gains by a better launch.
+MOST_BY_LAUNCH = 10.0
 
 # Bytes per ns between pinned memory and the GPU, from a compute capability on: PCIe 3, 4 and 5.
 _PINNED_RATES = {(0, 0): 12.0, (8, 0): 24.0, (9, 0): 45.0}
@@ -63,6 +67,8 @@ _PINNED_RATES = {(0, 0): 12.0, (8, 0): 24.0, (9, 0): 45.0}
 _TENSOR_CORES = {(7, 0): 5.0, (8, 0): 6.0, (8, 6): 1.6, (9, 0): 7.0, (10, 0): 10.0, (12, 0): 1.6}
 # Convolutions gain a power of that: they also convert their operands, and transforms had saved them work.
 _CONVOLUTIONS, _TRANSFORMED = 0.85, 0.5
+# Bytes a second that memory gives each multiprocessor, on the H100 and the H200.
+_BANDWIDTHS = 25.4e9, 36.5e9
 
 
 def pinned_rate(gpus: Iterable[Gpu]) -> float:
@@ -72,11 +78,6 @@ def pinned_rate(gpus: Iterable[Gpu]) -> float:
 def tensor_cores(capability: tuple[int, int]) -> list[float]:
     """For direct convolutions, for those by FFTs or Winograd's method, and for products."""
     return [_for(capability, _TENSOR_CORES) ** power for power in (_CONVOLUTIONS, _TRANSFORMED, 1)]
-
-
-def compiled_call_ns(training: bool) -> int:
-    """The host's time to enter and leave a compiled function. With gradients, each pass takes this."""
-    return 200_000 if training else 60_000
 
 
 def aligning(capability: tuple[int, int], misalignment: int, tf32: bool) -> float:
@@ -99,8 +100,22 @@ def autocast_launches(batch_norm: bool) -> float:
     return 2.0 if batch_norm else 4.5
 
 
-def unspilled(local_bytes: int) -> float:
-    return min(1 + local_bytes / 128, 8)
+def unspilled(local_bytes: int, gpu: Gpu) -> float:
+    """Spills travel through memory, so they cost more where that is slower."""
+    return 1 + min(local_bytes / 128, 6.5) / _memory_pace(gpu)
+
+
+def more_warps(streams: bool, gpu: Gpu) -> float:
+    """A kernel that only streams data can gain no more than the memory gives."""
+    return 2 * (_memory_pace(gpu) if streams else 1)
+
+
+def _memory_pace(gpu: Gpu) -> float:
+    """Against the H200's, and no further from it than has been measured."""
+    slowest, fastest = _BANDWIDTHS
+    if not gpu.memory_bandwidth or not gpu.multiprocessors:
+        return 1
+    return min(max(gpu.memory_bandwidth / gpu.multiprocessors, slowest), fastest) / fastest
 
 
 def _for(capability: tuple[int, int], table: dict[tuple[int, int], float]) -> float:

@@ -120,12 +120,13 @@ def test_a_chain_needs_different_eager_kernels():
     assert rules_of(GEMM, *(f"triton_poi_fused_{at}" for at in range(5)), stack=within("Net")) == []
 
 
-def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations():
+@pytest.mark.parametrize("pace", [40 * US, 60 * US])
+@pytest.mark.parametrize(("last", "entering"), [("neg", 2), ("layer_norm", 4.8)])
+def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations(pace, last, entering):
     program = Program()
-    for name in (GEMM, *map(NATIVE.format, ("mul", "tanh", "add", "pow"))) * 50:
-        program.host(36 * US).kernel(30 * US, name, stack=within("Net"))
-    saved, entering = 3 * 40 * US, 20 * US
-    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * (saved - entering), rel=0.02)
+    for name in (GEMM, *map(NATIVE.format, ("mul", "tanh", "add", "pow", "exp", "sin", "cos", last))) * 50:
+        program.host(pace - 4 * US).kernel(30 * US, name, stack=within("Net"))
+    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * (7 - entering) * pace, rel=0.04)
 
 
 @pytest.mark.parametrize("length", [5, 17, 40])
@@ -312,6 +313,18 @@ def test_few_warps_are_no_fault_in_a_library_or_with_much_work_in_each():
     assert (
         "less shared memory" in Program().kernel(5 * MS, "mine", **light).findings()["low-occupancy"].advice
     )
+
+
+@pytest.mark.parametrize(
+    ("launch", "speedups"),
+    [(SPILLING, (10, 10, 7.5)), (NARROW | {"registers": 18}, (1.39, 1.39, 2)), (NARROW, (2, 2, 2))],
+    ids=["spilling", "streaming", "computing"],
+)
+def test_what_a_better_launch_gains_depends_on_the_cards_memory(launch, speedups):
+    for bandwidth, speedup in zip((1e12, 3.35e12, 4.82e12), speedups, strict=True):
+        program = Program(replace(H100, memory_bandwidth=int(bandwidth))).kernel(10 * MS, "mine", **launch)
+        (finding,) = program.findings().values()
+        assert 10 * MS - finding.cost_ns == pytest.approx(10 * MS / speedup, rel=0.01)
 
 
 @pytest.mark.parametrize(("dram", "gain_ms"), [(0.3, 10), (0.89, None)])

@@ -24,6 +24,7 @@ _EAGER = re.compile(r"\bat::native::|^_ZN2at6native|softmax_warp_|cudnn::\w*(bn_
 _STREAMING = re.compile(r"vectorized_elementwise|dropout|^Memcpy")
 # These need more than one pass, or more than their own element, however they are compiled.
 _STAYS = re.compile(rf"{BATCH_NORM.pattern}|pool|GroupNorm|RowwiseMoments")
+_WHOLE_NORM = re.compile(rf"{BATCH_NORM.pattern}|layer_norm")
 # Only torch's math back end guards its softmax against rows that are all masked.
 _MATH_BACKEND = re.compile(r"isneginf")
 # Adam's last operation, which reads three tensors and writes one.
@@ -88,9 +89,10 @@ def unfused_chain(evidence: Evidence) -> Fault | None:
 
     def change(plan: Plan) -> None:
         _fuse(work, left, np.where(stays, UNKNOWN, chain), plan)
-        first, training = np.diff(chain, prepend=UNKNOWN) != 0, bool(sequence.backward_stacks.any())
-        share = np.where(in_module[first], 1 / speeds.CHAINS_IN_A_BLOCK, 1)
-        plan.delay(work[first], (share * speeds.compiled_call_ns(training)).astype(np.int64))
+        first = np.diff(chain, prepend=UNKNOWN) != 0
+        has_norm = sum_by(chain, named(events, work, _WHOLE_NORM.search))[chain[first]] > 0
+        share = np.select([~in_module[first], has_norm], [1, speeds.SPLIT_NORM], 1 / speeds.CHAINS_IN_A_BLOCK)
+        plan.delay(work[first], (share * speeds.COMPILED_CALL * plan.pace_ns).astype(np.int64))
 
     return evidence.fault(
         "unfused-chain",

@@ -8,11 +8,13 @@ import numpy as np
 
 from ....model.events import Indices
 from ....model.kernel_names import is_own, short_name
+from ....model.provenance import Gpu
 from ....model.units import counted, format_duration, format_memory, format_share
 from ...chip.configurations import ConfigurationRow, configuration_charges, configuration_rows
 from ...chip.loads import ATTAINABLE, Use
 from ...chip.measured import uses_of
 from ...chip.occupancy import WARP
+from ...chip.peaks import gpu_of
 from ...tables.groups import durations
 from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, Evidence
@@ -32,6 +34,7 @@ class _Launch(NamedTuple):
     name: str
     row: ConfigurationRow
     use: Use | None
+    gpu: Gpu
 
 
 def register_spills(evidence: Evidence) -> Fault | None:
@@ -69,6 +72,10 @@ def _spills(launch: _Launch) -> bool:
     return (launch.row.local_bytes or 0) >= _LEAST_SPILL
 
 
+def _is_light(launch: _Launch) -> bool:
+    return (launch.row.registers or 0) <= _FEW_REGISTERS
+
+
 def _starves(launch: _Launch) -> bool:
     row, use = launch.row, launch.use
     if not row.occupancy or _spills(launch) or prod(row.grid) < _LEAST_BLOCKS:
@@ -78,8 +85,7 @@ def _starves(launch: _Launch) -> bool:
     if row.limited_by == "grid":
         return False
     is_idle = bool(use and use.bound and max(use.compute, use.dram) < _LITTLE_USE)
-    is_light = row.occupancy <= _FEW_WARPS and (row.registers or 0) <= _FEW_REGISTERS
-    return is_light or (is_idle and row.occupancy <= _SOME_WARPS)
+    return (_is_light(launch) and row.occupancy <= _FEW_WARPS) or (is_idle and row.occupancy <= _SOME_WARPS)
 
 
 def _fault(
@@ -98,7 +104,7 @@ def _fault(
     charges = configuration_charges(events)
     described = zip(charges.keys, configuration_rows(events, charges), uses_of(events, charges), strict=True)
     launches = {
-        at: _Launch(name, row, use)
+        at: _Launch(name, row, use, gpu_of(events, int(events.lane[kernel])))
         for at, (kernel, row, use) in enumerate(described)
         if row and row.mean_ns >= COSTLY_KERNEL_NS and is_own(name := events.names[events.name[kernel]])
     }
@@ -144,5 +150,8 @@ def _speedup(launch: _Launch, by_counters: float | None, sound: ConfigurationRow
             launch.row.mean_ns / sound.mean_ns,
             f"it can match the {format_duration(sound.mean_ns)} of {other}",
         )
-    factor = speeds.unspilled(launch.row.local_bytes or 0) if _spills(launch) else speeds.MORE_WARPS
+    if _spills(launch):
+        factor = speeds.unspilled(launch.row.local_bytes or 0, launch.gpu)
+    else:
+        factor = speeds.more_warps(_is_light(launch), launch.gpu)
     return factor, f"it then runs {factor:.2g} times as fast, which --counters would tell better"
