@@ -182,7 +182,7 @@ def add_in_single_warps(fixed):
     return own_kernel("cupy_add", fixed, {"threads": 32}, {})
 
 
-@loop(5, "low-occupancy", held_aside=True)
+@loop(5, "low-occupancy")
 def triton_add_in_single_warps(fixed):
     return own_kernel("triton_add", fixed, {"block": 128, "warps": 1}, {})
 

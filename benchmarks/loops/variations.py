@@ -84,7 +84,7 @@ def batch_made_after_the_read(fixed):
     return step
 
 
-@loop(6, "frequent-sync", "idle-gap", held_aside=True)
+@loop(6, "frequent-sync", "idle-gap")
 def slow_batches_and_reads(fixed):
     train, x = trainer(mlp(4096, 6)), randn(12288, 4096)
 
@@ -102,7 +102,7 @@ def checkpoint_each_step(fixed):
     return lambda: (train(x).item(), fixed or torch.save(state, io.BytesIO()))
 
 
-@loop(6, "idle-gap", held_aside=True)
+@loop(6, "idle-gap")
 def garbage_collected_each_step(fixed):
     train, x, kept = trainer(mlp(4096, 8)), randn(8192, 4096), [[n] for n in range(200_000)]
     return lambda keep_alive=kept: (train(x).item(), fixed or gc.collect())
@@ -143,7 +143,7 @@ def three_inputs_of_some_megabytes(fixed):
     return lambda: model(torch.cat([each.to("cuda", non_blocking=bool(fixed)) for each in inputs]))
 
 
-@loop(6, "pageable-copy", held_aside=True)
+@loop(6, "pageable-copy")
 def masks_there_and_back(fixed):
     model, host = mlp(4096, 6).requires_grad_(False), torch.ones(8192, 4096).bfloat16()
     host, result = host.pin_memory() if fixed else host, torch.ones(8192, 4096, dtype=torch.bfloat16)

@@ -11,6 +11,8 @@ RAMP_NS = 4_000
 GRAPH_NODE_NS, GRAPH_GAP_NS = 100, 450
 # Pinned against pageable memory, where a trace gives no sizes.
 PINNING = 3.0
+# Where the host's memory is slower than the link: pinned copies against its large pageable uploads.
+PINNED_OVER_UPLOADS = 9.5
 # How fast the system takes back a download's pageable memory.
 FREED_BYTES_A_NS = 128
 # After a wait, the host takes up to this much longer to its next call, to hand the result to Python.
@@ -62,7 +64,7 @@ AUTOCAST_DEPTHWISE = 20.0
 MOST_BY_LAUNCH = 10.0
 
 # Bytes per ns between pinned memory and the GPU, from a compute capability on: PCIe 3, 4 and 5.
-_PINNED_RATES = {(0, 0): 12.0, (8, 0): 24.0, (9, 0): 45.0}
+_PINNED_RATES = {(0, 0): 12.0, (8, 0): 24.0, (9, 0): 52.0}
 # Products on tensor cores against float32: float16 before Ampere, then TF32. Smaller cards have far less.
 _TENSOR_CORES = {(7, 0): 5.0, (8, 0): 6.0, (8, 6): 1.6, (9, 0): 7.0, (10, 0): 10.0, (12, 0): 1.6}
 # Convolutions gain a power of that: they also convert their operands, and transforms had saved them work.

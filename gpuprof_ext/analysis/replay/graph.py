@@ -1,8 +1,10 @@
 """What waited for what, and how much of each recorded time was not waiting."""
 
+from functools import cached_property
+
 import numpy as np
 
-from ...model.events import Indices
+from ...model.events import Indices, Mask
 from ...model.intervals import Times
 from ..tables.idle import LAUNCH_LATENCY_NS
 from .items import Edges, Items
@@ -15,6 +17,8 @@ DISPATCH_NS = 10_000
 # For a trace that never shows them: from a launch's return to its kernel, and between two queued kernels.
 _LATENCY_NS, _GAP_NS = 3_000, 1_500
 _CALL_NS = 5_000
+# A launch of so many times the usual length found the host's caches cold.
+_COLD_LAUNCH = 2
 # Enough to find a median.
 _MOST_LOOKED_AT = 10_000
 
@@ -41,6 +45,14 @@ class Graph:
     def usual_launch(self) -> int:
         """The length of a call that launches work, which tells the host's pace."""
         return _usual(self.own[self.launches.source // 2], _CALL_NS)
+
+    @cached_property
+    def cold(self) -> Mask:
+        """For each call, whether it launched one piece of work, and took much longer than usual for that."""
+        items = self.items
+        cold: Mask = (items.work_counts == 1) & (self.own[: items.calls] > _COLD_LAUNCH * self.usual_launch)
+        cold[cold] = ~items.blocks(np.flatnonzero(cold))
+        return cold
 
     def edges(self, offset: int) -> Edges:
         """All of them, with the nodes numbered from `offset`."""

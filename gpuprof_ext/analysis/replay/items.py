@@ -177,6 +177,11 @@ class Items:
         nodes = nodes[self.start[nodes] < self.end[self.launch[nodes]]]
         return nodes[self.is_first[nodes] | (self.start[nodes] - self.end[nodes - 1] > _BETWEEN_NODES_NS)]
 
+    @property
+    def work_counts(self) -> Indices:
+        """For each call, how many pieces of work it launched."""
+        return np.bincount(self.launch[self.calls :] + 1, minlength=self.calls + 1)[1:]
+
     @cached_property
     def launches(self) -> Edges:
         """From a call's return or, if its work began sooner, its start. A graph needs one for each stream."""

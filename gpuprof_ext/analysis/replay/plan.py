@@ -20,6 +20,8 @@ _OPERATION_NS = 60_000
 _BOOKKEEPING_NS = 3 * STALL_NS
 # Other work leaves the host's caches cold: for some times its length, up to a limit, this share goes to that.
 _COLD_SHARE, _LONGEST_COLD_NS = 0.25, 2_500_000
+# The share is larger where a launch's own length shows the cold.
+_COLDER_SHARE = 0.5
 # So long after attaching, so much of the host's work goes to settling, as after any sleep.
 _SETTLING_NS, _SETTLING_SHARES = (0, 10_000_000, 50_000_000), (_COLD_SHARE, 0.03, 0)
 
@@ -157,7 +159,8 @@ class Plan:
         cold = union(spans.end, spans.end + np.minimum(reach * (spans.end - spans.start), _LONGEST_COLD_NS))
         start, end = items.start[:calls] - self.graph.gap[:calls], items.end[:calls]
         at = np.flatnonzero((end - start < STALL_NS) & (start < cold.end.max(initial=0)))
-        self._warm(at, _COLD_SHARE * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1))
+        shares = np.where(self.graph.cold[at], _COLDER_SHARE, _COLD_SHARE)
+        self._warm(at, shares * cold.within(start[at], end[at]) / np.maximum(end[at] - start[at], 1))
 
     def speed_up_host(self, spans: Spans, thread: int, factor: float) -> None:
         """What a thread did in these stretches takes less time, where that was more than to launch."""

@@ -16,16 +16,16 @@ from .items import Items
 _NEW_STACK = 2
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
 _LEAST_LEFT = 0.1
-# A thread may wake with cold caches, also for the tracer's code. Among its first so many calls, a launch
-# of so many times the usual length shows that. This share of it, and of the way to it, is the tracer's.
-_CALLS_AFTER_WAKING, _COLD_LAUNCH, _COLD_COST = 12, 2, 1 / 3
+# A thread may wake with cold caches, also for the tracer's code. Among its first so many calls,
+# this share of each cold launch, and of the way to it, is the tracer's.
+_CALLS_AFTER_WAKING, _COLD_COST = 12, 1 / 3
 
 
 def take_out(cost: TracerCost, graph: Graph, all_gaps: Times, all_own: Times) -> None:
     """Changes these copies of the graph's `gap` and `own` in place."""
     items, events, calls = graph.items, graph.items.events, graph.items.calls
     gap, own = all_gaps[:calls], all_own[:calls]
-    launched = np.bincount(items.launch[calls:] + 1, minlength=calls + 1)[1:]
+    launched = items.work_counts
     if (folding := covered_by_tracer(events, FOLDING)).total:
         for times, ends in (gap, items.start), (own, items.end):
             times[:] = without_folding(items, folding, times, ends[:calls])
@@ -33,7 +33,7 @@ def take_out(cost: TracerCost, graph: Graph, all_gaps: Times, all_own: Times) ->
     gap[at] = np.maximum(gap[at] - pauses.within(items.start[at] - gap[at], items.start[at]), DISPATCH_NS)
     left = np.maximum(1 - _added(items, cost, launched) / np.maximum(gap + own, 1), _LEAST_LEFT)
     if cost.launch_ns:
-        left[_cold_launches(graph, launched)] *= 1 - _COLD_COST
+        left[_cold_after_waking(graph)] *= 1 - _COLD_COST
     gap[:], own[:] = gap * left, own * left
     graphs = items.calls_named(GRAPH_LAUNCH)
     own[graphs] = shortened(own[graphs], cost.node_ns * launched[graphs])
@@ -64,9 +64,8 @@ def _added(items: Items, cost: TracerCost, launched: Indices) -> Times:
     return added
 
 
-def _cold_launches(graph: Graph, launched: Indices) -> Indices:
+def _cold_after_waking(graph: Graph) -> Indices:
     items, woken = graph.items, graph.hand_overs.target // 2
     at = np.minimum(woken[:, None] + np.arange(_CALLS_AFTER_WAKING), items.calls - 1)
-    at = at[(items.queue[at] == items.queue[woken, None]) & (launched[at] == 1)]
-    at = at[(graph.own[at] > _COLD_LAUNCH * graph.usual_launch) & (graph.gap[at] + graph.own[at] < STALL_NS)]
-    return np.compress(~items.blocks(at), at)
+    at = at[items.queue[at] == items.queue[woken, None]]
+    return np.compress(graph.cold[at] & (graph.gap[at] + graph.own[at] < STALL_NS), at)

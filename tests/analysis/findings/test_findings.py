@@ -32,7 +32,7 @@ from tests.analysis.programs import (
     stray_float64,
     unsynced_copy,
 )
-from tests.support.synthetic import H100, MS, US, line
+from tests.support.synthetic import H100, MS, US, Builder, line
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -51,7 +51,7 @@ def test_a_rule_sees_its_fault_and_nothing_else(fault):
         (launch_bound, "launch-bound", 2.855),  # 299 pauses of 10 µs, less 0.45 µs each in a graph
         (idle_gap, "idle-gap", 36),
         (frequent_sync, "frequent-sync", 5.9),
-        (pageable_copy, "pageable-copy", 23.3),  # 300 MB at 45 GB/s in place of 10
+        (pageable_copy, "pageable-copy", 24.2),  # 300 MB at 52 GB/s in place of 10
         (allocator_churn, "allocator-churn", 13.5),
         (small_grid, "small-grid", 37.6),
         (exposed_communication, "exposed-communication", 20),
@@ -64,6 +64,31 @@ def test_a_rule_sees_its_fault_and_nothing_else(fault):
 )
 def test_cost(fault, rule, cost_ms):
     assert played(fault).findings()[rule].cost_ns == pytest.approx(cost_ms * MS, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("direction", "pageable", "pinned"), [("HtoD", 10, 52), ("HtoD", 2, 19), ("DtoH", 2, 52)]
+)
+def test_pinned_copies_are_slower_on_a_host_whose_uploads_are(direction, pageable, pinned):
+    built, size = Builder(), 10**8
+    built.copy(direction, 10 * US, size // pageable, bytes=size, launch=0, call_ns=size // pageable + 20 * US)
+    (finding,) = gp.Trace(built.events()).findings()
+    assert f"{pinned} GB/s" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("work", "pause", "rules"),
+    [
+        (6 * MS, 1500 * US, {"frequent-sync"}),
+        (6 * MS, 3 * MS, {"frequent-sync", "idle-gap"}),
+        (600 * US, 1500 * US, {"frequent-sync", "idle-gap"}),
+    ],
+)
+def test_the_hosts_short_way_back_from_a_long_wait_is_no_stall_of_its_own(work, pause, rules):
+    program = Program()
+    for _ in range(20):
+        program.kernel(work).copy("DtoH", 4).sync().host(pause)
+    assert set(program.findings()) == rules
 
 
 def test_waits_cost_nothing_when_the_gpu_is_already_done():

@@ -290,3 +290,13 @@ def test_the_host_is_faster_for_a_while_once_a_stall_is_gone():
     trace = gp.Trace(program.trace.events())
     (finding,) = (each for each in trace.findings() if each.rule == "idle-gap")
     assert trace.what_if(finding).after_ns == pytest.approx(5 * 5 * MS - 4 * 2.5 * MS / 4, rel=0.02)
+
+
+@pytest.mark.parametrize(("call_ns", "left"), [(3 * US, 0.75), (30 * US, 0.5)])
+def test_a_slow_launch_after_a_stall_shows_that_more_of_its_time_was_the_cold(call_ns, left):
+    program = Program().kernel(2 * US)
+    for _ in range(5):
+        program.host(20 * MS).kernel(2 * US).host(799 * US).kernel(2 * US, call_ns=call_ns)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = trace.findings()
+    assert trace.what_if(finding).after_ns == pytest.approx(5 * left * (800 * US + call_ns), rel=0.04)

@@ -100,12 +100,20 @@ def small_copies(evidence: Evidence) -> Fault | None:
 
 
 def _pinned_rate(evidence: Evidence) -> float:
-    """In bytes per ns: as this trace shows it, or else as this kind of GPU usually has it."""
-    events, pinned = evidence.events, evidence.copies_going("HtoD", "DtoH", memory="Pinned")
-    pinned = pinned[events.detail_of("bytes", pinned) >= _TELLING_BYTES]
-    if time := int(durations(events, pinned).sum()):
-        return int(events.detail_of("bytes", pinned).sum()) / time
-    return speeds.pinned_rate(evidence.gpus.values())
+    """In bytes per ns: as this trace shows it, or else as the link and the host's memory allow."""
+    if shown := _rate(evidence, evidence.copies_going("HtoD", "DtoH", memory="Pinned")):
+        return shown
+    # A download tells less, since it may also pay for new pages.
+    uploading = _rate(evidence, evidence.copies_going("HtoD", memory="Pageable")) or np.inf
+    return min(speeds.pinned_rate(evidence.gpus.values()), speeds.PINNED_OVER_UPLOADS * uploading)
+
+
+def _rate(evidence: Evidence, copies: Indices) -> float | None:
+    """Of the large ones, in bytes per ns."""
+    events = evidence.events
+    copies = copies[events.detail_of("bytes", copies) >= _TELLING_BYTES]
+    time = int(durations(events, copies).sum())
+    return int(events.detail_of("bytes", copies).sum()) / time if time else None
 
 
 def _pin(evidence: Evidence, copies: Indices, rate: float, plan: Plan) -> None:

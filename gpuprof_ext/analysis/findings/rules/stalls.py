@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from ....model.calls import GRAPH_LAUNCH
-from ....model.events import CALL_KINDS, UNKNOWN, Indices, Kind, own_line
-from ....model.intervals import Spans
+from ....model.events import CALL_KINDS, UNKNOWN, Indices, Kind, Mask, own_line
+from ....model.intervals import Spans, Times
 from ....model.source.stacks import Stack
 from ....model.units import counted, format_duration
 from ...replay.folding import stalled_without_folding
@@ -19,9 +19,12 @@ from ..finding import Fault
 from ..places import function_of, line_of
 from ..startup import COMPILED, FIRST_USE
 from .compiling import skip_the_start
+from .waits import repeated_waits
 
 # The host's scheduler or Python's garbage collector can take a few ms on their own.
 _LEAST_STALLED_NS = 5_000_000
+# After a wait, a slow host takes up to this long to its next step's first launch.
+_RESTART_NS = 2 * STALL_NS
 # A batch of 512 tokens. Seeds, scalars and shapes are smaller.
 _LEAST_BATCH_BYTES = 4096
 
@@ -46,6 +49,8 @@ def idle_gap(evidence: Evidence) -> Fault | None:
     otherwise = covered(events, other_calls)
     stalled = end - start - evidence.building.within(start, end) - otherwise.within(start, gaps.ready[long])
     long, stalled = long[stalled >= STALL_NS], stalled[stalled >= STALL_NS]
+    own = ~_follow_a_longer_wait(evidence, long, stalled)
+    long, stalled = long[own], stalled[own]
     cost, stalls = int(stalled.sum()), Spans(gaps.start[long], gaps.end[long])
     if cost < _LEAST_STALLED_NS:
         return None
@@ -71,6 +76,15 @@ def idle_gap(evidence: Evidence) -> Fault | None:
         weights=weights,
         zoom=(gaps.start[longest], gaps.end[longest]),
     )
+
+
+def _follow_a_longer_wait(evidence: Evidence, stalls: Indices, stalled: Times) -> Mask:
+    """Short stalls that the GPU's work would hide but for a wait in a loop. `frequent-sync` has those."""
+    if not (short := stalled < _RESTART_NS).any():
+        return short
+    waits, blocked, _ = repeated_waits(evidence)
+    gap = np.searchsorted(evidence.gaps.end, evidence.events.end[waits])
+    return short & (sum_by(gap, blocked, len(evidence.gaps.end))[stalls] > stalled)
 
 
 def _slow_code(evidence: Evidence, stalls: Indices) -> Idling:
