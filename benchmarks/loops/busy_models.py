@@ -192,6 +192,6 @@ def product_in_huge_tiles(fixed):
     return own_kernel("triton_product", fixed, {"rows": 256, "stages": 2}, {})
 
 
-@loop(5, "register-spills", held_aside=True)
+@loop(5, "register-spills")
 def product_in_two_warps(fixed):
     return own_kernel("triton_product", fixed, {"columns": 128, "warps": 2}, {})
