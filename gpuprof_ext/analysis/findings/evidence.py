@@ -36,6 +36,7 @@ from .remedies import Remedy
 from .repeats import Repeats, repeated_compilation
 from .sequence import Sequence
 from .startup import startup_spans
+from .stops import Stops, repeated_waits
 
 # Two runs of the same code differ by a few percent, so a smaller gain could not be shown.
 NOTICEABLE = 0.05
@@ -144,6 +145,10 @@ class Evidence:
     @cached_property
     def waits(self) -> Indices:
         return in_order(self.events, np.flatnonzero(waiting_calls(self.events)))
+
+    @cached_property
+    def stops(self) -> Stops:
+        return repeated_waits(self, LOOP)
 
     def waits_after(self, calls: Indices) -> Indices:
         """For each call, the wait with which its thread goes on, an event's record apart; else UNKNOWN."""

@@ -14,7 +14,6 @@ from ...tables.idle import STALL_NS
 from .. import remedies, speeds
 from ..evidence import LOOP, MANY, SUBSTANTIAL, Evidence
 from ..finding import Fault
-from .waits import repeated_waits
 
 # Waits that are further apart than this, as one in each step, leave enough between them to capture.
 _LAUNCHES_OF_A_GRAPH = 100
@@ -41,7 +40,7 @@ def launch_bound(evidence: Evidence) -> Fault | None:
     wait, work = float(np.median(waited)), float(np.median(durations(events, late)))
     if work > wait:  # the kernels are not short
         return None
-    stops = len(repeated_waits(evidence)[2])
+    stops = len(evidence.stops.times)
     obstacle = ""
     if stops >= max(LOOP, len(late) / _LAUNCHES_OF_A_GRAPH):
         obstacle = f" A graph ends at each wait for the GPU, and there were {stops:,}: remove those first."

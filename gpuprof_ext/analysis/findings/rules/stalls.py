@@ -19,7 +19,6 @@ from ..finding import Fault
 from ..places import function_of, line_of
 from ..startup import COMPILED, FIRST_USE
 from .compiling import skip_the_start
-from .waits import repeated_waits
 
 # The host's scheduler or Python's garbage collector can take a few ms on their own.
 _LEAST_STALLED_NS = 5_000_000
@@ -82,8 +81,7 @@ def _follow_a_longer_wait(evidence: Evidence, stalls: Indices, stalled: Times) -
     """Short stalls that the GPU's work would hide but for a wait in a loop. `frequent-sync` has those."""
     if not (short := stalled < _RESTART_NS).any():
         return short
-    waits, blocked, _ = repeated_waits(evidence)
-    gap = np.searchsorted(evidence.gaps.end, evidence.events.end[waits])
+    _, gap, blocked, _ = evidence.stops
     return short & (sum_by(gap, blocked, len(evidence.gaps.end))[stalls] > stalled)
 
 

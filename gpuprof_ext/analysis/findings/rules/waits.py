@@ -5,13 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from ....model.causes.projection import calling_lanes
-from ....model.events import UNKNOWN, Indices, Kind, Mask
-from ....model.intervals import Times
+from ....model.events import UNKNOWN, Indices, Kind
 from ....model.units import format_duration
-from ...replay.graph import DISPATCH_NS
 from ...replay.plan import Plan
-from ...tables.groups import covered, durations, in_order, launches_of, named, sum_by
+from ...tables.groups import covered, durations, named
 from .. import remedies, speeds
 from ..evidence import LEAST_COST_NS, LOOP, MANY, NOTICEABLE, SUBSTANTIAL, Evidence
 from ..finding import Fault
@@ -28,7 +25,7 @@ def frequent_sync(evidence: Evidence) -> Fault | None:
     """Without the waits, host and GPU would work side by side. So they cost the smaller of the time that
     the host spent in them, and the time that the GPU then starved."""
     events, gaps = evidence.events, evidence.gaps
-    waits, blocked, stops = repeated_waits(evidence)
+    waits, _, blocked, stops = evidence.stops
     if len(stops) < LOOP:
         return None
     period = int(np.median(np.diff(stops)))
@@ -48,7 +45,7 @@ def frequent_sync(evidence: Evidence) -> Fault | None:
         f"The host stopped for the GPU {len(stops):,} times, for about {format_duration(blocked.sum())} in "
         f"all. Each stop emptied the queue, and the GPU went without work for "
         f"{format_duration(starved)} in all." + (function and f" Most of the waiting was in {function}."),
-        evidence.say(_remedy(evidence, waits, blocked)),
+        evidence.say(_remedy(evidence)),
         cost_ns=cost,
         change=partial(_without_waits, evidence, waits),
         least_gain=min(NOTICEABLE, NOTICEABLE * loop / evidence.span_ns if tight else 1),
@@ -76,55 +73,9 @@ def _without_waits(evidence: Evidence, culprits: Indices, plan: Plan) -> None:
     plan.hasten_after(waits, speeds.RETURN_FROM_WAIT_NS)
 
 
-def repeated_waits(evidence: Evidence) -> tuple[Indices, Times, Times]:
-    """The waits in loops that emptied the queue, the time lost in each, and when the queue ran empty."""
-    events, gaps, waits = evidence.events, evidence.gaps, evidence.waits
-    if not len(gaps.start) or not len(waits):
-        return waits[:0], gaps.start[:0], gaps.start[:0]
-    gap = np.minimum(np.searchsorted(gaps.end, events.end[waits]), len(gaps.end) - 1)
-    emptied = (gaps.start[gap] <= events.end[waits]) & (events.end[waits] <= gaps.end[gap])
-    if evidence.has_threads:
-        emptied &= _hold_up_launches(evidence, waits)
-    waits, gap = waits[emptied], gap[emptied]
-    # One .item() is a copy and a synchronisation, which return in the same gap.
-    first = np.diff(gap, prepend=UNKNOWN) != 0
-    stacks = events.stack[waits]
-    in_loop = sum_by(stacks, first, len(events.stacks))[stacks] >= LOOP
-    waits, gap, first = waits[in_loop], gap[in_loop], first[in_loop]
-    # A read costs the host its copy's call too, and the way there through Python.
-    copied = gaps.previous[gap]
-    reading = (
-        first
-        & np.isin(copied, evidence.copies_going("DtoH"), kind="table")
-        & (events.launch[copied] != UNKNOWN)
-    )
-    asked = np.where(reading, events.start[events.launch[copied]], events.start[waits])
-    lost = (
-        durations(events, waits)
-        + np.clip(events.start[waits] - asked, 0, DISPATCH_NS)
-        + reading * DISPATCH_NS
-    )
-    # An upload's own time belongs to the rules on copies; only its wait for earlier kernels counts here.
-    uploading = np.isin(copied, evidence.copies_going("HtoD"), kind="table")
-    behind_kernels = evidence.computing.within(events.start[waits], events.end[waits])
-    return waits, np.where(uploading, behind_kernels, lost), np.sort(gaps.start[gap[first]])
-
-
-def _hold_up_launches(evidence: Evidence, waits: Indices) -> Mask:
-    """Whether each wait is on the thread that launches the next kernel, unlike one that collects output."""
-    events = evidence.events
-    launches = in_order(events, launches_of(events, evidence.kernels))
-    if not len(launches):
-        return np.ones(len(waits), bool)
-    following = np.minimum(np.searchsorted(events.start[launches], events.end[waits]), len(launches) - 1)
-    threads = calling_lanes(events, np.append(waits, launches[following]))
-    same: Mask = threads[: len(waits)] == threads[len(waits) :]
-    return same
-
-
-def _remedy(evidence: Evidence, waits: Indices, blocked: Times) -> remedies.Remedy:
+def _remedy(evidence: Evidence) -> remedies.Remedy:
     events, gaps = evidence.events, evidence.gaps
-    gap = np.searchsorted(gaps.end, events.end[waits])
+    _, gap, blocked, _ = evidence.stops
     causes = {
         remedies.FIXED_SIZES: named(events, gaps.next[gap], _SELECTING.search),
         remedies.UPLOAD_WITHOUT_WAITING: np.isin(gaps.previous[gap], evidence.copies_going("HtoD")),
