@@ -126,7 +126,7 @@ def test_where_the_host_sets_the_pace_a_fused_chain_saves_its_operations(pace, l
     program = Program()
     for name in (GEMM, *map(NATIVE.format, ("mul", "tanh", "add", "pow", "exp", "sin", "cos", last))) * 50:
         program.host(pace - 4 * US).kernel(30 * US, name, stack=within("Net"))
-    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * (7 - entering) * pace, rel=0.04)
+    assert program.findings()["unfused-chain"].cost_ns == pytest.approx(50 * (7 - entering) * pace, rel=0.02)
 
 
 @pytest.mark.parametrize("length", [5, 17, 40])
