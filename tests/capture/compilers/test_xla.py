@@ -225,8 +225,8 @@ def test_uploads_reads_and_waits_get_their_lines(arrays, gpu, tmp_path):
 
     trace = traced(run)
     for each in (trace, gp.load(trace.save(tmp_path / "trace.json.gz"))):
-        assert line_holding(each, "batched_device_put").memcpy_bytes == 1600
-        read, wait = line_holding(each, "_value"), line_holding(each, "block_until_ready")
+        assert line_holding(each, "client.batched_device_put").memcpy_bytes == 1600
+        read, wait = line_holding(each, "._value"), line_holding(each, ".block_until_ready")
         assert (read.memcpy_bytes, read.blocked_ns > 0, wait.blocked_ns >= 40e6) == (64, True, True)
     events = trace._events
     own = events.lane == events.lane[events.launch[events.is_kind(Kind.KERNEL)][0]]
