@@ -21,6 +21,8 @@ RETURN_FROM_WAIT_NS = 20_000
 TENSOR_NS = 1_000
 # float32 against float64.
 FLOAT32, FLOAT32_INDEXING, FLOAT32_LAYER_NORM = 1.8, 1.2, 4.0
+# What a large float32 product reaches of the chip's arithmetic, and a narrow one of its memory's bandwidth.
+FLOAT32_OF_PEAK, STREAMING_OF_PEAK = 0.7, 0.9
 # Rounding to TF32 without a change of layout, against both in one kernel.
 ROUNDING_ALONE = 1.45
 # A conversion that also pads each group of channels, against the one that it becomes with the channels last.

@@ -24,6 +24,7 @@ NATIVE = "void at::native::vectorized_elementwise_kernel<4, at::native::{}_kerne
 SOFTMAX = "void (anonymous namespace)::softmax_warp_forward<float, float, float, 10, {}, false>(float*)"
 ROLL = "void at::native::roll_cuda_kernel<float>(float const*, float*, long)"
 TF32 = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32"
+SIMT = "void cutlass::Kernel2<cutlass_80_simt_sgemm_{}_8x4_nt_align1>(Params)"
 TF32_CONVOLUTION = "sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32_nhwckrsc_nhwc"
 GOOD, SPILLING, NARROW = (
     {
@@ -188,14 +189,23 @@ def test_an_optimizer_of_many_tiny_kernels_counts_by_its_launches():
     assert "The GPU waited" in finding.message
 
 
-def test_a_product_of_narrow_operands_still_has_its_result_to_store():
-    program = Program(replace(H100, memory_bandwidth=2**16 * 10**7))
-    for _ in range(3):
-        program.kernel(8 * MS, SGEMM, grid=(100, 100, 1))
-    storing = MS  # 10,000 tiles of 64 KiB
-    assert program.findings()["no-tensor-cores"].cost_ns == pytest.approx(
-        3 * (8 * MS - storing) * 6 / 7, rel=0.01
-    )
+@pytest.mark.parametrize(
+    ("name", "grid", "float32_us", "tf32_us"),
+    [
+        pytest.param(SGEMM, (32, 256, 1), 4102, 561, id="large"),
+        pytest.param(SGEMM, (4096, 1, 1), 443, 196, id="narrow"),
+        pytest.param(SGEMM, (3, 3, 512), 1180, 360, id="batched"),
+        pytest.param(SIMT.format("128x128"), (1, 1, 264), 325, 187, id="split along its depth"),
+        pytest.param(SIMT.format("256x128"), (128, 2, 1), 425, 55, id="tiles dealt out in another shape"),
+    ],
+)
+def test_a_product_gains_less_by_tf32_the_more_bytes_it_moves(name, grid, float32_us, tf32_us):
+    """Both times of each product were measured on an H100."""
+    program = Program(replace(H100, clock_hz=1_980_000_000, memory_bandwidth=3_352 * 10**9))
+    for _ in range(10):
+        program.kernel(float32_us * US, name, grid=grid)
+    gain = program.findings()["no-tensor-cores"].cost_ns
+    assert gain == pytest.approx(10 * (float32_us - tf32_us) * US, rel=0.12)
 
 
 @pytest.mark.parametrize(("dtype", "fires"), [("c10::Half", True), ("float", False)])

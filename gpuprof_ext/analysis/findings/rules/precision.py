@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from ....model.events import UNKNOWN, Events, Indices
-from ....model.intervals import Times
 from ....model.provenance import Gpu
 from ....model.units import counted
 from ...replay.plan import Plan
-from ...tables.groups import by_name, covered, durations, named
+from ...tables.groups import covered, durations, named
 from .. import remedies, speeds
 from ..evidence import COSTLY_KERNEL_NS, SUBSTANTIAL, Evidence
 from ..finding import Fault
+from ..traffic import moving_ns
 from .kernels import costliest, worst
 
 # cuBLAS, CUTLASS, MAGMA and cuDNN name their kernels after the arithmetic that they use.
@@ -24,7 +24,6 @@ _TENSOR_CORES = re.compile(
 _CONVOLUTION = re.compile(r"cudnn|fprop|dgrad|wgrad|convolve")
 # Without tensor cores, cuDNN turns to FFTs and Winograd's method. With them it does not need these.
 _TRANSFORMS = re.compile(r"fft[12]d_\w+<float|cf32cf32_f32f32_cf32|winograd\w+<float")
-_TILE = re.compile(r"(?:xmma_gemm_f32f32\w+tilesize|sgemm_)(\d+)x(\d+)")
 _ARCHITECTURES = {"volta": 7, "turing": 7, "ampere": 8}
 # torch's kernels have their element type as the first argument of a template, or of their lambda.
 _TORCH_FLOAT64 = re.compile(r"at::native::(.*<|(?!.*direct_copy).*lambda\()double\b")
@@ -101,13 +100,16 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
     direct = named(events, kernels, _CONVOLUTION.search) & ~transforms
     kinds = [direct, transforms | (np.roll(transforms, 1) & np.roll(transforms, -1)), faster]
     factors = np.select(kinds, speeds.tensor_cores(gpu.compute_capability or (generation, 0)))[faster]
-    fixed = speeds.RAMP_NS + _writing_ns(events, gpu, kernels[faster])
-    factor = round(1 / np.average(1 / factors, weights=durations(events, kernels[faster])), 1)
+    lengths = durations(events, kernels[faster])
+    moving = moving_ns(events, gpu, kernels[faster]) * ~(kinds[0] | kinds[1])[faster]
+    # Arithmetic and traffic overlap, but not wholly where they take about as long.
+    factors = np.maximum(1 / np.hypot(1 / factors, moving / np.maximum(lengths, 1)), 1)
+    factor = round(1 / np.average(1 / factors, weights=lengths), 1)
 
     def change(plan: Plan) -> None:
         # A convolution that went tile by tile, in several streams, becomes one launch.
         plan.fuse(kernels[transforms], np.cumsum(~transforms)[transforms])
-        plan.speed_up(kernels[faster], factors, fixed)
+        plan.speed_up(kernels[faster], factors, speeds.RAMP_NS)
 
     return evidence.fault(
         "no-tensor-cores",
@@ -121,18 +123,6 @@ def _no_tensor_cores(evidence: Evidence, gpu: Gpu, kernels: Indices) -> Fault | 
         weights=times,
         mirrored=True,
     )
-
-
-def _writing_ns(events: Events, gpu: Gpu, kernels: Indices) -> Times:
-    """The time to store each product's result, a tile for each block. It limits those of narrow operands."""
-    sizes = by_name(events, kernels, _tile_bytes, int)
-    blocks = events.detail_of("grid", kernels).clip(0).prod(axis=1, dtype=float)
-    return np.asarray(1e9 * sizes * blocks / (gpu.memory_bandwidth or np.inf), np.int64)
-
-
-def _tile_bytes(name: str) -> int:
-    tile = _TILE.search(name)
-    return 4 * int(tile[1]) * int(tile[2]) if tile else 0
 
 
 def _generation(events: Events, gpu: Gpu, kernels: Indices) -> int:
