@@ -6,9 +6,10 @@
 A group is a module of benchmarks/loops.
 
 A shared host changes its pace by half from one second to the next. So a faulty loop's steps are repeated
-until they last 150 ms, and it takes turns with its remedies: three rounds, or seven if their untraced times
-are unsteady. The median prediction is set beside the median of the untraced runs. The errors of the single
-traces, which are what a user gets, are given too.
+until they last 150 ms, and it takes turns with its remedies for 3 to 13 rounds: until the untraced times and
+the predictions each have a standard error of 3%. Whether the two agree plays no part in that. The median
+prediction is set beside the median of the untraced runs. The errors of the single traces, which are what a
+user gets, are given too.
 
 Targets: the step time after a remedy has a median error of at most 10%, and 25% at worst. Eight gains in
 ten are within 20%.
@@ -31,9 +32,9 @@ import numpy as np
 import gpuprof_ext as gp
 
 GROUPS = ("faulty", "models", "busy", "busy_models", "applied", "variations", "trials")
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 13
 SHORTEST_NS = 150_000_000
-STEADY = 1.15  # the slowest untraced run of a variant against its fastest
+STANDARD_ERROR = 0.03
 
 
 def trace_path(stem, take=0):
@@ -50,7 +51,7 @@ class Variant:
         torch.backends.cudnn.allow_tf32 = True
         self.step, self.steps = loop.make(fixed), loop.steps
         self.precision = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-        self.untraced, self.traced, self.recordings = [], [], []
+        self.untraced, self.traced, self.traces = [], [], []
 
     def _timed(self):
         import torch
@@ -82,15 +83,17 @@ class Variant:
     def trace(self):
         with gp.record() as recording:
             self.traced.append(self._timed())
-        self.recordings.append(recording)
-
-    def is_steady(self):
-        return max(self.untraced) <= STEADY * min(self.untraced)
+        self.traces.append(recording.trace)
+        return recording.trace
 
     def save(self, stem):
-        for take, recording in enumerate(self.recordings):
-            recording.trace.save(trace_path(stem, take))
+        for take, trace in enumerate(self.traces):
+            trace.save(trace_path(stem, take))
         return {"steps": self.steps, "untraced_ns": self.untraced, "traced_ns": self.traced}
+
+
+def is_settled(times):
+    return np.std(np.log(times), ddof=1) <= STANDARD_ERROR * math.sqrt(len(times))
 
 
 def record_loop(loop, folder):
@@ -103,12 +106,17 @@ def record_loop(loop, folder):
         steps = faulty.steps_lasting(SHORTEST_NS)
         for variant in variants.values():
             variant.steps = steps
+    predicted = {fixed: [] for fixed in remedies if fixed}
     for done in range(1, MOST_ROUNDS + 1):
         for variant in (*cured, faulty):
             variant.warm_up()
             variant.time_untraced()
-        faulty.trace()
-        if done == FEWEST_ROUNDS and all(each.is_steady() for each in variants.values()):
+        trace = faulty.trace()
+        findings = trace.findings()
+        for fixed, times in predicted.items():
+            times.append(predict(trace, findings, set(fixed))[0].after_ns)
+        series = [*(each.untraced for each in variants.values()), *predicted.values()]
+        if done >= FEWEST_ROUNDS and all(map(is_settled, series)):
             break
     for variant in cured:
         variant.warm_up()
