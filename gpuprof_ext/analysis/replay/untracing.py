@@ -6,6 +6,7 @@ from ...model.calls import GRAPH_LAUNCH
 from ...model.events import UNKNOWN, Indices, Kind
 from ...model.intervals import Times
 from ...model.provenance import FOLDING, NAMING_PAUSE, TracerCost
+from ...model.source.stacks import are_backward
 from ..tables.groups import covered_by_tracer, of_kind, split_by
 from ..tables.idle import STALL_NS
 from .folding import without_folding
@@ -14,6 +15,8 @@ from .items import Items
 
 # The first call from a stack, which is then stored, costs the tracer as much as so many more launches.
 _NEW_STACK = 2
+# A launch in the backward pass, which has no Python stack to walk, is taken to cost this share of another's.
+_IN_BACKWARD = 2 / 3
 # However the tracer's cost was measured, a call and the way to it keep this share of their time.
 _LEAST_LEFT = 0.1
 # A thread may wake with cold caches, also for the tracer's code. Among its first so many calls,
@@ -50,7 +53,8 @@ def _added(items: Items, cost: TracerCost, launched: Indices) -> Times:
     events, calls = items.events, items.calls
     recorded = items.of_event[:-1][events.is_kind(Kind.RUNTIME, Kind.DRIVER)]
     added = cost.call_ns * np.bincount(recorded + 1, minlength=calls + 1)[1:]
-    added += cost.launch_ns * (launched > 0)
+    backward = are_backward(events.stacks)[events.stack[items.event[:calls]]]
+    added += np.where(backward, round(_IN_BACKWARD * cost.launch_ns), cost.launch_ns) * (launched > 0)
     if not events.provenance.sliced_from_ns:
         new = np.unique(events.stack[items.event[:calls]], return_index=True)[1]
         added[new] += _NEW_STACK * cost.launch_ns

@@ -4,6 +4,7 @@ import pytest
 
 import gpuprof_ext as gp
 from gpuprof_ext.model.provenance import Provenance, TracerCost
+from gpuprof_ext.model.source.stacks import BACKWARD
 from tests.analysis.programs import Program
 from tests.support.synthetic import MS, US, Builder, line
 
@@ -26,6 +27,15 @@ def test_the_first_call_from_each_line_costs_the_tracer_more(lines):
         program.host(96 * US).kernel(2 * US, stack=line(at % lines + 1))
     trace = gp.Trace(program.trace.events(provenance=Provenance("native", tracer_cost=TracerCost(0, 5 * US))))
     assert trace.what_if().before_ns == pytest.approx((99 * 95 - (lines - 1) * 10) * US, abs=10 * US)
+
+
+@pytest.mark.parametrize(("marks", "cost_us"), [((), 6), ((BACKWARD,), 4)])
+def test_a_launch_in_the_backward_pass_costs_the_tracer_less(marks, cost_us):
+    program = Program()
+    for _ in range(101):
+        program.host(96 * US).kernel(2 * US, stack=(*marks, *line(1)))
+    trace = gp.Trace(program.trace.events(provenance=Provenance("native", tracer_cost=TracerCost(0, 6 * US))))
+    assert trace.summary().span_ns - trace.what_if().before_ns == pytest.approx(100 * cost_us * US, rel=0.02)
 
 
 @pytest.mark.parametrize("warmed_up", [False, True])
