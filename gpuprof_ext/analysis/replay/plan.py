@@ -95,6 +95,7 @@ class Plan:
         _, first, group = np.unique(groups, return_index=True, return_inverse=True)
         total = np.bincount(group, self.own[at])
         self.remove(np.delete(kernels, first), _OPERATION_NS)
+        self._clear_between(self.items.launch[at], group)
         self.own[at[first]] = total
 
     def delay(self, kernels: Indices, by_ns: Times) -> None:
@@ -175,6 +176,17 @@ class Plan:
         left = np.minimum((1 - shares) / (1 - self._warmed[at]), 1)
         self.gap[at], self.own[at] = self.gap[at] * left, self.own[at] * left
         self._warmed[at] = np.maximum(self._warmed[at], shares)
+
+    def _clear_between(self, launches: Indices, groups: Indices) -> None:
+        """What the host did within a group goes with it, but for stalls, waits and the launches that stay."""
+        items, order = self.items, np.lexsort((launches, groups))
+        since, until = launches[order[:-1]], launches[order[1:]]
+        near = (np.diff(groups[order]) == 0) & (since != UNKNOWN) & (items.queue[since] == items.queue[until])
+        opened, closed = (np.bincount(each[near] + 1, minlength=items.calls + 1) for each in (since, until))
+        at = np.flatnonzero(np.cumsum(opened - closed))
+        at = at[self.removed[at] | ((items.work_counts[at] == 0) & ~items.blocks(at))]
+        at = at[self.gap[at] + self.own[at] < STALL_NS // 2]
+        self.gap[at] = self.own[at] = 0
 
     def _items_of(self, events: Indices) -> Indices:
         at = self.items.of_event[events]

@@ -178,6 +178,19 @@ def test_where_the_host_sets_the_pace_a_fused_optimizer_saves_its_operations():
     assert program.findings()["unfused-optimizer"].cost_ns == pytest.approx(50 * 4 * 40 * US, rel=0.02)
 
 
+@pytest.mark.parametrize(("pause", "saved"), [(196 * US, 204 * US), (696 * US, 4 * US)])
+def test_what_the_host_does_between_fused_kernels_goes_but_for_a_stall(pause, saved):
+    program = Program()
+    for _ in range(50):
+        program.host(36 * US).kernel(10 * US, GEMM).kernel(20 * US, NATIVE.format("lerp"), stack=IN_ADAM)
+        program.host(pause).call("cudaEventRecord")
+        program.kernel(10 * US, NATIVE.format("addcdiv"), stack=IN_ADAM)
+    trace = gp.Trace(program.trace.events())
+    (finding,) = (each for each in trace.findings() if each.rule == "unfused-optimizer")
+    replay = trace.what_if(finding)
+    assert replay.before_ns - replay.after_ns == pytest.approx(50 * saved, abs=200 * US)
+
+
 def test_an_optimizer_of_many_tiny_kernels_counts_by_its_launches():
     program = Program()
     for _ in range(4):
