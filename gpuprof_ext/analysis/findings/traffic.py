@@ -19,13 +19,13 @@ def moving_ns(events: Events, gpu: Gpu, kernels: Indices) -> NDArray[np.float64]
     grid = events.detail_of("grid", kernels).clip(0)
     rows = grid[:, 0] * by_name(events, kernels, lambda name: _tile(name)[0], float)
     columns = grid[:, 1] * by_name(events, kernels, lambda name: _tile(name)[1], float)
+    area = rows * columns
     # CUTLASS deals its tiles out in another shape, so only their area is known. A square reads least.
-    edges = np.where(
-        named(events, kernels, lambda name: "cutlass" in name), 2 * np.sqrt(rows * columns), rows + columns
-    )
+    is_cutlass = named(events, kernels, lambda name: "cutlass" in name)
+    edges = np.where(is_cutlass, 2 * np.sqrt(area), rows + columns)
     rate = speeds.FLOAT32_OF_PEAK * (peak_flops(gpu, "float32") or 0) / 2e9  # multiplications a ns
-    depth = rate * durations(events, kernels) / np.maximum(rows * columns, 1)  # summed over a batch
-    elements = edges * depth * (rows * columns > 0) + rows * columns * grid[:, 2]
+    depth = rate * durations(events, kernels) / np.maximum(area, 1)  # summed over a batch
+    elements = edges * depth * (area > 0) + area * grid[:, 2]
     bytes_a_ns = speeds.STREAMING_OF_PEAK * (gpu.memory_bandwidth or np.inf) / 1e9
     return np.asarray(OPERAND_BYTES["float32"] * elements / bytes_a_ns)
 

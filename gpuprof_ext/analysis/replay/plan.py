@@ -182,8 +182,8 @@ class Plan:
         items, order = self.items, np.lexsort((launches, groups))
         since, until = launches[order[:-1]], launches[order[1:]]
         near = (np.diff(groups[order]) == 0) & (since != UNKNOWN) & (items.queue[since] == items.queue[until])
-        opened, closed = (np.bincount(each[near] + 1, minlength=items.calls + 1) for each in (since, until))
-        at = np.flatnonzero(np.cumsum(opened - closed))
+        calls = np.arange(items.calls)
+        at = np.flatnonzero(union(since[near], until[near]).within(calls - 1, calls))
         at = at[self.removed[at] | ((items.work_counts[at] == 0) & ~items.blocks(at))]
         at = at[self.gap[at] + self.own[at] < STALL_NS // 2]
         self.gap[at] = self.own[at] = 0

@@ -33,7 +33,7 @@ def take_out(cost: TracerCost, graph: Graph, all_gaps: Times, all_own: Times) ->
         for times, ends in (gap, items.start), (own, items.end):
             times[:] = without_folding(items, folding, times, ends[:calls])
     at, pauses = np.flatnonzero(gap > DISPATCH_NS), covered_by_tracer(events, NAMING_PAUSE)
-    gap[at] = np.maximum(gap[at] - pauses.within(items.start[at] - gap[at], items.start[at]), DISPATCH_NS)
+    gap[at] = shortened(gap[at], pauses.within(items.start[at] - gap[at], items.start[at]))
     left = np.maximum(1 - _added(items, cost, launched) / np.maximum(gap + own, 1), _LEAST_LEFT)
     if cost.launch_ns:
         left[_cold_after_waking(graph)] *= 1 - _COLD_COST
