@@ -1,6 +1,7 @@
 """The rules for a busy GPU: on steps recorded on a GPU, and on look-alikes that must get no finding."""
 
 import json
+import math
 import random
 import shutil
 from dataclasses import replace
@@ -202,23 +203,33 @@ def test_an_optimizer_of_many_tiny_kernels_counts_by_its_launches():
     assert "The GPU waited" in finding.message
 
 
+def test_a_product_still_has_its_result_to_store_on_a_card_of_unknown_speed():
+    program = Program(replace(H100, multiprocessors=None, memory_bandwidth=2**16 * 10**7))
+    for _ in range(3):
+        program.kernel(8 * MS, SGEMM, grid=(100, 100, 1))
+    storing = MS / 0.9  # 10,000 tiles of 64 KiB, at nine tenths of the bandwidth
+    assert program.findings()["no-tensor-cores"].cost_ns == pytest.approx(
+        3 * (8 * MS - math.hypot(8 * MS / 7, storing)), rel=0.01
+    )
+
+
 @pytest.mark.parametrize(
-    ("name", "grid", "float32_us", "tf32_us"),
+    ("name", "grid", "float32_us", "tf32_us", "error"),
     [
-        pytest.param(SGEMM, (32, 256, 1), 4102, 561, id="large"),
-        pytest.param(SGEMM, (4096, 1, 1), 443, 196, id="narrow"),
-        pytest.param(SGEMM, (3, 3, 512), 1180, 360, id="batched"),
-        pytest.param(SIMT.format("128x128"), (1, 1, 264), 325, 187, id="split along its depth"),
-        pytest.param(SIMT.format("256x128"), (128, 2, 1), 425, 55, id="tiles dealt out in another shape"),
+        pytest.param(SGEMM, (32, 256, 1), 4102, 561, 0.03, id="large"),
+        pytest.param(SGEMM, (4096, 1, 1), 443, 196, 0.07, id="narrow"),
+        pytest.param(SGEMM, (3, 3, 512), 1180, 360, 0.03, id="batched"),
+        pytest.param(SIMT.format("128x128"), (1, 1, 264), 325, 187, 0.12, id="split along its depth"),
+        pytest.param(SIMT.format("256x128"), (128, 2, 1), 425, 55, 0.04, id="tiles in another shape"),
     ],
 )
-def test_a_product_gains_less_by_tf32_the_more_bytes_it_moves(name, grid, float32_us, tf32_us):
+def test_a_product_gains_less_by_tf32_the_more_bytes_it_moves(name, grid, float32_us, tf32_us, error):
     """Both times of each product were measured on an H100."""
     program = Program(replace(H100, clock_hz=1_980_000_000, memory_bandwidth=3_352 * 10**9))
     for _ in range(10):
         program.kernel(float32_us * US, name, grid=grid)
     gain = program.findings()["no-tensor-cores"].cost_ns
-    assert gain == pytest.approx(10 * (float32_us - tf32_us) * US, rel=0.12)
+    assert gain == pytest.approx(10 * (float32_us - tf32_us) * US, rel=error)
 
 
 @pytest.mark.parametrize(("dtype", "fires"), [("c10::Half", True), ("float", False)])
