@@ -28,6 +28,7 @@ class Diagnosis:
         for part, evidence in evidence_by_part(self.simulator) if self.simulator else ():
             for fault in filter(None, (rule(evidence) for rule in RULES)):
                 faults[fault.finding.rule][part] = fault
+            evidence.drop_caches()
         return dict(faults)
 
     @cached_property

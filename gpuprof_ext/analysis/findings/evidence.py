@@ -73,15 +73,16 @@ class Evidence:
         self.kernels = self.work[events.kind[self.work] == Kind.KERNEL]
         self.copies = self.work[events.kind[self.work] == Kind.MEMCPY]
         self.calls = in_order(events, of_kind(events, *CALL_KINDS))
-        self.gaps = _certain_gaps(events, self.work, self.calls)
-        self.busy = Spans(
-            np.append(events.start[self.work[0]], self.gaps.end),
-            np.append(self.gaps.start, events.end[self.work].max()),
-        )
-        self.span_ns = int(self.busy.end[-1] - self.busy.start[0])
+        self._first_ns, self._last_ns = int(events.start[self.work[0]]), int(events.end[self.work].max())
+        self.span_ns = self._last_ns - self._first_ns
         self.is_foreign = bool(events.provenance.collector) and not events.provenance.is_ours
         self._call_names = events.name[self.calls]
         self._distinct_calls = np.flatnonzero(np.bincount(self._call_names))
+
+    def drop_caches(self) -> None:
+        """The largest. A fault's change keeps the evidence alive through all replays, and needs little."""
+        for name in ("gaps", "busy", "starved_ns", "computing", "sequence", "_wait_after"):
+            vars(self).pop(name, None)
 
     def calls_named(self, pattern: re.Pattern[str]) -> Indices:
         """In order of time."""
@@ -109,6 +110,14 @@ class Evidence:
 
     def say(self, remedy: Remedy) -> str:
         return remedy.within(self.framework)
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return _certain_gaps(self.events, self.work, self.calls)
+
+    @cached_property
+    def busy(self) -> Spans:
+        return Spans(np.append(self._first_ns, self.gaps.end), np.append(self.gaps.start, self._last_ns))
 
     @cached_property
     def framework(self) -> Framework:
@@ -186,7 +195,7 @@ class Evidence:
     @cached_property
     def repeats(self) -> Repeats:
         return repeated_compilation(
-            self.events, self.calls, self.kernels, self.gaps, self.startup, self.step_starts
+            self.events, self.calls, self.kernels, self.gaps, self.startup, lambda: self.step_starts
         )
 
     @cached_property

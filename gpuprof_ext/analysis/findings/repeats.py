@@ -1,6 +1,7 @@
 """Telling compilation that goes on from step to step, or from token to token, from a first call's."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,9 @@ class Repeats(NamedTuple):
 
 
 def repeated_compilation(
-    events: Events, calls: Indices, kernels: Indices, gaps: Gaps, startup: Spans, steps: Times
+    events: Events, calls: Indices, kernels: Indices, gaps: Gaps, startup: Spans, starts: Callable[[], Times]
 ) -> Repeats:
-    """`steps` has the start of each."""
+    """`starts` gives those of the steps, which are costly to infer and seldom needed."""
     lengths = gaps.end - gaps.start
     nothing = Repeats(calls[:0], 0, 0)
     if np.count_nonzero(lengths >= STALL_NS) < _LEAST_STEPS:
@@ -53,6 +54,7 @@ def repeated_compilation(
     if len(stalls) < _LEAST_STEPS or not len(kernels):
         return nothing
 
+    steps = starts()
     step = np.maximum(np.searchsorted(steps, (gaps.start[stalls] + gaps.end[stalls]) // 2) - 1, 0)
     rounds, count = len(np.unique(step)), len(steps)
     if rounds >= _LEAST_STEPS and count - 1 - step[-1] < _TAIL * count:

@@ -103,6 +103,11 @@ class Items:
     def __len__(self) -> int:
         return len(self.event)
 
+    def drop_caches(self) -> None:
+        """Those that serve only to find edges."""
+        for name in ("order", "launched", "latest_work", "by_end"):
+            vars(self).pop(name, None)
+
     @property
     def has_several_streams(self) -> bool:
         return len(self.bounds) - 1 - self.threads > 1

@@ -50,7 +50,7 @@ class Network:
         tails: Indices = np.append(self._from[self._runs], chained - 1)
         tips: Indices = np.append(into[self._runs], chained)
         self._turns = np.argsort(order[keys[tips]], kind="stable")
-        self._tails, self._tips = tails[self._turns].tolist(), tips[self._turns].tolist()
+        self._tails, self._tips = tails[self._turns], tips[self._turns]
 
     def solve(self, steps: Times, weights: Times) -> Solved:
         """The step of a chain's first node is its earliest time. `steps` is overwritten."""
@@ -58,12 +58,12 @@ class Network:
         earliest, along = steps[heads], np.cumsum(steps, out=steps)
         delays[self._head_keys] = earliest - along[heads]
         best = np.maximum.reduceat(self._gains(along, weights), self._runs)
-        best, found = np.append(best, np.zeros(self._keys, np.int64)), delays.tolist()
-        for tail, tip, delay in zip(self._tails, self._tips, best[self._turns].tolist(), strict=True):
+        best = np.append(best, np.zeros(self._keys, np.int64))[self._turns]
+        found = delays.data  # a memoryview gives Python's integers one at a time, where a list holds them all
+        for tail, tip, delay in zip(self._tails.data, self._tips.data, best.data, strict=True):
             delay += found[tail]
             if delay > found[tip]:
                 found[tip] = delay
-        delays[:] = found
         return Solved(along[heads] + delays[self._head_keys], along[lasts] + delays[self._last_keys], delays)
 
     def times(self, steps: Times, weights: Times, solved: Solved) -> Times:

@@ -57,7 +57,7 @@ class Simulator:
         bounds = np.concatenate([*(2 * graph.items.bounds[:-1] + at for graph, at in placed), [len(order)]])
         self.network = Network(bounds, order, *Edges.joined(*edges, self._arrivals))
         for each in items:
-            del each.order  # a tenth of all that is kept, and no edge is added from here on
+            each.drop_caches()
         self._plans = list(map(Plan, self.graphs))
 
     def part_of(self, nodes: Indices) -> Indices:
