@@ -73,15 +73,15 @@ class Evidence:
         self.kernels = self.work[events.kind[self.work] == Kind.KERNEL]
         self.copies = self.work[events.kind[self.work] == Kind.MEMCPY]
         self.calls = in_order(events, of_kind(events, *CALL_KINDS))
-        self._first_ns, self._last_ns = int(events.start[self.work[0]]), int(events.end[self.work].max())
-        self.span_ns = self._last_ns - self._first_ns
+        self.first_ns, self.last_ns = int(events.start[self.work[0]]), int(events.end[self.work].max())
+        self.span_ns = self.last_ns - self.first_ns
         self.is_foreign = bool(events.provenance.collector) and not events.provenance.is_ours
         self._call_names = events.name[self.calls]
         self._distinct_calls = np.flatnonzero(np.bincount(self._call_names))
 
     def drop_caches(self) -> None:
         """The largest. A fault's change keeps the evidence alive through all replays, and needs little."""
-        for name in ("gaps", "busy", "starved_ns", "computing", "sequence", "_wait_after"):
+        for name in ("gaps", "starved_ns", "computing", "sequence", "_wait_after"):
             vars(self).pop(name, None)
 
     def calls_named(self, pattern: re.Pattern[str]) -> Indices:
@@ -114,10 +114,6 @@ class Evidence:
     @cached_property
     def gaps(self) -> Gaps:
         return _certain_gaps(self.events, self.work, self.calls)
-
-    @cached_property
-    def busy(self) -> Spans:
-        return Spans(np.append(self._first_ns, self.gaps.end), np.append(self.gaps.start, self._last_ns))
 
     @cached_property
     def framework(self) -> Framework:
@@ -190,7 +186,8 @@ class Evidence:
         """Idle time that went to compiling, loading and setting up."""
         growth = self.allocator_calls if self.allocator_rounds < LOOP else self.calls[:0]
         usual = np.concatenate([self.waits, self.allocator_calls])
-        return startup_spans(self.events, self.calls, self.kernels, self.gaps, self.busy, growth, usual)
+        busy = Spans(np.append(self.first_ns, self.gaps.end), np.append(self.gaps.start, self.last_ns))
+        return startup_spans(self.events, self.calls, self.kernels, self.gaps, busy, growth, usual)
 
     @cached_property
     def repeats(self) -> Repeats:

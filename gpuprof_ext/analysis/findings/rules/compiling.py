@@ -34,7 +34,7 @@ def first_call(evidence: Evidence) -> Fault | None:
     cost = int(lengths.sum())
     if cost < _LEAST_STARTUP_NS or not evidence.matters(cost, _DOMINANT):
         return None
-    earlier = int(evidence.startup.before(evidence.busy.start[:1])[0])
+    earlier = int(evidence.startup.before(np.array([evidence.first_ns]))[0])
     before = f", besides {format_duration(earlier)} before it" if earlier >= _LEAST_STARTUP_NS else ""
     longest, last = np.argmax(lengths), np.searchsorted(np.cumsum(lengths), _MOST_OF_IT * cost)
     return evidence.fault(

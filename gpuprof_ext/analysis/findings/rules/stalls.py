@@ -199,7 +199,7 @@ def _for_the_optimizer(evidence: Evidence) -> str:
 
 def _next_kernel_start(evidence: Evidence, gap: int) -> int:
     starts = evidence.events.start[evidence.kernels]
-    return int(starts[starts >= evidence.gaps.end[gap]].min(initial=evidence.busy.end[-1]))
+    return int(starts[starts >= evidence.gaps.end[gap]].min(initial=evidence.last_ns))
 
 
 def _may_be_setup(evidence: Evidence, gap: int) -> bool:
