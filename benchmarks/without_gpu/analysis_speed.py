@@ -14,7 +14,8 @@ from gpuprof_ext.analysis.tables.summary import summarize
 from gpuprof_ext.model.events import Events, Frame, Kind, Lane, blank_details
 from gpuprof_ext.model.provenance import Gpu, Process
 
-ROUNDS = 3
+ROUNDS = 7
+LAUNCHES = 210_527  # with one copy in twenty, 200,000 kernels
 KERNEL_NAMES = [f"void kernel_{number}<float>(float*)" for number in range(300)]
 NAMES = (*KERNEL_NAMES, "ncclDevKernel_AllReduce", "Memcpy HtoD", "cudaLaunchKernel", "cudaMemcpyAsync")
 NCCL, COPY, LAUNCH, COPY_CALL, SYNC = range(len(KERNEL_NAMES), len(NAMES) + 1)
@@ -56,23 +57,29 @@ def training_run(launches: int) -> Events:
     )
 
 
-def best_seconds(launches: int, *analyses: Callable[[Events], object]) -> np.ndarray:
-    """Processor time in all, and without the system's page faults. Each round has fresh events."""
-    rounds = []
-    for _ in range(ROUNDS):
-        events = training_run(launches)
-        began = np.array(resource.getrusage(resource.RUSAGE_SELF)[:2])
-        for analysis in analyses:
-            analysis(events)
-        user, system = resource.getrusage(resource.RUSAGE_SELF)[:2] - began
-        rounds.append((user + system, user))
-    return np.min(rounds, axis=0)
+def seconds(launches: int, *analyses: Callable[[Events], object]) -> np.ndarray:
+    """Processor time on fresh events: in all, and without the system's page faults."""
+    events = training_run(launches)
+    began = np.array(resource.getrusage(resource.RUSAGE_SELF)[:2])
+    for analysis in analyses:
+        analysis(events)
+    user, system = resource.getrusage(resource.RUSAGE_SELF)[:2] - began
+    return np.array((user + system, user))
+
+
+def usual_seconds(*analyses: Callable[[Events], object]) -> np.ndarray:
+    return np.median([seconds(LAUNCHES, *analyses) for _ in range(5)], axis=0)
 
 
 if __name__ == "__main__":
-    table = best_seconds(210_527, summarize, kernel_rows)
+    table = usual_seconds(summarize, kernel_rows)
     print(f"200,000 kernels, summary and kernel table: {table[0] * 1000:.0f} ms")
-    small, large = (best_seconds(launches, find) for launches in (210_527, 2_105_270))
-    print(f"200,000 kernels, findings: {small[0]:.2f} s (target: 1 s)")
-    whole, own = large / small
+    # A shared host changes its pace, so each large run is divided by the small ones on either side.
+    small, ratios = [usual_seconds(find)], []
+    for _ in range(ROUNDS):
+        large = seconds(10 * LAUNCHES, find)
+        small.append(usual_seconds(find))
+        ratios.append(large / np.mean(small[-2:], axis=0))
+    print(f"200,000 kernels, findings: {np.median(small, axis=0)[0]:.2f} s (target: 1 s)")
+    whole, own = np.median(ratios, axis=0)
     print(f"ten times as many: {whole:.1f} times as long (target: 12), {own:.1f} without page faults")
