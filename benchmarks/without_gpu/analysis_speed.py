@@ -5,6 +5,7 @@ python -m benchmarks.without_gpu.analysis_speed
 
 import resource
 from collections.abc import Callable
+from multiprocessing import get_context
 
 import numpy as np
 
@@ -57,29 +58,37 @@ def training_run(launches: int) -> Events:
     )
 
 
-def seconds(launches: int, *analyses: Callable[[Events], object]) -> np.ndarray:
-    """Processor time on fresh events: in all, and without the system's page faults."""
+def tables(events: Events) -> object:
+    return summarize(events), kernel_rows(events)
+
+
+def copy_columns(events: Events) -> object:
+    """Plainly linear, so it shows what the machine's caches and page faults add to any work of this size."""
+    return [column.copy() for column in (events.start, events.end, events.correlation) * 8]
+
+
+def seconds(analysis: Callable[[Events], object], launches: int) -> np.ndarray:
+    """Processor time: in all, and without the system's page faults."""
+    analysis(training_run(2_000))  # what only a first call pays would flatter the ratio
     events = training_run(launches)
     began = np.array(resource.getrusage(resource.RUSAGE_SELF)[:2])
-    for analysis in analyses:
-        analysis(events)
+    analysis(events)
     user, system = resource.getrusage(resource.RUSAGE_SELF)[:2] - began
     return np.array((user + system, user))
 
 
-def usual_seconds(*analyses: Callable[[Events], object]) -> np.ndarray:
-    return np.median([seconds(LAUNCHES, *analyses) for _ in range(5)], axis=0)
+def at_both_sizes(analysis: Callable[[Events], object]) -> np.ndarray:
+    """Medians of runs that take turns. Each has its own process, since only small ones would reuse memory."""
+    runs = [(analysis, launches) for launches in (LAUNCHES, 10 * LAUNCHES) * ROUNDS]
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        return np.median(np.reshape(pool.starmap(seconds, runs, chunksize=1), (ROUNDS, 2, 2)), axis=0)
 
 
 if __name__ == "__main__":
-    table = usual_seconds(summarize, kernel_rows)
-    print(f"200,000 kernels, summary and kernel table: {table[0] * 1000:.0f} ms")
-    # A shared host changes its pace, so each large run is divided by the small ones on either side.
-    small, ratios = [usual_seconds(find)], []
-    for _ in range(ROUNDS):
-        large = seconds(10 * LAUNCHES, find)
-        small.append(usual_seconds(find))
-        ratios.append(large / np.mean(small[-2:], axis=0))
-    print(f"200,000 kernels, findings: {np.median(small, axis=0)[0]:.2f} s (target: 1 s)")
-    whole, own = np.median(ratios, axis=0)
-    print(f"ten times as many: {whole:.1f} times as long (target: 12), {own:.1f} without page faults")
+    print("Targets for find: under 1 s, and at most 12 times as long.")
+    for analysis in (tables, find, copy_columns):
+        (small, small_own), (large, large_own) = at_both_sizes(analysis)
+        print(
+            f"{analysis.__name__}: 200,000 kernels take {small:.3f} s, and ten times as many "
+            f"{large / small:.1f} times as long; {large_own / small_own:.1f} without page faults"
+        )
