@@ -25,14 +25,25 @@ class Spans(NamedTuple):
         """How much of these spans lies before each time."""
         if not len(self.start):
             return np.zeros(np.shape(times), np.int64)
-        whole = np.concatenate(([0], np.cumsum(self.end - self.start)))
-        begun = np.searchsorted(self.start, times, side="right")
-        unspent = np.where(begun > 0, np.maximum(self.end[begun - 1] - times, 0), 0)
-        return np.asarray(whole[begun] - unspent, np.int64)
+        return self._before(times, self._totals())
 
     def within(self, start: Times, end: Times) -> Times:
         """How much of each given interval these spans cover."""
-        return self.before(end) - self.before(start)
+        if not len(self.start):
+            return np.zeros(np.shape(start), np.int64)
+        whole = self._totals()
+        return self._before(end, whole) - self._before(start, whole)
+
+    def _totals(self) -> Times:
+        """Of the spans before each one, and then of all."""
+        whole = np.zeros(len(self.start) + 1, np.int64)
+        np.subtract(self.end, self.start, out=whole[1:])
+        return np.cumsum(whole, out=whole)
+
+    def _before(self, times: Times, whole: Times) -> Times:
+        begun = np.searchsorted(self.start, times, side="right")
+        unspent = np.where(begun > 0, np.maximum(self.end[begun - 1] - times, 0), 0)
+        return np.asarray(whole[begun] - unspent, np.int64)
 
 
 def union(start: Times, end: Times) -> Spans:

@@ -81,7 +81,7 @@ class Evidence:
 
     def drop_caches(self) -> None:
         """The largest. A fault's change keeps the evidence alive through all replays, and needs little."""
-        for name in ("gaps", "starved_ns", "computing", "sequence", "_wait_after"):
+        for name in ("gaps", "starved_ns", "computing", "sequence"):
             vars(self).pop(name, None)
 
     def calls_named(self, pattern: re.Pattern[str]) -> Indices:
@@ -157,19 +157,22 @@ class Evidence:
 
     def waits_after(self, calls: Indices) -> Indices:
         """For each call, the wait with which its thread goes on, an event's record apart; else UNKNOWN."""
-        return self._wait_after[calls]
+        before, waits = self._waits_after
+        at = np.searchsorted(before[:-1], calls)
+        return np.where(before[at] == calls, waits[at], UNKNOWN)
 
     @cached_property
-    def _wait_after(self) -> Indices:
+    def _waits_after(self) -> tuple[Indices, Indices]:
+        """The calls that have one, by their number, and the waits. A spare entry ends each."""
         events = self.events
         calls = self.calls[~named(events, self.calls, lambda name: "EventRecord" in name)]
         if self.has_threads:
             calls = calls[np.argsort(events.lane[calls], kind="stable")]
         follows = np.isin(calls[1:], self.calls_named(_SYNCHRONIZE), kind="table")
         follows &= events.lane[calls[1:]] == events.lane[calls[:-1]]
-        after = np.full(len(events) + 1, UNKNOWN, np.intp)  # the spare entry answers for UNKNOWN
-        after[calls[:-1][follows]] = calls[1:][follows]
-        return after
+        at = np.flatnonzero(follows)
+        at = at[np.argsort(calls[at], kind="stable")]
+        return np.append(calls[at], UNKNOWN), np.append(calls[at + 1], UNKNOWN)
 
     @cached_property
     def allocator_calls(self) -> Indices:

@@ -34,7 +34,7 @@ class Graph:
         self.items, time = items, items.time
         self.own = items.end - items.start  # a call's time apart from waiting; the length of work
         self.origin = int(items.start[items.is_first].min())
-        self.gap = items.start - np.where(items.is_first, self.origin, np.roll(items.end, 1))  # before each
+        self.gap = items.pauses(len(items), self.origin)
         self.launches, self.hand_overs = items.launches, hand_overs(items)
         self.gap[self.hand_overs.target // 2] = time[self.hand_overs.target] - time[self.hand_overs.source]
         joins = event_joins(items)
@@ -57,41 +57,43 @@ class Graph:
     def edges(self, offset: int) -> Edges:
         """All of them, with the nodes numbered from `offset`."""
         source, target = Edges.joined(self.launches, self.joins, self.waits, self.hand_overs)
-        return Edges(source + offset, target + offset)
+        return Edges(np.add(source, offset, out=source), np.add(target, offset, out=target))
 
     def _weigh_streams(self, joins: Edges, unexplained: Indices) -> None:
         items, launches = self.items, self.launches
-        time, work = items.time, launches.target // 2
-        delay, gap = time[launches.target] - time[launches.source], self.gap[work]
-        returned, later = launches.source % 2 == 1, ~items.is_first[work]
+        gaps, is_first = self.gap[items.calls :], items.is_first[items.calls :]  # here, only work is counted
+        time, work = items.time, launches.target // 2 - items.calls
+        delay, gap = time[launches.target] - time[launches.source], gaps[work]
+        returned, later = launches.source % 2 == 1, ~is_first[work]
+        self.early_launches = np.flatnonzero(~returned)  # whose work began during the call
         latency = _usual(delay[returned & (delay < gap) & later], _LATENCY_NS)
         self.usual_gap = _usual(gap[(delay > gap + LAUNCH_LATENCY_NS) & later], _GAP_NS)
         self.latency = np.minimum(delay, np.where(returned, latency, latency + _CALL_NS))
-        handed_over = np.searchsorted(work, items.handed_over)
+        handed_over = np.searchsorted(work, items.handed_over - items.calls)
         self.latency[handed_over] = delay[handed_over]
 
         # How much later than each cause allows the work began.
-        by_stream = np.maximum(self.gap - self.usual_gap, 0)
-        by_stream[items.is_first] = np.iinfo(np.int64).max
+        by_stream = np.maximum(gaps - self.usual_gap, 0)
+        by_stream[is_first] = np.iinfo(np.int64).max
         late = by_stream.copy()
         late[work] = np.minimum(late[work], delay - self.latency)
 
         def take_in(edges: Edges) -> Times:
             slack = time[edges.target] - time[edges.source]
             lag: Times = np.minimum(slack, self.usual_gap)
-            np.minimum.at(late, edges.target // 2, slack - lag)
+            np.minimum.at(late, edges.target // 2 - items.calls, slack - lag)
             return lag
 
         lag = take_in(joins)
-        held = items.work[late[items.calls :] > self.usual_gap + latency]
+        held = items.work[late > self.usual_gap + latency]
         inferred = inferred_joins(items, held, unexplained)
         self.joins, self.join_lag = Edges.joined(joins, inferred), np.append(lag, take_in(inferred))
 
-        for edges, lags in ((launches, self.latency), (self.joins, self.join_lag)):
-            slack = time[edges.target] - time[edges.source]
-            np.copyto(lags, slack, where=slack - lags == late[edges.target // 2])
-        free = items.work[(by_stream > late)[items.calls :]]
-        self.gap[free] = np.where(items.is_first[free], 0, self.usual_gap)
+        slack, joined = time[self.joins.target] - time[self.joins.source], self.joins.target // 2
+        np.copyto(self.join_lag, slack, where=slack - self.join_lag == late[joined - items.calls])
+        np.copyto(self.latency, delay, where=delay - self.latency == late[work])
+        free = by_stream > late
+        gaps[free], gaps[free & is_first] = self.usual_gap, 0
 
     def _weigh_waits(self, by_events: Edges) -> None:
         items, time = self.items, self.items.time

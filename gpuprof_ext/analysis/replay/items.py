@@ -64,14 +64,14 @@ class Items:
         self.queue = np.repeat(np.arange(len(self.bounds) - 1, dtype=np.int32), np.diff(self.bounds))
         self.is_first = np.zeros(len(self.event), bool)
         self.is_first[self.bounds[:-1]] = True
-        self.launch = self.of_event[events.launch[self.event]]
+        self.launch = np.full(len(self.event), UNKNOWN, np.intp)
+        self.launch[self.calls :] = self.of_event[events.launch[self.event[self.calls :]]]
 
         self.time = np.empty(2 * len(self.event), np.int64)
         self.start, self.end = self.time[::2], self.time[1::2]
-        self.start[:], self.end[:] = (
-            events.start[self.event],
-            np.concatenate(ends + [events.end[s] for s in streams]),
-        )
+        ends += [events.end[own] for own in streams]
+        for first, own, end in zip(self.bounds.tolist(), threads + streams, ends, strict=False):
+            self.start[first : first + len(own)], self.end[first : first + len(own)] = events.start[own], end
         running_max(self.time, 2 * self.bounds)
 
     def _threads(self, work: Indices) -> Iterator[tuple[int, Indices]]:
@@ -112,6 +112,13 @@ class Items:
     def has_several_streams(self) -> bool:
         return len(self.bounds) - 1 - self.threads > 1
 
+    def pauses(self, count: int, origin: int) -> Times:
+        """Before each of the first items. Those that head a queue count from `origin`."""
+        pauses, heads = self.start[:count].copy(), self.bounds[self.bounds < count]
+        pauses[1:] -= self.end[:count][:-1]
+        pauses[heads] = self.start[heads] - origin
+        return pauses
+
     def streams(self) -> Iterator[tuple[int, slice]]:
         for queue in range(self.threads, len(self.bounds) - 1):
             yield queue, slice(*self.bounds[queue : queue + 2].tolist())
@@ -139,7 +146,10 @@ class Items:
     @cached_property
     def launched(self) -> Times:
         """For work, the time by which it and all before it in its stream had been launched."""
-        return running_max(np.where(self.launch == UNKNOWN, NEVER, self.start[self.launch]), self.bounds)
+        launch, launched = self.launch[self.calls :], np.zeros(len(self), np.int64)
+        launched[self.calls :] = self.start[launch]
+        launched[self.calls :][launch == UNKNOWN] = NEVER
+        return running_max(launched, self.bounds[self.threads :])
 
     def last_launched(self, queues: Indices, times: Times) -> Indices:
         """The work that each stream had been given last, before each time; else UNKNOWN."""
@@ -199,11 +209,11 @@ class Items:
     @cached_property
     def order(self) -> Times:
         """For each node, about its time, but rising strictly along each queue and each launch."""
-        order, count, split = self.time.copy(), np.arange(len(self.time)), 2 * self.calls
+        count, split = np.arange(len(self.time), dtype=np.uint32), 2 * self.calls
+        order = self.time - count
         order[1:split:2] -= 1
         order[split::2] -= self._skews[0]
         order[split + 1 :: 2] -= self._skews[1]
-        order -= count
         running_max(order, 2 * self.bounds[: self.threads + 1])
         source, target = self.launches
         order[target] = np.maximum(order[target], order[source] + source + 1 - target)

@@ -206,11 +206,11 @@ class Plan:
         steps[graph.hand_overs.target] = 0
         steps[2 * self.items.bounds[:-1]] += graph.origin
         # Work that begins during its call, and the return from a wait, come sooner as that call gets shorter.
-        latency, early = self.latency.copy(), np.flatnonzero(graph.launches.source % 2 == 0)
-        latency[early] = self._scaled(latency[early], graph.launches.source[early] // 2)
-        calls = graph.waits.target // 2
+        calls, early = graph.waits.target // 2, graph.early_launches
         waits = np.where(self.waiting[calls], self._scaled(graph.wait_lag, calls), ABSENT)
-        return steps, np.concatenate([latency, self.join_lag, waits, self.gap[graph.hand_overs.target // 2]])
+        weights = np.concatenate([self.latency, self.join_lag, waits, self.gap[graph.hand_overs.target // 2]])
+        weights[early] = self._scaled(weights[early], graph.launches.source[early] // 2)
+        return steps, weights
 
     def _scaled(self, times: Times, calls: Indices) -> Times:
         share = (self.own[calls] + 1) / (self.graph.own[calls] + 1)

@@ -24,6 +24,8 @@ def event_joins(items: Items) -> Joins:
     """An event stands for its stream's last work, and for all that this stream was made to wait for since."""
     events = items.events
     joins, syncs, event_syncs = (items.calls_named(name) for name in (_JOIN, STREAM_WAIT, _EVENT_WAIT))
+    if not len(joins) and not len(event_syncs):
+        return Joins(Edges.joined(), Edges.joined(), joins)
 
     def record_of(calls: Indices) -> Indices:
         return items.of_event[events.linked[items.event[calls]]]
@@ -79,19 +81,25 @@ def inferred_joins(items: Items, held: Indices, unexplained: Indices) -> Edges:
     """Work that was held up, or follows a wait for an unknown event, waited for another stream's last."""
     if not items.has_several_streams:
         return Edges.joined()
-    calls, work = items.launches.source // 2, items.launches.target // 2
-    launching = np.append(distinct(calls), items.calls)
-    after_join = np.zeros(items.calls + 1, bool)
-    after_join[launching[np.searchsorted(launching, unexplained)]] = True
-    waiting = distinct(np.append(held, work[after_join[calls]]))
+    waiting = distinct(np.append(held, _launched_next(items, unexplained)))
     queues, at = items.queue[items.by_end], items.last_ended(items.start[waiting])
-    changes = np.where(queues != np.roll(queues, -1), np.arange(len(queues)), UNKNOWN)
-    elsewhere = np.append(UNKNOWN, np.maximum.accumulate(changes))
-    at = np.where(queues[at] == items.queue[waiting], elsewhere[np.maximum(at, 0)], at)
+    changes = np.append(UNKNOWN, np.flatnonzero(queues[:-1] != queues[1:]))
+    elsewhere = changes[np.searchsorted(changes[1:], at)]
+    at = np.where(queues[at] == items.queue[waiting], elsewhere, at)
     awaited = items.by_end[at]
     earlier = (items.launched[awaited] <= items.launched[waiting]) | (items.launch[waiting] == UNKNOWN)
     seen = items.possible(Edges(ends_of(awaited), 2 * waiting).where((at != UNKNOWN) & earlier))
     return Edges.joined(seen, _by_the_default_stream(items, seen.where(np.isin(seen.target // 2, held))))
+
+
+def _launched_next(items: Items, calls: Indices) -> Indices:
+    """The first work in each stream of the launch that follows each call."""
+    if not len(calls):
+        return calls
+    launches, launching = items.launches, np.append(np.flatnonzero(items.work_counts), items.calls)
+    follows = np.zeros(items.calls + 1, bool)
+    follows[launching[np.searchsorted(launching, calls)]] = True
+    return launches.target[follows[launches.source // 2]] // 2
 
 
 def _by_the_default_stream(items: Items, held: Edges) -> Edges:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...model.causes.projection import autograd_lanes, calling_lanes
 from ...model.events import UNKNOWN, Indices, Kind
+from ...model.intervals import Times
 from ..tables.groups import split_by
 from .items import Edges, Items, ends_of
 from .waits import HOST_FUNCTION_NS
@@ -19,15 +20,16 @@ _WAKING_NS, _WAKING_SHARE, _LEAST_WAKINGS = 300_000, 0.1, 3
 def hand_overs(items: Items) -> Edges:
     """To each call that came after such a wait, from what ended it."""
     source = np.full(items.calls, UNKNOWN, np.intp)
-    paused = np.where(items.is_first, items.start.min() - _PAUSE_NS, np.roll(items.end, 1))[: items.calls]
+    pause = items.pauses(items.calls, items.start[items.bounds[:-1]].min() - _PAUSE_NS)
     if items.threads > 1:
-        turns = _between_threads(items, paused), _by_host_functions(items, paused), _with_autograd(items)
+        turns = _between_threads(items, pause), _by_host_functions(items, pause), _with_autograd(items)
         for waiting, ended in turns:
             source[waiting] = ends_of(ended)
-    waiting, ended = _for_the_gpu(items, paused)
+    waiting, ended = _for_the_gpu(items, pause)
     later = (source[waiting] < 0) | (items.end[ended] > items.time[source[waiting]])
     source[waiting[later]] = ends_of(ended[later])
-    return items.possible(Edges(source, 2 * np.arange(items.calls)))
+    waiting = np.flatnonzero(source != UNKNOWN)
+    return items.possible(Edges(source[waiting], 2 * waiting))
 
 
 def _latest_elsewhere(items: Items, calls: Indices) -> tuple[Indices, Indices]:
@@ -52,10 +54,10 @@ def _with_autograd(items: Items) -> tuple[Indices, Indices]:
     return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
 
-def _between_threads(items: Items, paused: Indices) -> tuple[Indices, Indices]:
+def _between_threads(items: Items, pause: Times) -> tuple[Indices, Indices]:
     """A serving thread keeps pace with the others. Any other waited only if they took turns."""
     waiting, ended = _latest_elsewhere(items, np.arange(items.calls))
-    pause, lag = items.start[waiting] - paused[waiting], items.start[waiting] - items.end[ended]
+    pause, lag = pause[waiting], items.start[waiting] - items.end[ended]
     counts = np.diff(items.bounds[: items.threads + 1])
     serves = counts[items.queue[waiting]] < _SERVING_SHARE * counts.max()
     rests = items.is_first[ended + 1] | (items.start[ended + 1] - items.start[waiting] >= _PAUSE_NS)
@@ -63,12 +65,12 @@ def _between_threads(items: Items, paused: Indices) -> tuple[Indices, Indices]:
     return waiting[waited], ended[waited]
 
 
-def _by_host_functions(items: Items, paused: Indices) -> tuple[Indices, Indices]:
+def _by_host_functions(items: Items, pause: Times) -> tuple[Indices, Indices]:
     """A host function behind one thread's work wakes another, which only copies. JAX reads results so."""
     if not len(queued := items.host_functions):
         return queued, queued
     launches = items.launch[items.work[items.events.kind[items.event[items.work]] == Kind.KERNEL]]
-    calls = np.flatnonzero(items.start[: items.calls] - paused >= _PAUSE_NS)
+    calls = np.flatnonzero(pause >= _PAUSE_NS)
     calls = calls[~np.isin(items.queue[calls], items.queue[launches[launches != UNKNOWN]])]
     source = np.full(items.calls, UNKNOWN, np.intp)
     for thread, own in split_by(items.queue[calls], calls):
@@ -78,16 +80,16 @@ def _by_host_functions(items: Items, paused: Indices) -> tuple[Indices, Indices]
         causes = np.where(items.end[work] > items.end[others], work, others)
         if len(causes := causes[np.argsort(items.end[causes], kind="stable")]):
             at = np.searchsorted(items.end[causes], items.start[own], "right") - 1
-            ran = items.end[causes[at]]
-            woken = (at != UNKNOWN) & (ran > paused[own]) & (items.start[own] - ran <= HOST_FUNCTION_NS)
+            lag = items.start[own] - items.end[causes[at]]
+            woken = (at != UNKNOWN) & (lag < pause[own]) & (lag <= HOST_FUNCTION_NS)
             source[own[woken]] = causes[at[woken]]
     waiting = np.flatnonzero(source != UNKNOWN)
     return waiting, source[waiting]
 
 
-def _for_the_gpu(items: Items, paused: Indices) -> tuple[Indices, Indices]:
+def _for_the_gpu(items: Items, pause: Times) -> tuple[Indices, Indices]:
     """JAX waits without a call, and other profilers leave some out. Ours has all of the CUDA runtime's."""
-    events, pause = items.events, items.start[: items.calls] - paused
+    events = items.events
     calls = np.flatnonzero((pause >= _PAUSE_NS) & ~items.is_first[: items.calls])
     if not len(calls) or (events.provenance.is_ours and (events.kind == Kind.RUNTIME).any()):
         return calls[:0], calls[:0]

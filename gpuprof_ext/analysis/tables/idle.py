@@ -55,11 +55,11 @@ class Gaps(NamedTuple):
 
 def gaps_in(events: Events, work: Indices) -> Gaps:
     """`work` is in order of time."""
-    reached, starts = np.maximum.accumulate(events.end[work]), events.start[work]
-    paused = starts[1:] > reached[:-1]
+    start, end = np.maximum.accumulate(events.end[work[:-1]]), events.start[work[1:]]
+    paused = end > start
     if events.runs:
         paused &= np.diff(events.window_of(work)) == 0
-    start, end = reached[:-1][paused], starts[1:][paused]
+    start, end = start[paused], end[paused]
     previous, following = work[:-1][paused], work[1:][paused]
     launch = events.launch[following]
     launched = events.end[launch]

@@ -80,9 +80,10 @@ def small_copies(evidence: Evidence) -> Fault | None:
     copies = copies[tiny & ~reads_scalar]
     if len(copies) < MANY:
         return None
-    starved_for = np.zeros(len(events), np.int64)
-    starved_for[gaps.next] = np.where(evidence.starved_ns < STALL_NS, evidence.starved_ns, 0)
-    lost = _beside_no_kernel(evidence, copies) + starved_for[copies]
+    lost = _beside_no_kernel(evidence, copies)
+    # The copies and the gaps keep the order of the work, so the two selections line up.
+    ends = np.isin(gaps.next, copies, kind="table") & (evidence.starved_ns < STALL_NS)
+    lost[np.isin(copies, gaps.next[ends], kind="table")] += evidence.starved_ns[ends]
     if not evidence.matters(int(lost.sum())):
         return None
     sizes = events.detail_of("bytes", copies)
