@@ -144,6 +144,13 @@ def test_a_slow_first_step_hides_no_sleep(first_ms, sleeps):
     assert found(run) == [(sleeps, 1, SLEEP)]
 
 
+def test_nor_does_one_that_only_traced_steps_follow():
+    run = watch(np.where(np.arange(170), 22, 3000), [(140, 1000, SLEEP)], traced=range(5, 70))
+    assert found(run) == [(140, 1, SLEEP)]
+    run = watch(np.where(np.arange(60), 22, 3000), traced=range(5, 60))
+    assert run.usual_ns == pytest.approx(22 * MS, rel=0.01)
+
+
 @pytest.mark.parametrize("set_up_ms", [{1: 2000}, {1: 2000, 2: 900}, {5: 600, 9: 600}])
 @pytest.mark.parametrize("sleeps", [140, 200, 400])
 def test_nor_do_several_slow_steps_at_the_start(set_up_ms, sleeps):

@@ -126,7 +126,9 @@ class Pace:
         self._paces.extend(blocks)
         self.normal.extend(blocks)
         untraced = [block.pace for block in self._paces if not block.traced]
-        self.usual_ns = median(untraced or [block.pace for block in self._paces] or [self.usual_ns])
+        paces = [block.pace for block in self._paces] or [self.usual_ns]
+        # Tracing only slows. Early on, the few untraced blocks may be those of the set-up.
+        self.usual_ns = min(median(untraced or paces), median(paces))
         # Until then a slow first step can pass for the usual one, and all others for noise.
         if len(self._paces) >= _LEAST_HISTORY:
             unjudged = blocks if self._strays else self._paces
